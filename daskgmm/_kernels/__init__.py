@@ -1,0 +1,1 @@
+"""Compiled loops: rows and a density in, scores and moments out."""

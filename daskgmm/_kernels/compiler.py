@@ -1,0 +1,56 @@
+"""How kernels are compiled: without the GIL, for one signature, on first use, cached on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+from numba import njit, types
+
+# Kernels allocate nothing, so they need no reference counts.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# One signature serves C, Fortran, strided and read-only input.
+ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
+ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
+
+
+def given(ndim: int, dtype: Any = types.float64) -> Any:
+    """A contiguous array that a kernel only reads."""
+    return types.Array(dtype, ndim, "C", readonly=True)
+
+
+def written(ndim: int, dtype: Any = types.float64) -> Any:
+    """A contiguous array that a kernel writes to."""
+    return types.Array(dtype, ndim, "C")
+
+
+def block(function: Callable[..., Any]) -> Any:
+    """Compile a building block, which only kernels call."""
+    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a building block whose vectors must stay in registers."""
+    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile an entry point. It stays a plain function, so that pickling keeps its disk cache."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def compiled() -> Any:
+            try:
+                return njit([signature], cache=True, **_OPTIONS)(function)
+            except RuntimeError:  # no cache folder is writable
+                return njit([signature], **_OPTIONS)(function)
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            return compiled()(*arguments)
+
+        return call
+
+    return decorate

@@ -1,0 +1,103 @@
+"""The E-step's building blocks: cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for a tile of rows.
+
+A tile is transposed, `tile[feature, row]`, so that a vector's lanes are rows. Each block writes
+component j's row of `joint`. It subtracts the mean first, since the expanded square cancels.
+"""
+
+from __future__ import annotations
+
+from daskgmm._kernels.compiler import block, inlined
+from daskgmm._kernels.vectors import WIDTH, Vector, load, splat, store
+from daskgmm._types import FloatArray
+
+PANEL = 4  # features a register block
+
+
+@inlined
+def _whiten_panel(
+    tile: FloatArray, t: int, mean: FloatArray, panel: FloatArray, depth: int
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """Four entries of Uᵀ(x - μ). U is upper triangular, so `depth` features suffice."""
+    y0 = y1 = y2 = y3 = splat(0.0)
+    for i in range(depth):
+        centred = load(tile, i, t) - mean[i]
+        y0 += centred * panel[i, 0]
+        y1 += centred * panel[i, 1]
+        y2 += centred * panel[i, 2]
+        y3 += centred * panel[i, 3]
+    return y0, y1, y2, y3
+
+
+@block
+def triangular(
+    tile: FloatArray,
+    n: int,
+    mean: FloatArray,
+    panels: FloatArray,
+    constant: float,
+    joint: FloatArray,
+    j: int,
+) -> None:
+    """c - ½‖Uᵀ(x - μ)‖², with `panels[p]` the columns 4p to 4p + 3 of U."""
+    d = panels.shape[1]
+    for t in range(0, n, WIDTH):
+        square = splat(0.0)
+        for p in range(len(panels)):
+            y0, y1, y2, y3 = _whiten_panel(tile, t, mean, panels[p], min(PANEL * (p + 1), d))
+            square = square + y0 * y0 + y1 * y1 + y2 * y2 + y3 * y3
+        store(joint, j, t, constant - 0.5 * square)
+
+
+@block
+def whiten(tile: FloatArray, n: int, mean: FloatArray, panels: FloatArray, out: FloatArray) -> None:
+    """Uᵀ(x - μ), which components that share U need only once."""
+    d = panels.shape[1]
+    for t in range(0, n, WIDTH):
+        for p in range(len(panels)):
+            y0, y1, y2, y3 = _whiten_panel(tile, t, mean, panels[p], min(PANEL * (p + 1), d))
+            store(out, PANEL * p, t, y0)
+            store(out, PANEL * p + 1, t, y1)
+            store(out, PANEL * p + 2, t, y2)
+            store(out, PANEL * p + 3, t, y3)
+
+
+@block
+def diagonal(
+    tile: FloatArray,
+    n: int,
+    mean: FloatArray,
+    scales: FloatArray,
+    constant: float,
+    joint: FloatArray,
+    j: int,
+) -> None:
+    """c - ½ Σ (uᵢ (xᵢ - μᵢ))²"""
+    for t in range(0, n, WIDTH):
+        even = odd = splat(0.0)  # two sums, so that neither waits for its last addition
+        for i in range(0, len(tile), 2):
+            y0 = (load(tile, i, t) - mean[i]) * scales[i]
+            y1 = (load(tile, i + 1, t) - mean[i + 1]) * scales[i + 1]
+            even += y0 * y0
+            odd += y1 * y1
+        store(joint, j, t, constant - 0.5 * (even + odd))
+
+
+@block
+def isotropic(
+    tile: FloatArray,
+    n: int,
+    mean: FloatArray,
+    scale: float,
+    constant: float,
+    joint: FloatArray,
+    j: int,
+) -> None:
+    """c - ½ u² ‖x - μ‖²"""
+    for t in range(0, n, WIDTH):
+        even = odd = splat(0.0)
+        for i in range(0, len(tile), 2):
+            y0 = load(tile, i, t) - mean[i]
+            y1 = load(tile, i + 1, t) - mean[i + 1]
+            even += y0 * y0
+            odd += y1 * y1
+        store(joint, j, t, constant - 0.5 * scale * scale * (even + odd))

@@ -1,0 +1,134 @@
+"""The M-step's building blocks: Σ r, Σ r (x - μ) and Σ r (x - μ)(x - μ)ᵀ for a tile of rows.
+
+`resp[j]` holds component j's weighted responsibilities. Matrices get their lower triangle only.
+"""
+
+from __future__ import annotations
+
+from daskgmm._kernels.compiler import block
+from daskgmm._kernels.distances import PANEL
+from daskgmm._kernels.vectors import (
+    DEPTH,
+    LANES,
+    WIDTH,
+    add_sums,
+    load,
+    repeat,
+    splat,
+    spread,
+    stack,
+    store,
+    total,
+)
+from daskgmm._types import FloatArray
+
+
+@block
+def row_sum(resp: FloatArray, n: int, j: int) -> float:
+    """Σ r"""
+    weight = splat(0.0)
+    for t in range(0, n, WIDTH):
+        weight += load(resp, j, t)
+    return total(weight)
+
+
+@block
+def add_products(
+    left: FloatArray,
+    tile: FloatArray,
+    n: int,
+    means: FloatArray,
+    j: int,
+    second: FloatArray,
+    i: int,
+) -> None:
+    """second[i + a, :] += Σ left[a] (x - μⱼ)ᵀ for a = 0 to 3, up to the diagonal."""
+    for column in range(0, i + PANEL, DEPTH):
+        mean = spread(means, j, column)
+        s0 = s1 = s2 = s3 = splat(0.0)
+        for t in range(0, n, LANES):
+            centred = stack(tile, column, t) - mean
+            s0 += repeat(left, 0, t) * centred
+            s1 += repeat(left, 1, t) * centred
+            s2 += repeat(left, 2, t) * centred
+            s3 += repeat(left, 3, t) * centred
+        add_sums(second, i, column, s0)
+        add_sums(second, i + 1, column, s1)
+        add_sums(second, i + 2, column, s2)
+        add_sums(second, i + 3, column, s3)
+
+
+@block
+def add_dense(
+    tile: FloatArray,
+    n: int,
+    resp: FloatArray,
+    means: FloatArray,
+    j: int,
+    spare: FloatArray,
+    first: FloatArray,
+    second: FloatArray,
+) -> None:
+    """first[j] += Σ r (x - μ), and second += Σ r (x - μ)(x - μ)ᵀ."""
+    for i in range(0, len(tile), PANEL):
+        for a in range(PANEL):
+            mean, moment = means[j, i + a], splat(0.0)
+            for t in range(0, n, WIDTH):
+                weighted = load(resp, j, t) * (load(tile, i + a, t) - mean)
+                store(spare, a, t, weighted)
+                moment += weighted
+            first[j, i + a] += total(moment)
+        add_products(spare, tile, n, means, j, second, i)
+
+
+@block
+def add_diagonal(
+    tile: FloatArray,
+    n: int,
+    resp: FloatArray,
+    means: FloatArray,
+    j: int,
+    first: FloatArray,
+    second: FloatArray,
+) -> None:
+    """first[j] += Σ r (x - μ), and second[0] += Σ r (x - μ)²."""
+    for i in range(0, len(tile), DEPTH):
+        mean = spread(means, j, i)
+        moment = square = splat(0.0)
+        for t in range(0, n, LANES):
+            centred = stack(tile, i, t) - mean
+            weighted = repeat(resp, j, t) * centred
+            moment += weighted
+            square += weighted * centred
+        add_sums(first, j, i, moment)
+        add_sums(second, 0, i, square)
+
+
+@block
+def add_pooled(
+    tile: FloatArray,
+    n: int,
+    resp: FloatArray,
+    means: FloatArray,
+    origin: int,
+    spare: FloatArray,
+    first: FloatArray,
+    second: FloatArray,
+) -> None:
+    """first[j] += Σ rⱼ (x - μⱼ), and second += Σ e (x - μₒ)ᵀ with e = Σⱼ rⱼ (x - μⱼ).
+
+    Less Σⱼ first[j] (μⱼ - μₒ)ᵀ, that is the pooled scatter, for one matrix product and not k.
+    The residual e is small, so rounding grows with the gap between means and not its square.
+    """
+    for i in range(0, len(tile), PANEL):
+        for a in range(PANEL):
+            for t in range(0, n, WIDTH):
+                store(spare, a, t, splat(0.0))
+            for j in range(len(resp)):
+                mean, moment = means[j, i + a], splat(0.0)
+                for t in range(0, n, WIDTH):
+                    weighted = load(resp, j, t) * (load(tile, i + a, t) - mean)
+                    store(spare, a, t, load(spare, a, t) + weighted)
+                    moment += weighted
+                first[j, i + a] += total(moment)
+        add_products(spare, tile, n, means, origin, second, i)

@@ -1,0 +1,221 @@
+"""A vector of float64 for Numba, in portable LLVM instructions.
+
+A vector is DEPTH registers of LANES values. It takes `+ - * /` with vectors and floats, and
+`a + b * c` becomes a fused multiply-add where the processor has one. It is filled in two ways:
+
+    load     WIDTH neighbours in one row of a matrix
+    stack    LANES neighbours in each of DEPTH rows; `repeat` takes one row DEPTH times
+
+Nothing here checks bounds: callers pad their arrays.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector: TypeAlias = Any
+
+# Four vectors of sums and their operands must fit the registers: 32 with AVX-512, else 16.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES, DEPTH = (8, 4) if "+avx512f" in _FEATURES else (4, 2)
+WIDTH = LANES * DEPTH
+
+_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(64), WIDTH)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float64x{WIDTH}")
+
+
+VECTOR = VectorType()
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _pick(builder: Any, lanes: Iterable[int], first: Any, second: Any = None) -> Any:
+    order = list(lanes)
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
+    return builder.shuffle_vector(first, first if second is None else second, mask)
+
+
+def _widen(builder: Any, value: Any) -> Any:
+    if value.type == _FLOATS:
+        return value
+    lone = builder.insert_element(ir.Constant(_FLOATS, None), value, ir.IntType(32)(0))
+    return _pick(builder, [0] * WIDTH, lone)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
+    view = context.make_array(kind)(context, builder, array)
+    item = cgutils.get_item_pointer(context, builder, kind, view, index)
+    return builder.bitcast(item, ir.VectorType(ir.DoubleType(), count).as_pointer())
+
+
+def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
+    return builder.load(_pointer(context, builder, kind, array, index, count), align=8)
+
+
+def _sum_neighbours(builder: Any, value: Any, count: int) -> Any:
+    """Add neighbouring lanes until `count` sums are left."""
+    while (size := value.type.count) > count:
+        even, odd = (_pick(builder, range(first, size, 2), value) for first in (0, 1))
+        value = builder.fadd(even, odd)
+    return value
+
+
+def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
+    @type_callable(symbol)
+    def infer(_: Any) -> Any:
+        return lambda a, b: VECTOR if {a, b} in ({VECTOR}, {VECTOR, types.float64}) else None
+
+    @lower_builtin(symbol, VectorType, VectorType)
+    @lower_builtin(symbol, VectorType, types.Float)
+    @lower_builtin(symbol, types.Float, VectorType)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = [_widen(builder, value) for value in args]
+        return getattr(builder, instruction)(*operands, flags=("contract",))
+
+
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.iadd, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")
+_define_arithmetic(operator.truediv, "fdiv")
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """`value` in every lane."""
+    return VECTOR(types.float64), lambda context, builder, _, args: _widen(builder, args[0])
+
+
+@intrinsic
+def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column : column + WIDTH]`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _read(context, builder, matrix, args[0], args[1:], WIDTH)
+
+    return VECTOR(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """`matrix[row, column : column + WIDTH] = value`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _pointer(context, builder, matrix, args[0], args[1:3], WIDTH), 8)
+
+    return types.void(matrix, types.intp, types.intp, VECTOR), emit
+
+
+@intrinsic
+def stack(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row : row + DEPTH, column : column + LANES].ravel()`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, first, at = args
+        rows = [builder.add(first, first.type(step)) for step in range(DEPTH)]
+        parts = [_read(context, builder, matrix, array, [each, at], LANES) for each in rows]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_pick(builder, range(2 * a.type.count), a, b) for a, b in pairs]
+        return parts[0]
+
+    return VECTOR(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def repeat(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`np.tile(matrix[row, column : column + LANES], DEPTH)`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = _read(context, builder, matrix, args[0], args[1:], LANES)
+        return _pick(builder, list(range(LANES)) * DEPTH, lanes)
+
+    return VECTOR(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def spread(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`np.repeat(matrix[row, column : column + DEPTH], LANES)`: one value per stacked row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = _read(context, builder, matrix, args[0], args[1:], DEPTH)
+        return _pick(builder, (lane // LANES for lane in range(WIDTH)), values)
+
+    return VECTOR(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def add_sums(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """`matrix[row, column : column + DEPTH] += value.reshape(DEPTH, LANES).sum(axis=1)`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target = _pointer(context, builder, matrix, args[0], args[1:3], DEPTH)
+        sums = _sum_neighbours(builder, args[3], DEPTH)
+        builder.store(builder.fadd(builder.load(target, align=8), sums), target, 8)
+
+    return types.void(matrix, types.intp, types.intp, VECTOR), emit
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """`value.sum()`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = args[0]
+        while half := lanes.type.count // 2:
+            low, high = (_pick(builder, range(at, at + half), lanes) for at in (0, half))
+            lanes = builder.fadd(low, high)
+        return builder.extract_element(lanes, ir.IntType(32)(0))
+
+    return types.float64(VECTOR), emit
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`np.where(a < b, then, otherwise)`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right, yes, no = (_widen(builder, value) for value in args)
+        return builder.select(builder.fcmp_ordered("<", left, right), yes, no)
+
+    return VECTOR(a, b, then, otherwise), emit
+
+
+@intrinsic
+def power_of_two(_: Any, value: Any) -> Any:
+    """2ⁿ, given 2⁵² + 1023 + n: its low bits move to the exponent's place."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.shl(builder.bitcast(args[0], _BITS), _BITS([52] * WIDTH))
+        return builder.bitcast(bits, _FLOATS)
+
+    return VECTOR(VECTOR), emit
+
+
+@intrinsic
+def exponent(_: Any, value: Any) -> Any:
+    """2⁵² + 1023 + ⌊log₂ value⌋ for a positive value: the inverse of `power_of_two`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.lshr(builder.bitcast(args[0], _BITS), _BITS([52] * WIDTH))
+        two_to_the_52 = builder.bitcast(_FLOATS([2.0**52] * WIDTH), _BITS)
+        return builder.bitcast(builder.or_(bits, two_to_the_52), _FLOATS)
+
+    return VECTOR(VECTOR), emit

@@ -1,0 +1,51 @@
+"""The values that every layer shares."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray: TypeAlias = NDArray[np.float64]
+IntArray: TypeAlias = NDArray[np.int64]
+BoolArray: TypeAlias = NDArray[np.bool_]
+
+# What users pass and get: NumPy, pandas or Dask, or the name of a column.
+Data: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Decoded rows, ready for a kernel."""
+
+    values: FloatArray  # (n, d), in any memory order
+    weights: FloatArray | None = None  # (n,); None is a weight of 1 for each row
+    has_holes: bool = False  # whether `values` may hold NaN
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Rows:
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.values[rows], weights, self.has_holes)
+
+    def explicit_weights(self) -> FloatArray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def column(self, position: int | None) -> Rows:
+        """The values that one column has, or everything for None."""
+        if position is None:
+            return self
+        single = Rows(self.values[:, position : position + 1], self.weights)
+        return single[~np.isnan(single.values[:, 0])] if self.has_holes else single
+
+
+# One block's rows by class. Without labels there is one group, None.
+Groups: TypeAlias = Mapping[Hashable, Rows]
+
+
+class InputError(Exception):
+    """Bad input that a task found. The driver raises it again as a plain ValueError."""
