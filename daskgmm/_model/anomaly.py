@@ -1,0 +1,63 @@
+"""How normal a row is: the detector's scores."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskgmm._model.density import Density
+from daskgmm._types import BoolArray, FloatArray, Rows
+
+MARKDOWN = 20.0  # nats
+_CERTAIN = 700.0  # log-odds
+
+
+def lightest(weights: FloatArray, together: float) -> BoolArray:
+    """The lightest components that together hold at most this share."""
+    order, light = np.argsort(weights, kind="stable"), np.zeros(len(weights), bool)
+    light[order[:-1]] = np.cumsum(weights[order])[:-1] <= together + 1e-12
+    return light
+
+
+def marked_down(density: Density, light: BoolArray) -> Density:
+    """Anomalies may have a component of their own. Dropping it would condemn ordinary ones too."""
+    return replace(density, offsets=density.offsets - MARKDOWN * light)
+
+
+@dataclass(frozen=True)
+class MeanScore:
+    """The mean of several log densities."""
+
+    densities: Sequence[Density]
+
+    def __call__(self, rows: Rows) -> FloatArray:
+        return np.mean([density.unit_free_score(rows) for density in self.densities], axis=0)
+
+
+@dataclass(frozen=True)
+class OddsScore:
+    """The log-odds of not belonging to the light components."""
+
+    density: Density
+    light: BoolArray
+
+    def __call__(self, rows: Rows) -> FloatArray:
+        if not self.light.any():
+            return np.full(len(rows), _CERTAIN)
+        heavy, light = (self.density.only(part) for part in (~self.light, self.light))
+        return heavy.log_density(rows) - light.log_density(rows)
+
+
+@dataclass(frozen=True)
+class LowerSquares:
+    """Σ w (mode - score)² and Σ w, over the scores below the mode."""
+
+    score: MeanScore | OddsScore
+    mode: float
+
+    def __call__(self, _: Hashable, rows: Rows) -> list[float]:
+        shortfall = self.mode - self.score(rows)
+        weights = rows.explicit_weights() * (shortfall > 0)
+        return [float((weights * shortfall**2).sum()), float(weights.sum())]
