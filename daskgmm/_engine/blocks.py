@@ -1,0 +1,211 @@
+"""Turns one partition into checked rows, by class. This runs in tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskgmm._engine.schema import Schema, numbers
+from daskgmm._kernels.columns import add_power_sums
+from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
+
+LARGEST = 1e100  # squared distances must stay finite
+
+NOT_ALIGNED = (
+    "{name} does not line up with X: {detail}. Make it a column of X and pass the column's name, "
+    "or give it the same rows and partitions."
+)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise what a task found as a ValueError of the caller's, without the worker's traceback."""
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(error.args[0]) from None
+
+
+@dataclass(frozen=True)
+class Digest:
+    """A fingerprint of rows that ignores their order and rounding. Digests add up."""
+
+    sums: dict[Hashable, FloatArray]  # by class, (3, d + 1): n, Σx and Σx² of weights and columns
+
+    @classmethod
+    def join(cls, digests: Sequence[Digest]) -> Digest:
+        sums: dict[Hashable, FloatArray] = {}
+        for digest in digests:
+            for label, part in digest.sums.items():
+                sums[label] = sums[label] + part if label in sums else part
+        return cls(sums)
+
+    def matches(self, other: Digest) -> bool:
+        if self.sums.keys() != other.sums.keys():
+            return False
+        for label, own in self.sums.items():
+            n, _, squares = own
+            tolerance = 1e-12 * np.array([n * 0, np.sqrt(n * squares), squares])
+            if (abs(own - other.sums[label]) > tolerance).any():
+                return False
+        return True
+
+
+@dataclass(frozen=True)
+class Block:
+    """A decoded partition."""
+
+    groups: Groups
+    digest: Digest
+
+    @property
+    def n_values(self) -> int:
+        return sum(rows.values.size for rows in self.groups.values())
+
+    def __sizeof__(self) -> int:  # Dask's workers account for memory by this
+        weights = sum(len(rows) for rows in self.groups.values() if rows.weights is not None)
+        return 8 * (self.n_values + weights) + 1000 * (1 + len(self.groups))
+
+    def piece(self, index: int, n_pieces: int) -> Groups:
+        if n_pieces == 1:
+            return self.groups
+        pieces = {
+            label: rows[len(rows) * index // n_pieces : len(rows) * (index + 1) // n_pieces]
+            for label, rows in self.groups.items()
+        }
+        return {label: rows for label, rows in pieces.items() if len(rows)}
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Reads the features of a partition under one policy for missing values."""
+
+    schema: Schema
+    missing: str
+
+    def rows(self, block: Any) -> tuple[Rows, BoolArray | None]:
+        """The rows to score and, if some were skipped, which are kept."""
+        values = self.schema.values(block)
+        holes = None if _power_sums(values)[1].sum() < LARGEST**2 else self._holes(values)
+        if holes is None or self.missing == "marginalize":
+            return Rows(values, None, holes is not None), None
+        kept = ~holes.any(axis=1)
+        return Rows(values[kept]), kept
+
+    def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block:
+        """Weights and labels are the block's own, or a `Column` that names them."""
+        rows = Rows(self.schema.values(block))
+        kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None
+        if kept is not None and weights is not None:
+            rows = Rows(rows.values, _weights(aligned(block, weights, "sample_weight")))
+            kept &= rows.explicit_weights() > 0
+        codes, classes = None, [None]
+        if kept is not None and labels is not None:
+            codes, classes = self._classes(aligned(block, labels, "y"))
+            kept &= codes >= 0
+
+        groups, sums = {}, {}
+        for label, group in zip(classes, _split(rows, kept, codes, len(classes)), strict=True):
+            powers = _power_sums(group.values)
+            if (
+                not powers[1].sum() < LARGEST**2
+                and (holes := self._holes(group.values)) is not None
+            ):
+                skip = self.missing == "skip"
+                group = (
+                    group[~holes.any(axis=1)] if skip else Rows(group.values, group.weights, True)
+                )
+                powers = _power_sums(group.values if skip else np.where(holes, 0.0, group.values))
+            if len(group):
+                groups[label], sums[label] = group, np.zeros((3, powers.shape[1] + 1))
+                sums[label][0], sums[label][1:, 1:] = len(group), powers
+                if group.weights is not None:
+                    sums[label][1:, :1] = _power_sums(group.weights[:, None])
+        return Block(groups, Digest(sums))
+
+    def _holes(self, values: FloatArray) -> BoolArray | None:
+        """Where values are missing, if they may be."""
+        if (huge := (abs(values) >= LARGEST).any(axis=0)).any():
+            raise InputError(
+                f"Column {self.schema.features[huge.argmax()]!r} holds infinity or a value beyond "
+                f"±{LARGEST:g}. Drop those rows, or replace the values with NaN and set `missing`."
+            )
+        holes = np.isnan(values)
+        if not holes.any():
+            return None
+        if self.missing == "raise":
+            names = [self.schema.features[i] for i in np.flatnonzero(holes.any(axis=0))[:20]]
+            raise InputError(
+                f"Column {', '.join(map(repr, names))} has missing values (NaN). Pass "
+                'missing="skip" to leave such rows out, or missing="marginalize" to use the values '
+                "that they have."
+            )
+        return holes
+
+    def _classes(self, labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
+        codes, classes = pd.factorize(labels)
+        if self.missing == "raise" and (codes < 0).any():
+            raise InputError(
+                'y has missing labels (NaN). Drop those rows, or pass missing="skip" to leave them '
+                "out of the fit."
+            )
+        found = [each.item() if isinstance(each, np.generic) else each for each in classes.tolist()]
+        if not isinstance(labels.dtype, pd.CategoricalDtype):
+            for label in found:
+                if isinstance(label, float) and not label.is_integer():
+                    raise InputError(
+                        f"Unknown label type: continuous. y holds {label}, but a classifier needs "
+                        "classes: cut the values into bins."
+                    )
+        return codes, found
+
+
+@dataclass(frozen=True)
+class Column:
+    """Labels or weights that are a column of X."""
+
+    name: Hashable
+
+
+def aligned(block: Any, given: Any, name: str) -> pd.Series:
+    if isinstance(given, Column):
+        return block[given.name]
+    if len(given) != len(block):
+        detail = f"a partition has {len(block)} rows and {len(given)} values"
+        raise InputError(NOT_ALIGNED.format(name=name, detail=detail))
+    if not isinstance(given, pd.Series):
+        return pd.Series(given, copy=False)
+    if isinstance(block, pd.DataFrame) and not block.index.equals(given.index):
+        raise InputError(NOT_ALIGNED.format(name=name, detail="their indexes differ"))
+    return given
+
+
+def _weights(column: pd.Series) -> FloatArray:
+    weights = numbers("sample_weight", column)
+    if (wrong := ~((weights >= 0) & (weights < LARGEST))).any():
+        raise InputError(
+            f"sample_weight must be finite and not negative, but holds {weights[wrong][0]}. "
+            "Give a row the weight 0 to leave it out."
+        )
+    return weights
+
+
+def _split(rows: Rows, kept: BoolArray | None, codes: np.ndarray | None, n: int) -> list[Rows]:
+    """The kept rows of each of n classes."""
+    if kept is None or codes is None:
+        return [rows if kept is None or kept.all() else rows[kept]]
+    narrow = np.where(kept, codes, n).astype(np.min_scalar_type(n))  # sorts in linear time
+    bounds = np.r_[0, np.cumsum(np.bincount(narrow, minlength=n))]
+    ordered = rows[np.argsort(narrow, kind="stable")[: bounds[n]]]
+    return [ordered[bounds[code] : bounds[code + 1]] for code in range(n)]
+
+
+def _power_sums(values: FloatArray) -> FloatArray:
+    sums = np.zeros((2, values.shape[1]))
+    add_power_sums(values, sums)
+    return sums

@@ -1,0 +1,311 @@
+"""Row-by-row results in the container that the input asks for, lazy where the input is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.dataframe.dask_expr import new_collection
+from dask.dataframe.dask_expr._expr import Blockwise, Projection
+
+from daskgmm._engine.backend import n_threads, unique_name
+from daskgmm._engine.blocks import Decoder, plain_errors
+from daskgmm._engine.schema import Schema, is_frame, is_lazy
+from daskgmm._engine.source import slices, take
+from daskgmm._types import BoolArray, Data, InputError, Rows
+
+FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
+_NULLABLE = {"f": "Float64", "i": "Int64", "u": "UInt64", "b": "boolean"}
+_MASKED = {"f": pd.arrays.FloatingArray, "i": pd.arrays.IntegerArray, "b": pd.arrays.BooleanArray}
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The type of a column of class labels, which `compute` gives as positions."""
+
+    values: np.ndarray
+    dtype: Any  # in a frame
+
+
+@dataclass(frozen=True)
+class Output:
+    """Named result columns, and how to find them."""
+
+    columns: Mapping[Hashable, Any]  # name -> dtype or Classes
+    compute: Callable[[Rows], Sequence[np.ndarray]]  # 1-D and 2-D arrays: the columns in order
+    width: int = 1  # floats a row that `compute` takes on the way
+    # For `transform`: the results that take the place of the user's column at each position.
+    replaces: Mapping[int, Sequence[Hashable]] = field(default_factory=dict)
+
+
+def predict(X: Data, decoder: Decoder, output: Output, skipped: float | None = np.nan) -> Data:
+    """One column: a Series for a Dask frame, else a 1-D array with `skipped` for a skipped row."""
+    ((name, kind),) = output.columns.items()
+    if isinstance(X, dd.DataFrame):
+        return _map_frame(X, _Apply(decoder, output))[name]
+    dtype = kind.values.dtype if isinstance(kind, Classes) else kind
+    return _map_array(X, _Apply(decoder, output, skipped), "vector", dtype)
+
+
+def predict_matrix(X: Data, decoder: Decoder, output: Output) -> Data:
+    """Columns of floats: a frame for a Dask frame, else a 2-D array."""
+    apply = _Apply(decoder, output)
+    return _map_frame(X, apply) if isinstance(X, dd.DataFrame) else _map_array(X, apply, "matrix")
+
+
+def transform(X: Data, decoder: Decoder, output: Output, append: bool) -> Data:
+    """The results as a table of X's kind: alone, after X's columns, or in the features' places."""
+    own, layout = decoder.schema.columns, _layout(decoder.schema, output, append)
+    if not is_frame(X):
+        return _map_array(X, _Apply(decoder, output, layout=layout), "matrix")
+    stay = [own[each.position] for each in layout or () if isinstance(each, _Own)]
+    if clashes := [name for name in stay if name in output.columns]:
+        cure = "Rename them" if output.replaces else "Set `prefix` to give the results other names"
+        raise ValueError(f"X already has the column(s) {clashes}. {cure}.")
+    return _map_frame(X, _Apply(decoder, output, layout=layout))
+
+
+def column_names(schema: Schema, output: Output, append: bool) -> list[Hashable]:
+    layout = _layout(schema, output, append) or list(output.columns)
+    return [schema.label(each.position) if isinstance(each, _Own) else each for each in layout]
+
+
+def _layout(schema: Schema, output: Output, append: bool) -> list[Hashable] | None:
+    """The user's columns and the results in their order, or None for the results alone."""
+    own = [_Own(position) for position in range(len(schema.columns))]
+    if not output.replaces:
+        return [*own, *output.columns] if append else None
+    layout: list[Hashable] = []
+    for column in own:
+        kept = append or column.position not in output.replaces
+        layout += [column] * kept + list(output.replaces.get(column.position, ()))
+    return layout
+
+
+def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
+    """X, with its features' missing cells taken from `fill`."""
+    function = partial(_fill_block, decoder, fill)
+    width = len(decoder.schema.columns)
+    return map_table(X, function, width, None if is_frame(X) else _filled_type(X.dtype))
+
+
+def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any) -> Any:
+    rows, _ = decoder.rows(block)
+    filled = fill(rows)
+    if not isinstance(block, pd.DataFrame):
+        result = np.array(np.ma.getdata(block), dtype=_filled_type(block.dtype))
+        row, feature = np.nonzero(np.isnan(rows.values))
+        result[row, np.array(decoder.schema.positions)[feature]] = filled[row, feature]
+        return result
+    result = block.copy()
+    for i, position in enumerate(decoder.schema.positions):
+        dtype = block.dtypes.iloc[position]
+        if isinstance(dtype, np.dtype) and dtype.kind in "biu":
+            continue  # it cannot hold a hole
+        dtype = dtype if dtype.kind == "f" else FLOAT if isinstance(dtype, np.dtype) else "Float64"
+        result.isetitem(position, pd.array(filled[:, i], dtype=dtype))
+    return result
+
+
+def _filled_type(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.kind in "biuf" else FLOAT
+
+
+def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
+    """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
+    if isinstance(X, dd.DataFrame):
+        return X.map_partitions(_Opaque(function), meta=function(X._meta), enforce_metadata=False)
+    if isinstance(X, da.Array):
+        chunks = X.chunks[0], (width,)
+        return X.map_blocks(_Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
+    with plain_errors():
+        return function(X)
+
+
+def as_frame(result: Data, names: Sequence[Hashable]) -> Data:
+    """A result as a frame, which stays lazy if it was."""
+    if is_frame(result):
+        return result
+    if is_lazy(result):
+        return dd.from_dask_array(result, columns=list(names))
+    return pd.DataFrame(result, columns=names, copy=False)
+
+
+def generate(
+    draw: Callable[[int, int], tuple[np.ndarray, np.ndarray]], n: int, d: int, chunks: Any
+) -> tuple[da.Array, da.Array]:
+    """Lazy rows and their labels, from `draw(index, n_rows)` for each chunk."""
+    chunks = (chunks[0] if isinstance(chunks, tuple) and len(chunks) == 2 else chunks, -1)
+    sizes = da.core.normalize_chunks(chunks, (n, d), dtype=float)[0]
+    name = unique_name("sample")
+    graph = {(name, i, 0): (_draw_joined, draw, i, size) for i, size in enumerate(sizes)}
+    both = da.Array(graph, name, (sizes, (d + 1,)), meta=np.empty((0, 0)))
+    return both[:, :d], both[:, d].astype(INTEGER)
+
+
+def _draw_joined(draw: Callable[..., Any], index: int, n_rows: int) -> np.ndarray:
+    return np.column_stack(draw(index, n_rows))
+
+
+@dataclass(frozen=True)
+class _Own:
+    """One of the user's columns."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class _Apply:
+    """Computes an output for one block."""
+
+    decoder: Decoder
+    output: Output
+    skipped: float | None = np.nan
+    layout: list[Hashable] | None = None
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.output.columns if self.layout is None else self.layout)
+
+    def slices(self, block: Any) -> list[slice]:
+        width = len(self.decoder.schema.positions) + max(
+            self.output.width, len(self.output.columns)
+        )
+        return slices(block, width)
+
+    def vector(self, block: Any) -> np.ndarray:
+        (values,), kept = self._compute(block)
+        (kind,) = self.output.columns.values()
+        if kept is not None and self.skipped is None:
+            raise InputError(
+                "A row with missing values has no class to put in an array. Use `transform`, which "
+                'marks such rows, or missing="marginalize", which classifies them.'
+            )
+        return _spread(
+            kind.values[values] if isinstance(kind, Classes) else values, kept, self.skipped
+        )
+
+    def matrix(self, block: Any) -> np.ndarray:
+        parts, kept = self._compute(block)
+        alone = len(parts) == 1 and parts[0].ndim == 2
+        results = _spread(np.asarray(parts[0] if alone else np.column_stack(parts), float), kept)
+        if self.layout is None:
+            return results
+        return np.hstack([block, results], dtype=float, casting="unsafe")[:, self._order(block)]
+
+    def frame(self, block: pd.DataFrame) -> pd.DataFrame:
+        parts, kept = self._compute(block)
+        arrays = [column for part in parts for column in (part.T if part.ndim == 2 else [part])]
+        nullable = self.decoder.missing == "skip"
+        columns = {
+            name: _frame_column(values, kind, kept, nullable)
+            for (name, kind), values in zip(self.output.columns.items(), arrays, strict=True)
+        }
+        results = pd.DataFrame(columns, copy=False)
+        if self.layout is not None:  # side by side, by position: the index may repeat
+            results = pd.concat([block.reset_index(drop=True), results], axis=1)
+            results = results.iloc[:, self._order(block)]
+        results.index = block.index
+        return results
+
+    def _compute(self, block: Any) -> tuple[Sequence[np.ndarray], BoolArray | None]:
+        rows, kept = self.decoder.rows(block)
+        pieces = [self.output.compute(rows[piece]) for piece in self.slices(rows)]
+        if len(pieces) == 1:
+            return pieces[0], kept
+        return [np.concatenate(part) for part in zip(*pieces, strict=True)], kept
+
+    def _order(self, block: Any) -> list[int]:
+        """The layout, as positions among the block's columns followed by the results."""
+        after = {name: block.shape[1] + i for i, name in enumerate(self.output.columns)}
+        return [c.position if isinstance(c, _Own) else after[c] for c in self.layout or ()]
+
+
+def _spread(values: np.ndarray, kept: BoolArray | None, fill: Any = np.nan) -> np.ndarray:
+    """Put skipped rows back in their places."""
+    if kept is None:
+        return values
+    out = np.full((len(kept), *values.shape[1:]), fill, values.dtype)
+    out[kept] = values
+    return out
+
+
+def _frame_column(values: np.ndarray, kind: Any, kept: BoolArray | None, nullable: bool) -> Any:
+    if isinstance(kind, Classes):
+        dtype = kind.dtype
+        if nullable and isinstance(dtype, np.dtype):
+            dtype = _NULLABLE.get(dtype.kind, dtype)
+        classes = pd.Series(kind.values).astype(dtype).array
+        return pd.Series(classes.take(_spread(values, kept, -1), allow_fill=True), dtype=dtype)
+    if not nullable and isinstance(kind, np.dtype):
+        return values
+    values = _spread(values.astype(float), kept)
+    absent = np.isnan(values)
+    return _MASKED[kind.kind](np.where(absent, 0, values).astype(kind.type), absent)
+
+
+class _Opaque:
+    """A function that Dask names without hashing the model in it."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+        self.__name__ = "daskgmm"
+        self.token = unique_name("output")
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, block: Any) -> Any:
+        with plain_errors():
+            return self.function(block)
+
+
+class _LateProjection(Blockwise):
+    """`frame[columns]`, hidden until Dask has tuned the graph.
+
+    A projection that tuning can see merges Parquet partitions behind `npartitions`' back. This
+    one still reads only its columns.
+    """
+
+    _parameters = ["frame", "wanted"]  # noqa: RUF012
+
+    @property
+    def _meta(self) -> pd.DataFrame:
+        return self.frame._meta[self.wanted]
+
+    def _lower(self) -> Projection:
+        return Projection(self.frame, self.wanted)
+
+
+def _map_frame(X: Data, apply: _Apply) -> Data:
+    if not is_lazy(X):
+        parts = _map_pieces(X, apply, apply.frame)
+        return parts[0] if len(parts) == 1 else pd.concat(parts)
+    if apply.layout is None and not apply.decoder.schema.in_order:
+        X = new_collection(_LateProjection(X.expr, apply.decoder.schema.features))
+    return map_table(X, apply.frame, apply.n_columns)
+
+
+def _map_array(X: Data, apply: _Apply, method: str, dtype: Any = FLOAT) -> Data:
+    function = getattr(apply, method)
+    if not is_lazy(X):
+        parts = _map_pieces(X, apply, function)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if method == "matrix":
+        return map_table(X, function, apply.n_columns)
+    return X.map_blocks(_Opaque(function), drop_axis=1, meta=np.empty(0, dtype))
+
+
+def _map_pieces(X: Data, apply: _Apply, function: Callable[[Any], Any]) -> list[Any]:
+    with plain_errors():
+        if len(pieces := apply.slices(X)) == 1:
+            return [function(X)]
+        with ThreadPoolExecutor(n_threads()) as pool:
+            return list(pool.map(function, (take(X, piece) for piece in pieces)))

@@ -1,0 +1,220 @@
+"""Which columns of the user's data are the features, and how they become float64."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from pandas.api import types as pdtypes
+from scipy import sparse
+from sklearn.utils import check_array
+
+from daskgmm._types import Data, FloatArray, InputError
+
+
+def is_frame(X: Data) -> bool:
+    return isinstance(X, pd.DataFrame | dd.DataFrame)
+
+
+def is_lazy(X: Data) -> bool:
+    return isinstance(X, da.Array | dd.DataFrame | dd.Series | dd.Index)
+
+
+def as_table(X: Data) -> Data:
+    """X as a frame or as a 2-D array of numbers whose chunks span all columns."""
+    if is_frame(X):
+        return X
+    if sparse.issparse(X._meta if isinstance(X, da.Array) else X):
+        raise TypeError("Sparse input is not supported: pass dense data, such as X.toarray().")
+    if isinstance(X, pd.Series | dd.Series):
+        raise ValueError("Expected 2D data, got a Series: pass X.to_frame().")
+    if not isinstance(X, da.Array):
+        if np.ma.isMaskedArray(X):
+            X = X.astype(float).filled(np.nan)
+        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
+            return X
+        if isinstance(X, np.ndarray) and X.dtype == object:  # it may hold pandas' <NA>
+            X = np.where(pd.isna(X), np.nan, X)
+        X = check_array(X, ensure_all_finite=False, ensure_min_samples=0)
+    if X.ndim != 2:
+        raise ValueError(f"Expected a 2D array, got {X.ndim}D: for one feature, pass X[:, None].")
+    if X.dtype.kind not in "biufO":
+        raise TypeError(f"X has dtype {X.dtype}: convert it to real numbers.")
+    if np.isnan(X.shape[1]):
+        raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes().")
+    return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a fit saw, and which of them are its features."""
+
+    columns: tuple[Hashable, ...]  # positions, for an array
+    positions: tuple[int, ...]
+    named: bool
+
+    @classmethod
+    def of(cls, X: Data, chosen: Any, reserved: Sequence[Hashable] = ()) -> Schema:
+        """The `chosen` columns of X, or all. `reserved` ones hold labels or weights."""
+        columns = tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
+        if chosen is None:
+            wanted = [name for name in columns if name not in reserved]
+        else:
+            wanted = list(chosen) if pdtypes.is_list_like(chosen) else [chosen]
+            known = set(columns)
+            if not known.issuperset(wanted) and all(_is_position(c, len(columns)) for c in wanted):
+                wanted = [columns[position] for position in wanted]
+            wanted = [name for name in wanted if name not in reserved]
+            if len(set(wanted)) < len(wanted):
+                raise ValueError(f"`columns` has duplicates, {_repeated(wanted)}: name each once.")
+        if not wanted:
+            raise ValueError("X has 0 feature(s): at least one column of numbers is required.")
+        return cls(columns, locate(columns, wanted), is_frame(X))
+
+    @property
+    def features(self) -> list[Hashable]:
+        return [self.columns[position] for position in self.positions]
+
+    def label(self, position: int) -> Hashable:
+        """A column's name, or for an array x0, x1 and so on, as in scikit-learn."""
+        return self.columns[position] if self.named else f"x{position}"
+
+    def labels(self) -> list[Hashable]:
+        return [self.label(position) for position in self.positions]
+
+    def renamed(self, names: Sequence[Hashable]) -> Schema:
+        """With these names for all columns, or for data that holds just the features."""
+        if len(names) == len(self.columns) and not (self.named and list(names) == self.features):
+            return Schema(tuple(names), self.positions, True)
+        return Schema.plain(len(names), names)
+
+    def only_features(self) -> Schema:
+        """The schema of data that holds just the features."""
+        return Schema.plain(len(self.positions), self.features if self.named else None)
+
+    @classmethod
+    def plain(cls, d: int, names: Iterable[Hashable] | None = None) -> Schema:
+        return cls(tuple(range(d) if names is None else names), tuple(range(d)), names is not None)
+
+    def find(self, X: Data, owner: str) -> Schema:
+        """Where these features are in X: by name between frames, else by position."""
+        if self.named and is_frame(X):
+            columns = tuple(X.columns.tolist())
+            return Schema(columns, locate(columns, self.features), True)
+        columns = tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
+        if len(columns) == len(self.columns):
+            if self.named and len(self.positions) == len(columns) and not self.in_order:
+                raise ValueError(
+                    f"An array's columns could be in the order of the fitted frame or of `columns`,"
+                    f" {self.features}: pass a frame with names."
+                )
+            return Schema(columns, self.positions, is_frame(X))
+        if len(columns) == len(self.positions):
+            return Schema(columns, tuple(range(len(columns))), is_frame(X))
+        raise ValueError(
+            f"X has {len(columns)} features, but {owner} is expecting {len(self.positions)} "
+            "features as input. Pass the columns that it was fitted on."
+        )
+
+    @property
+    def in_order(self) -> bool:
+        return self.positions == tuple(range(len(self.columns)))
+
+    def check_types(self, X: Data) -> None:
+        """Refuse columns that hold no numbers, by their types."""
+        if not is_frame(X):
+            return
+        dtypes = X.dtypes.tolist()
+        for position in self.positions:
+            name, dtype = self.columns[position], dtypes[position]
+            if dtype.kind in "biuf" or pdtypes.is_object_dtype(dtype):
+                continue
+            if pdtypes.is_string_dtype(dtype):
+                column = X[name].partitions[0].compute() if is_lazy(X) else X.iloc[:, position]
+                if column.notna().any():
+                    raise TypeError(_text_message(name, column))
+            elif dtype.kind == "c" or not (pdtypes.is_numeric_dtype(dtype) or _is_null(dtype)):
+                raise TypeError(
+                    f"Column {name!r} has type {dtype}, which is not numeric. "
+                    f"{_CURES.get(dtype.kind, 'Encode it as numbers')}, or leave it out with "
+                    "`columns=`."
+                )
+
+    def values(self, block: Any) -> FloatArray:
+        """The features of a block, with NaN for missing values. A view, where that can be."""
+        if not isinstance(block, pd.DataFrame):
+            block = block if self.in_order else block[:, list(self.positions)]
+            if block.dtype == object or np.ma.isMaskedArray(block):
+                return np.where(pd.isna(block) | np.ma.getmask(block), np.nan, block).astype(float)
+            return np.asarray(block, dtype=float)
+        names = self.features
+        if block.columns.tolist() != names:
+            block = block.iloc[:, list(locate(block.columns.tolist(), names))]
+        if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in block.dtypes.tolist()):
+            return block.to_numpy(dtype=float)
+        values = np.empty(block.shape, order="F")
+        for position, (name, column) in enumerate(block.items()):
+            values[:, position] = numbers(name, column)
+        return values
+
+
+_CURES = {
+    "M": "Turn dates into numbers, such as (column - start).dt.total_seconds()",
+    "m": "Turn durations into numbers with .dt.total_seconds()",
+}
+
+
+def numbers(name: Hashable, column: pd.Series) -> FloatArray:
+    if column.dtype.kind not in "biuf":
+        if column.isna().all():
+            return np.full(len(column), np.nan)
+        kind = pdtypes.infer_dtype(column)
+        if kind not in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
+            raise InputError(_text_message(name, column))
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def locate(columns: Sequence[Hashable], wanted: Sequence[Hashable]) -> tuple[int, ...]:
+    places = {name: position for position, name in enumerate(columns)}
+    if absent := [name for name in wanted if name not in places]:
+        raise ValueError(
+            f"X is missing the column(s) {_listed(absent)}; it has {_listed(columns)}. "
+            "Check the spelling, or add them."
+        )
+    if len(places) < len(columns) and (twice := [n for n in _repeated(columns) if n in wanted]):
+        raise ValueError(f"X has duplicate column names, {twice}: rename or drop the repeats.")
+    return tuple(places[name] for name in wanted)
+
+
+def _text_message(name: Hashable, column: pd.Series) -> str:
+    values = column.dropna().head(100_000).astype(object)
+    unreadable = values[pd.to_numeric(values.astype(str), errors="coerce").isna()]
+    example = (unreadable if len(unreadable) else values).iloc[0]
+    return (
+        f"Column {name!r} holds text or other objects, such as {example!r}. If these are numbers, "
+        "read them as such (see read_csv's sep=, decimal=, thousands= and na_values=). "
+        "Otherwise encode the column, or leave it out with `columns=`."
+    )
+
+
+def _is_null(dtype: Any) -> bool:
+    return str(dtype) == "null[pyarrow]"
+
+
+def _is_position(value: object, width: int) -> bool:
+    return isinstance(value, Integral) and type(value) is not bool and -width <= int(value) < width
+
+
+def _repeated(names: Sequence[Hashable]) -> list[Hashable]:
+    index = pd.Index(names, tupleize_cols=False)
+    return index[index.duplicated()].unique().tolist()
+
+
+def _listed(names: Sequence[Hashable]) -> str:
+    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
