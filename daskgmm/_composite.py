@@ -1,0 +1,76 @@
+"""What the three transforms share: a mixture template that is cloned for each class or column."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils._param_validation import StrOptions
+
+from daskgmm._engine.schema import Schema
+from daskgmm._estimator import COMMON, COUNT, Estimator
+from daskgmm._mixtures import MixtureEstimator
+from daskgmm._model.covariance import STRUCTURES
+from daskgmm.mixture import GaussianMixture
+
+
+class Composite(Estimator):
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **Estimator._parameter_constraints,
+        "n_components": [COUNT, dict, None],
+        "covariance_type": [StrOptions(set(STRUCTURES)), None],
+        "mixture": [MixtureEstimator, None],
+    }
+    _default_components: ClassVar[int]
+
+    n_components: Any
+    covariance_type: str | None
+    mixture: MixtureEstimator | None
+
+    def _member(self, key: Hashable = None, schema: Schema | None = None) -> MixtureEstimator:
+        """An unfitted mixture for one class or column."""
+        member = GaussianMixture(self._default_components)
+        member = member if self.mixture is None else clone(self.mixture)
+        k = self.n_components
+        given = {
+            "n_components": k.get(key) if isinstance(k, dict) else k,
+            "covariance_type": self.covariance_type,
+            "random_state": self.random_state,
+        }
+        vars(member).update({name: getattr(self, name) for name in COMMON})
+        vars(member).update({name: value for name, value in given.items() if value is not None})
+        member._validate_params()
+        if schema is not None:
+            member._set_schema(schema)
+        return member
+
+    def _seed(self) -> int:
+        if self.random_state is None and self.mixture is not None:
+            return clone(self.mixture)._seed()
+        return super()._seed()
+
+    def _check_size(self, d: int) -> None:
+        for key in [None, *(self.n_components if isinstance(self.n_components, dict) else ())]:
+            self._member(key)._check_size(d)
+
+    def _check_members(self, members: Iterable[MixtureEstimator], d: int) -> None:
+        for member in members:
+            member._check_state()
+            if member.n_features_in_ != d:
+                raise ValueError("a mixture has other features than its model")
+
+    def _check_keys(self, known: Sequence[Hashable], kind: str) -> None:
+        given = self.n_components if isinstance(self.n_components, dict) else {}
+        if unknown := [key for key in given if key not in known]:
+            raise ValueError(
+                f"n_components names {unknown}, but the {kind} are {list(known)[:20]}."
+            )
+
+
+def stack_summaries(summaries: Mapping[Hashable, pd.DataFrame], name: str) -> pd.DataFrame:
+    """One row a component, with columns `name` and `component` in front."""
+    table = pd.concat([each.reset_index() for each in summaries.values()], ignore_index=True)
+    table.insert(0, name, [key for key, each in summaries.items() for _ in range(len(each))])
+    return table

@@ -1,0 +1,200 @@
+"""What every estimator shares: the common parameters, safe fits and matching columns."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm import _archive
+from daskgmm._engine import outputs
+from daskgmm._engine.blocks import Column, Decoder
+from daskgmm._engine.progress import Progress
+from daskgmm._engine.schema import Schema, as_table, is_lazy
+from daskgmm._engine.source import beside
+from daskgmm._engine.table import Table, cache_bytes, open_table
+from daskgmm._types import Data
+
+COUNT = Interval(Integral, 1, None, closed="left")
+COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
+
+
+class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+    """A scikit-learn estimator for NumPy, pandas and Dask input."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "columns": ["array-like", range, str, Integral, None],
+        "missing": [StrOptions({"raise", "skip", "marginalize"})],
+        "cache_size": [str, Interval(Real, 0, None, closed="left")],
+        "prefix": [str],
+        "random_state": ["random_state"],
+        "verbose": ["verbose", StrOptions({"auto"})],
+    }
+
+    columns: Any
+    missing: str
+    cache_size: int | str
+    prefix: str
+    random_state: Any
+    verbose: int | str
+    n_passes_: int
+    _schema: Schema
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # scikit-learn's wrapper for `set_output` would load Dask results into memory.
+        super().__init_subclass__(auto_wrap_output_keys=None, **options)
+
+    def transform(self, X: Data, append: bool = False) -> Data:
+        """Return the result columns, lazily for Dask input.
+
+        Args:
+            X: The rows. A frame's columns are matched by name.
+            append: Whether to return X's own columns too, with the results added.
+
+        Returns:
+            A table of X's kind, with X's index and partitions.
+        """
+        X, decoder = self._reading(X)
+        output = self._output(decoder.schema)
+        result = outputs.transform(X, decoder, output, append)
+        container = getattr(self, "_sklearn_output_config", {}).get("transform")
+        container = container or get_config()["transform_output"]
+        if container == "default":
+            return result
+        frame = outputs.as_frame(result, outputs.column_names(decoder.schema, output, append))
+        if container == "polars" and not is_lazy(frame):
+            import polars
+
+            return polars.from_pandas(frame)
+        return frame
+
+    def fit_transform(self, X: Data, y: Data = None, append: bool = False, **fitting: Any) -> Data:
+        """Fit, then `transform` the same rows."""
+        return self.fit(X, y, **fitting).transform(X, append)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With "pandas", make `transform` return frames for arrays too. Dask input stays lazy."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise ValueError(f'transform must be "default", "pandas" or "polars": {transform!r}')
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns."""
+        check_is_fitted(self)
+        schema = self._schema
+        if input_features is not None:
+            given = list(input_features)
+            if len(given) not in (len(schema.columns), len(schema.positions)):
+                raise ValueError(
+                    "input_features should have length equal to number of features "
+                    f"({self.n_features_in_}), got {len(given)}"
+                )
+            if schema.named and given not in (list(schema.columns), schema.features):
+                raise ValueError("input_features is not equal to feature_names_in_")
+            schema = schema.renamed(given)
+        return np.fromiter(outputs.column_names(schema, self._output(schema), False), object)
+
+    def save(self, path: Any, storage_options: dict[str, Any] | None = None) -> None:
+        """Write the fitted model to one file, which `daskgmm.load` opens.
+
+        Args:
+            path: A local path or an fsspec URL.
+            storage_options: Passed to fsspec, as in Dask's readers.
+        """
+        check_is_fitted(self)
+        _archive.write(self, path, storage_options or {})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def _output(self, schema: Schema) -> outputs.Output:
+        """What `transform` computes for data with these columns."""
+        raise NotImplementedError
+
+    def _check_state(self) -> None:
+        """Raise ValueError unless the fitted attributes fit together. `load` calls this."""
+        raise NotImplementedError
+
+    @contextmanager
+    def _draft(self, **parameters: Any) -> Iterator[Self]:
+        """A copy to fit. Only a fit that succeeds replaces this estimator's state."""
+        draft = copy.copy(self)
+        vars(draft).update(parameters)
+        draft._validate_params()
+        cache_bytes(self.cache_size)
+        yield draft
+        self.__dict__ = draft.__dict__
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _fitting(
+        self, X: Data, sample_weight: Data, labels: Data = None, unused: Data = None
+    ) -> AbstractContextManager[Table]:
+        """Choose the features of X, and open it. A column that `unused` names is no feature."""
+        X = as_table(X)
+        weights, labels = beside(X, sample_weight, "sample_weight"), beside(X, labels, "y")
+        reserved = [each.name for each in (weights, labels) if isinstance(each, Column)]
+        if self._continues():
+            schema = self._schema.find(X, type(self).__name__)
+        else:
+            schema = Schema.of(X, self.columns, [*reserved, *[unused] * isinstance(unused, str)])
+        schema.check_types(X)
+        self._check_size(len(schema.positions))
+        self._set_schema(schema)
+        progress = Progress(self.verbose, getattr(self, "verbose_interval", 10))
+        decoder = Decoder(schema, self.missing)
+        return open_table(X, decoder, weights, labels, self.cache_size, progress)
+
+    def _continues(self) -> bool:
+        """Whether a fit goes on from the fitted model, and so keeps its features."""
+        return False
+
+    def _check_size(self, d: int) -> None:
+        """Refuse, before any scan, what cannot be fitted to d features."""
+
+    def _set_schema(self, schema: Schema) -> None:
+        self._schema = schema
+        self.n_features_in_ = len(schema.positions)
+        self.__dict__.pop("feature_names_in_", None)
+        if schema.named and all(isinstance(name, str) for name in schema.features):
+            self.feature_names_in_ = np.array(schema.features, object)
+
+    def _reading(self, X: Data) -> tuple[Data, Decoder]:
+        """X, and how to find the fitted features in it."""
+        if "_schema" not in self.__dict__:
+            check_is_fitted(self, "_schema")
+        X = as_table(X)
+        schema = self._schema.find(X, type(self).__name__)
+        schema.check_types(X)
+        return X, Decoder(schema, self.missing)
+
+    def _scanning(
+        self, X: Data, sample_weight: Data, y: Data = None
+    ) -> AbstractContextManager[Table]:
+        """Open X for a fitted model to scan."""
+        X, decoder = self._reading(X)
+        return open_table(X, decoder, beside(X, sample_weight, "sample_weight"), beside(X, y, "y"))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals["__name__"].startswith(("daskgmm.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

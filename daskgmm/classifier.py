@@ -1,0 +1,257 @@
+"""A classifier with one mixture for each class."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm._composite import Composite, stack_summaries
+from daskgmm._engine import outputs
+from daskgmm._engine.outputs import FLOAT, Classes, Output
+from daskgmm._engine.schema import Schema
+from daskgmm._estimator import warn
+from daskgmm._fit.subject import Subject, survey, with_distinct_rows
+from daskgmm._mixtures import (
+    MixtureEstimator,
+    check_scored,
+    check_size,
+    fit_together,
+    warn_of_constants,
+)
+from daskgmm._model.density import Density, log
+from daskgmm._model.queries import Sums
+from daskgmm._model.survey import Columns
+from daskgmm._single import checked
+from daskgmm._types import Data, FloatArray, Rows
+
+
+class GMMClassifier(ClassifierMixin, Composite):
+    """One Gaussian mixture for each class, and Bayes' rule. All classes share the same scans.
+
+    `columns`, `missing`, `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and
+    override the template's. A row with a missing label is an error, or left out of the fit if
+    `missing` is not "raise".
+
+    Args:
+        n_components: For each class, or a dict by class. None is the template's, or 1.
+        priors: "empirical", "uniform", a dict by class, or a sequence in the order of `classes_`.
+        covariance_type: None is the template's, or "full".
+        mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
+            `GaussianMixtureSearch`, which is cloned for each class.
+        random_state: None is the template's.
+
+    Attributes:
+        classes_: The sorted labels.
+        priors_: Their probabilities before a row is seen.
+        gmms_: A dict from class to fitted mixture.
+        n_passes_: Scans over all rows.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **Composite._parameter_constraints,
+        "priors": [StrOptions({"empirical", "uniform"}), dict, "array-like"],
+    }
+    _default_components = 1
+
+    def __init__(
+        self,
+        n_components: int | dict[Any, int] | None = None,
+        *,
+        priors: Any = "empirical",
+        covariance_type: str | None = None,
+        mixture: MixtureEstimator | None = None,
+        random_state: Any = None,
+        verbose: int | str = "auto",
+        columns: Any = None,
+        missing: str = "raise",
+        cache_size: int | str = "auto",
+        prefix: str = "",
+    ) -> None:
+        self.n_components = n_components
+        self.priors = priors
+        self.covariance_type = covariance_type
+        self.mixture = mixture
+        self.random_state = random_state
+        self.verbose = verbose
+        self.columns = columns
+        self.missing = missing
+        self.cache_size = cache_size
+        self.prefix = prefix
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit each class's mixture, with no shuffle.
+
+        Args:
+            X: A Dask or pandas frame, or a Dask or NumPy array.
+            y: The labels: values, or the name of a column of X.
+            sample_weight: How often each row counts: values, or the name of a column of X.
+        """
+        if y is None:
+            raise ValueError("GMMClassifier requires y to be passed, but the target y is None.")
+        with self._draft() as draft, draft._fitting(X, sample_weight, y) as table:
+            seed = self._seed()
+            found = survey(table, seed)
+            classes = draft._set_classes(list(found), table.label_dtype)
+            self._check_keys(classes, "classes")
+            draft.priors_ = self._priors(classes, [found[label].weight for label in classes])
+            members = [self._member(label, draft._schema) for label in classes]
+            subjects = [replace(found[label], title=f"Class {label!r}: ") for label in classes]
+            members[0]._check_weights(subjects)
+            check_size(sum(member._least_values(draft.n_features_in_) for member in members))
+            subjects = with_distinct_rows(table, subjects, [m._most_components() for m in members])
+            fit_together(table, members, _steadied(members, subjects), seed)
+            draft.gmms_ = dict(zip(classes, members, strict=True))
+            draft.n_passes_ = table.n_passes
+        return self
+
+    def predict(self, X: Data) -> Data:
+        """Each row's likeliest class, in the labels' own type."""
+        X, decoder = self._reading(X)
+        output = Output({"prediction": self._classes()}, self._bayes().classes, len(self.gmms_))
+        return outputs.predict(X, decoder, output, skipped=None)
+
+    def predict_proba(self, X: Data) -> Data:
+        """The probability of each class, for each row."""
+        X, decoder = self._reading(X)
+        output = Output(self._columns("proba_"), self._bayes().proba)
+        return outputs.predict_matrix(X, decoder, output)
+
+    def predict_log_proba(self, X: Data) -> Data:
+        """The log of `predict_proba`, which stays finite where that is 0."""
+        X, decoder = self._reading(X)
+        output = Output(self._columns("log_proba_"), self._bayes().log_proba)
+        return outputs.predict_matrix(X, decoder, output)
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The accuracy, in one scan. Skipped rows do not count."""
+        with self._scanning(X, sample_weight, y) as table:
+            right, weight = table.scan(Sums(self._bayes().hits, 2))
+        check_scored(weight)
+        return float(right / weight)
+
+    def summary(self) -> pd.DataFrame:
+        """One row a component: its `class`, then its mixture's summary."""
+        check_is_fitted(self)
+        return stack_summaries({label: m.summary() for label, m in self.gmms_.items()}, "class")
+
+    def _set_classes(self, labels: list[Any], dtype: Any) -> list[Any]:
+        try:
+            labels = sorted(labels)
+        except TypeError:
+            kinds = sorted({type(label).__name__ for label in labels})
+            raise TypeError(f"y mixes labels of the types {kinds}: convert them to one.") from None
+        self.classes_: np.ndarray = pd.Series(labels).to_numpy()
+        if isinstance(dtype, pd.CategoricalDtype):
+            known = dtype.categories is not None
+            dtype = dtype if known else pd.CategoricalDtype(labels, dtype.ordered)
+        elif isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+            self.classes_ = self.classes_.astype(dtype)
+        self._label_dtype = dtype
+        return labels
+
+    def _priors(self, classes: Sequence[Hashable], weights: Sequence[float]) -> FloatArray:
+        given = self.priors
+        if isinstance(given, str):
+            shares = np.array(weights if given == "empirical" else [1] * len(classes), float)
+            return shares / shares.sum()
+        if isinstance(given, Mapping | pd.Series):
+            if set(given.keys()) != set(classes):
+                raise ValueError(
+                    f"priors should have a value for each class: {list(classes)[:20]}."
+                )
+            given = [given[label] for label in classes]
+        priors = checked(given, "priors", (len(classes),))
+        if priors.min() < 0 or abs(priors.sum() - 1) > 1e-6:
+            raise ValueError("priors should not be negative, and should sum to 1.")
+        return priors
+
+    def _bayes(self) -> _Bayes:
+        return _Bayes(log(self.priors_), {c: member._density() for c, member in self.gmms_.items()})
+
+    def _classes(self) -> Classes:
+        return Classes(self.classes_, self._label_dtype)
+
+    def _columns(self, prefix: str) -> dict[Hashable, Any]:
+        return {f"{prefix}{label}": FLOAT for label in self.gmms_}
+
+    def _output(self, schema: Schema) -> Output:
+        columns = {f"{self.prefix}prediction": self._classes()}
+        return Output(columns | self._columns(f"{self.prefix}proba_"), self._bayes().everything)
+
+    def _check_state(self) -> None:
+        checked(self.priors_, "priors_", self.classes_.shape)
+        checked(self.priors_, "priors_", (len(self.gmms_),))
+        self._check_members(self.gmms_.values(), len(self._schema.positions))
+
+
+def _steadied(members: Sequence[MixtureEstimator], subjects: Sequence[Subject]) -> list[Subject]:
+    """Where a class's own rows cannot show a column's spread, lend it the other classes'.
+
+    A variance near 0 would give that class every row with its one value, and none with another.
+    """
+    whole = Columns.join([subject.columns for subject in subjects])
+    warn_of_constants(subjects[0].names, whole)
+    varying = np.array([each.columns.weight * ~each.columns.constant for each in subjects]).sum(0)
+    within = sum(each.columns.scatter for each in subjects) / np.where(varying > 0, varying, 1)
+    lent = 0.1 * np.where(varying > 0, within, 0.1 * whole.variance) * ~whole.constant
+
+    steadied = []
+    for member, subject in zip(members, subjects, strict=True):
+        rows, own = subject.weight / subject.row_weight, subject.columns
+        needed = min(subject.d + 1 if structure.dense else 2 for _, structure in member._grid())
+        scarce = rows < needed + 3
+        most = subject.count_distinct(min(member._most_components(), max(int(rows / needed), 1)))
+        if member._limit_components(most) or scarce:
+            warn(
+                f"{subject.title}it has only {rows:.0f} row(s), or too few distinct ones, so it "
+                f"gets {member._most_components()} component(s) and borrows a least spread from "
+                "the other classes."
+            )
+            scarce = True
+        unseen = own.weight == 0
+        least = np.where(unseen, whole.variance, lent * (own.constant | scarce))
+        columns = replace(own, mean=np.where(unseen, whole.mean, own.mean))
+        least_variance = least if least.any() else None
+        steadied.append(replace(subject, columns=columns, least_variance=least_variance))
+    return steadied
+
+
+@dataclass(frozen=True)
+class _Bayes:
+    """P(class | x) ∝ prior × density."""
+
+    log_priors: FloatArray
+    densities: Mapping[Hashable, Density]
+
+    def log_joint(self, rows: Rows) -> FloatArray:
+        """(classes, n)"""
+        scores = np.array([density.log_density(rows) for density in self.densities.values()])
+        return scores + self.log_priors[:, None]
+
+    def classes(self, rows: Rows) -> list[np.ndarray]:
+        return [self.log_joint(rows).argmax(axis=0)]
+
+    def proba(self, rows: Rows) -> list[np.ndarray]:
+        return [softmax(self.log_joint(rows), axis=0).T]
+
+    def log_proba(self, rows: Rows) -> list[np.ndarray]:
+        return [log_softmax(self.log_joint(rows), axis=0).T]
+
+    def everything(self, rows: Rows) -> list[np.ndarray]:
+        joint = self.log_joint(rows)
+        return [joint.argmax(axis=0), softmax(joint, axis=0).T]
+
+    def hits(self, label: Hashable, rows: Rows) -> list[float]:
+        """The weight of one class's rows that are predicted as it, and of them all."""
+        right = np.array([label == each for each in self.densities])
+        weights, step = rows.explicit_weights(), max(2**22 // len(right), 1)
+        found = [self.classes(rows[at : at + step])[0] for at in range(0, len(rows), step)]
+        return [weights[right[np.concatenate(found)]].sum(), weights.sum()]

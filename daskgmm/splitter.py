@@ -1,0 +1,296 @@
+"""Splits multimodal columns into near-normal ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import logit
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm._composite import Composite, stack_summaries
+from daskgmm._engine import outputs
+from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.outputs import FLOAT, INTEGER, Output
+from daskgmm._engine.schema import Schema, as_table, is_frame
+from daskgmm._estimator import warn
+from daskgmm._fit.subject import survey, with_distinct_rows
+from daskgmm._mixtures import MixtureEstimator, fit_together
+from daskgmm._model.covariance import DIAGONAL
+from daskgmm._model.density import Density
+from daskgmm._single import checked
+from daskgmm._types import Data, FloatArray, IntArray, Rows
+
+
+class GMMFeatureSplitter(Composite):
+    """Fits a 1-D mixture to each column, in shared scans, and splits the column by component.
+
+    `transform` puts each chosen column's split columns in its place, and leaves the others as
+    they are. Components are numbered by ascending mean. `columns`, `missing`, `cache_size` and
+    `verbose` are as in `GaussianMixture`: "skip" blanks all of an incomplete row's results, and
+    "marginalize" treats each column by itself.
+
+    Args:
+        n_components: For each column, or a dict by column. None is the template's, or 2.
+        output: "soft" gives `<col>_<j>_p`, the probability of component j, and `<col>_<j>_z`, the
+            value standardised within it, times that probability. "hard" gives `<col>_component`
+            and `<col>_z`. "masked" gives `<col>_<j>`: the value in its own component's column.
+        threshold: A cut is where the upper neighbour's probability against the lower reaches this.
+        covariance_type: None is the template's. "tied" gives all components one variance.
+        mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
+            `GaussianMixtureSearch`, which is cloned for each column.
+        random_state: None is the template's.
+
+    Attributes:
+        cut_points_: A dict from column to its ascending cuts, which hard and masked output follow.
+            A value on a cut belongs to the upper component.
+        gmms_: A dict from column to fitted mixture.
+        n_passes_: Scans over all rows.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **{
+            name: rule
+            for name, rule in Composite._parameter_constraints.items()
+            if name != "prefix"
+        },
+        "output": [StrOptions({"soft", "hard", "masked"})],
+        "threshold": [Interval(Real, 0, 1, closed="neither")],
+    }
+    _default_components = 2
+    prefix = ""
+
+    def __init__(
+        self,
+        n_components: int | dict[Any, int] | None = None,
+        *,
+        output: str = "soft",
+        threshold: float = 0.5,
+        covariance_type: str | None = None,
+        mixture: MixtureEstimator | None = None,
+        random_state: Any = None,
+        verbose: int | str = "auto",
+        columns: Any = None,
+        missing: str = "raise",
+        cache_size: int | str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.output = output
+        self.threshold = threshold
+        self.covariance_type = covariance_type
+        self.mixture = mixture
+        self.random_state = random_state
+        self.verbose = verbose
+        self.columns = columns
+        self.missing = missing
+        self.cache_size = cache_size
+
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        """Fit each column's mixture, and find its cuts. Arguments are as in `GaussianMixture`."""
+        with self._draft() as draft, draft._fitting(X, sample_weight, unused=y) as table:
+            schema, seed = draft._schema, self._seed()
+            self._check_keys(schema.features, "columns")
+            members = [
+                self._member(name, replace(schema, positions=(position,)))
+                for name, position in zip(schema.features, schema.positions, strict=True)
+            ]
+            whole = survey(table, seed)[None]
+            members[0]._check_weights([whole])
+            subjects = [whole.column(i) for i in range(whole.d)]
+            subjects = with_distinct_rows(table, subjects, [m._most_components() for m in members])
+            for member, subject in zip(members, subjects, strict=True):
+                member.columns = list(subject.names)
+                distinct = subject.count_distinct(member._most_components())
+                if member._limit_components(distinct):
+                    warn(f"{subject.title}it has only {distinct} value(s), so as many components.")
+            fit_together(table, members, subjects, seed)
+            draft.gmms_ = dict(zip(schema.features, members, strict=True))
+            draft.n_passes_ = table.n_passes
+            draft._find_cuts()
+        return self
+
+    def set_threshold(self, threshold: float) -> Self:
+        """Move the cuts, without fitting again."""
+        check_is_fitted(self)
+        with self._draft(threshold=threshold) as draft:
+            draft._find_cuts()
+        return self
+
+    def inverse_transform(self, X: Data) -> Data:
+        """Put the original columns in the place of the split ones, lazily for Dask input."""
+        check_is_fitted(self)
+        X, own = as_table(X), self._schema
+        forward = self._output(own)
+        names = outputs.column_names(own, forward, append=False)
+        layout = Schema(tuple(names), tuple(map(names.index, forward.columns)), own.named)
+        schema = layout.find(X, "inverse_transform")
+        schema.check_types(X)
+        places, replaces = iter(schema.positions), {}
+        for position in own.positions:
+            first, *rest = (next(places) for _ in forward.replaces[position])
+            replaces |= {first: [own.label(position)], **dict.fromkeys(rest, ())}
+        if is_frame(X):  # after append=True, the original columns are still there
+            replaces |= {i: () for i, name in enumerate(schema.columns) if name in own.labels()}
+        output = Output(
+            dict.fromkeys(own.labels(), FLOAT), partial(_join, self._splits()), replaces=replaces
+        )
+        return outputs.transform(X, Decoder(schema, "marginalize"), output, append=False)
+
+    def summary(self) -> pd.DataFrame:
+        """One row a component: its `column`, `component`, `weight`, `rows`, `mean` and `sd`."""
+        check_is_fitted(self)
+        tables = {
+            name: member.summary()
+            .set_axis(["weight", "rows", "mean", "sd"], axis=1)
+            .iloc[_components(member)]
+            .reset_index(drop=True)
+            .rename_axis("component")
+            for name, member in self.gmms_.items()
+        }
+        return stack_summaries(tables, "column")
+
+    def _check_size(self, d: int) -> None:
+        super()._check_size(1)
+
+    def _find_cuts(self) -> None:
+        self.cut_points_: dict[Hashable, FloatArray] = {}
+        for name, member in self.gmms_.items():
+            cuts, found = _cuts(_ascending(member), self.threshold)
+            self.cut_points_[name] = cuts
+            if not found:
+                warn(
+                    f"Column {name!r} does not split: between two of its components' means, the "
+                    f"upper one's probability never crosses {self.threshold}, so that cut is at a "
+                    "mean. Use fewer components for it, or leave it out."
+                )
+
+    def _splits(self) -> list[_Soft]:
+        kind = {"soft": _Soft, "hard": _Hard, "masked": _Masked}[self.output]
+        return [kind(_ascending(m), self.cut_points_[name]) for name, m in self.gmms_.items()]
+
+    def _output(self, schema: Schema) -> Output:
+        splits, columns, replaces = self._splits(), {}, {}
+        for split, position in zip(splits, schema.positions, strict=True):
+            kinds = split.columns(holes=self.missing == "marginalize")
+            own = {f"{schema.label(position)}_{suffix}": kind for suffix, kind in kinds.items()}
+            if clashes := own.keys() & columns.keys():
+                raise ValueError(f"Two columns both split into {sorted(clashes)}: rename one.")
+            columns |= own
+            replaces[position] = list(own)
+        return Output(columns, partial(_split, splits), replaces=replaces)
+
+    def _check_state(self) -> None:
+        self._check_members(self.gmms_.values(), 1)
+        if list(self.gmms_) != self._schema.features:
+            raise ValueError("the mixtures are not those of the features")
+        for name, member in self.gmms_.items():
+            checked(self.cut_points_[name], "cut_points_", (len(_components(member)) - 1,))
+
+
+def _components(member: MixtureEstimator) -> IntArray:
+    """By ascending mean, without those that a Bayesian fit has emptied."""
+    order, fitted = member._mixture().ascending(), member._fitted()
+    return order[fitted._state().sizes[order] > 0.5] if fitted._counts_weights else order
+
+
+def _ascending(member: MixtureEstimator) -> Density:
+    kept, sds = _components(member), np.sqrt(member._mixture().variances)
+    density = member._density()
+    return Density(DIAGONAL, density.offsets[kept], density.means[kept], 1 / sds[kept])
+
+
+def _cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
+    """The cuts, and whether each is a true crossing. Between two means the odds only rise."""
+    means, scales, cuts, found = density.means[:, 0], density.factors[:, 0], [], True
+    for low in range(len(means) - 1):
+        gap = means[low + 1] - means[low]
+
+        def excess(t: float, low: int = low, gap: float = gap) -> float:
+            below, above = t * gap * scales[low], (1 - t) * gap * scales[low + 1]
+            log_odds = density.constants[low + 1] - density.constants[low]
+            return log_odds + (below**2 - above**2) / 2 - logit(threshold)
+
+        if excess(0) < 0 < excess(1):
+            cuts.append(means[low] + gap * brentq(excess, 0, 1, xtol=1e-15))
+        else:
+            cuts.append(means[low + (excess(0) < 0)])
+            found = False
+    return np.array(cuts, float), found
+
+
+@dataclass(frozen=True)
+class _Soft:
+    """One column's split. The other outputs override its three methods."""
+
+    density: Density
+    cuts: FloatArray
+
+    @property
+    def means(self) -> FloatArray:
+        return self.density.means[:, 0]
+
+    @property
+    def sds(self) -> FloatArray:
+        return 1 / self.density.factors[:, 0]
+
+    def columns(self, holes: bool) -> dict[str, Any]:
+        return {f"{j}_{part}": FLOAT for j in range(len(self.means)) for part in "pz"}
+
+    def split(self, rows: Rows) -> list[np.ndarray]:
+        """A hole gets the prior weights and z = 0: what is expected of it."""
+        p = self.density.evaluate(rows, proba=True).proba
+        z = p * np.nan_to_num((rows.values - self.means) / self.sds)
+        return [np.stack([p, z], axis=2).reshape(len(rows), 2 * len(self.means))]
+
+    def join(self, parts: FloatArray) -> FloatArray:
+        p, z = parts[:, ::2], parts[:, 1::2]
+        hole = (z == 0).all(axis=1) & ((p > 1e-9).sum(axis=1) > 1)
+        return np.where(hole, math.nan, p @ self.means + z @ self.sds)
+
+
+class _Hard(_Soft):
+    def columns(self, holes: bool) -> dict[str, Any]:
+        return {"component": pd.Int64Dtype() if holes else INTEGER, "z": FLOAT}
+
+    def split(self, rows: Rows) -> list[np.ndarray]:
+        x = rows.values[:, 0]
+        j = np.searchsorted(self.cuts, x, "right")
+        z = (x - self.means[j]) / self.sds[j]
+        return [np.where(np.isnan(x), math.nan, j) if rows.has_holes else j, z]
+
+    def join(self, parts: FloatArray) -> FloatArray:
+        j = np.nan_to_num(parts[:, 0]).astype(int)
+        return self.means[j] + parts[:, 1] * self.sds[j]
+
+
+class _Masked(_Soft):
+    def columns(self, holes: bool) -> dict[str, Any]:
+        return {str(j): FLOAT for j in range(len(self.means))}
+
+    def split(self, rows: Rows) -> list[np.ndarray]:
+        own = np.searchsorted(self.cuts, rows.values, "right") == np.arange(len(self.means))
+        return [np.where(own, rows.values, math.nan)]
+
+    def join(self, parts: FloatArray) -> FloatArray:
+        return np.fmax.reduce(parts, axis=1)
+
+
+def _split(splits: Sequence[_Soft], rows: Rows) -> list[np.ndarray]:
+    columns = (replace(rows, values=rows.values[:, i : i + 1]) for i in range(len(splits)))
+    return [
+        part for each, column in zip(splits, columns, strict=True) for part in each.split(column)
+    ]
+
+
+def _join(splits: Sequence[_Soft], rows: Rows) -> list[np.ndarray]:
+    stops = np.cumsum([len(split.columns(holes=False)) for split in splits])
+    parts = np.split(rows.values, stops[:-1], axis=1)
+    return [split.join(part) for split, part in zip(splits, parts, strict=True)]
