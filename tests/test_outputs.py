@@ -1,0 +1,110 @@
+"""What comes back: the container, laziness, the index and the partitions."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+from daskgmm import GaussianMixture, GMMClassifier, GMMFeatureSplitter, GMMOutlierDetector
+from tests.helpers import chunked, counted, frame, write_parts
+
+TABLE, LABELS = frame()
+NAMES = ["cluster", "cluster_proba_0", "cluster_proba_1", "cluster_proba_2", "log_density"]
+METHODS = ("predict", "predict_proba", "score_samples", "transform")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return GaussianMixture(3, random_state=0).fit(TABLE)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_frames_stay_lazy_and_read_only_the_features(model, method):
+    table = TABLE.assign(note="x").set_axis(np.arange(len(TABLE)) % 11)
+    lazy, reads = counted(table)
+    result = getattr(model, method)(lazy)
+    assert not reads
+    assert isinstance(result, dd.Series | dd.DataFrame)
+    computed = result.compute()
+    assert sorted(reads) == [(part, ["a", "b"]) for part in range(6)]
+    assert computed.index.equals(table.index)
+    assert_allclose(computed, getattr(model, method)(TABLE.to_numpy()))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_arrays_keep_their_chunks(model, method):
+    lazy = da.from_array(TABLE.to_numpy(), chunks=((0, 1000, 1400), 1))
+    result, expected = getattr(model, method)(lazy), getattr(model, method)(TABLE.to_numpy())
+    assert (result.chunks[0], result.shape) == (lazy.chunks[0], expected.shape)
+    assert result.dtype == expected.dtype == result.compute().dtype
+    assert (result.compute() == expected).all()
+
+
+def test_parquet_partitions_are_not_merged(model, tmp_path):
+    trips = write_parts(TABLE.assign(c=1.0, d=2.0, e=3.0, f=4.0), tmp_path, 16)
+    labels = model.predict(trips)
+    assert labels.to_dask_array(lengths=True).chunks == ((150,) * 16,)
+    assert (labels.persist().compute().to_numpy() == model.predict(TABLE)).all()
+    assigned = trips[["c"]].assign(cluster=labels).compute()
+    assert (assigned.cluster.to_numpy() == model.predict(TABLE)).all()
+
+
+def test_append_and_prefix(model):
+    appended = model.transform(TABLE, append=True)
+    assert list(appended) == ["a", "b", *NAMES] == ["a", "b", *model.get_feature_names_out()]
+    assert_allclose(model.transform(TABLE.to_numpy(), append=True), appended)
+    with pytest.raises(ValueError, match="prefix"):
+        model.transform(appended, append=True)
+    other = GaussianMixture(prefix="one_").fit(TABLE)
+    assert "one_cluster" in other.transform(appended, append=True)
+
+
+def test_a_skipped_row_keeps_its_place():
+    holed = TABLE.copy()
+    holed.iloc[3, 0] = np.nan
+    model = GaussianMixture(3, missing="skip", random_state=0).fit(holed)
+    lazy = model.transform(dd.from_pandas(holed, npartitions=3))
+    assert (lazy.dtypes == lazy.compute().dtypes).all()
+    assert all(value is pd.NA for value in lazy.compute().iloc[3])
+    assert lazy.compute().isna().sum().tolist() == [1] * 5
+    assert model.predict(holed)[3] == -1
+    assert np.isnan(model.predict_proba(holed)[3]).all()
+    assert np.isnan(model.transform(holed.to_numpy())[3]).all()
+
+
+def test_set_output_stays_lazy():
+    model = GaussianMixture(3, random_state=0).set_output(transform="pandas").fit(TABLE.to_numpy())
+    lazy = model.transform(chunked(TABLE.to_numpy()))
+    assert isinstance(lazy, dd.DataFrame)
+    assert_frame_equal(lazy.compute(), model.transform(TABLE.to_numpy()))
+
+
+def test_many_rows_in_memory_keep_their_order(model):
+    many = pd.concat([TABLE] * 100)
+    assert_frame_equal(model.transform(many), pd.concat([model.transform(TABLE)] * 100))
+
+
+def test_chained_transforms_read_once_and_keep_rows_together(model, tmp_path):
+    table = TABLE.assign(kind=LABELS, row=np.arange(len(TABLE)))
+    options = {"columns": ["a", "b"], "random_state": 0}
+    steps = [
+        model,
+        GMMClassifier(**options).fit(table, "kind"),
+        GMMOutlierDetector(**options).fit(table),
+        GMMFeatureSplitter(**options).fit(table),
+    ]
+
+    def chain(data):
+        for step in steps:
+            data = step.transform(data, append=True)
+        return data
+
+    chain(write_parts(table, tmp_path / "in")).to_parquet(tmp_path / "out")
+    written = pd.read_parquet(tmp_path / "out").sort_values("row", ignore_index=True)
+    assert_frame_equal(written, chain(table))
+    lazy, reads = counted(table)
+    chain(lazy).compute()
+    assert len(reads) == 6

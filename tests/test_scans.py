@@ -1,0 +1,131 @@
+"""Reads, the cache, progress, and what a failed fit leaves behind."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from benchmarks.data import blobs
+from daskgmm import GaussianMixture, GMMClassifier
+from daskgmm._engine.blocks import Block
+from daskgmm._engine.memory import cgroup_limits
+from tests.helpers import assert_same_fit, chunked, counted, frame, textbook
+
+TABLE, LABELS = frame()
+
+
+def slow_fit(data, **options):
+    return GaussianMixture(accelerate=False, **textbook(TABLE, 3, "full"), **options).fit(data)
+
+
+@pytest.mark.parametrize(("cache_size", "pinned"), [("auto", 6), ("1MB", 6), (20_000, 2), (0, 0)])
+def test_cached_blocks_are_read_twice(cache_size, pinned):
+    table, reads = counted(TABLE.assign(other=1.0))
+    model = slow_fit(table, columns=["a", "b"], cache_size=cache_size)
+    assert model.n_passes_ > 3
+    assert len(reads) == 2 * pinned + model.n_passes_ * (6 - pinned)
+    assert all(columns == ["a", "b"] for _, columns in reads)
+    assert_same_fit(model, slow_fit(TABLE))
+
+
+def test_labels_from_the_same_frame_cost_no_read():
+    table, reads = counted(TABLE.assign(kind=LABELS))
+    GMMClassifier().fit(table[["a", "b"]], table.kind)
+    assert len(reads) == 12
+
+
+@pytest.mark.parametrize("cache_size", ["auto", 0])
+def test_rows_that_change_between_scans(cache_size):
+    def jitter(block):
+        return block + np.random.default_rng().normal(size=block.shape)
+
+    with pytest.raises(ValueError, match="changed between two passes"):
+        slow_fit(chunked(TABLE.to_numpy()).map_blocks(jitter), cache_size=cache_size)
+
+
+def test_rows_that_only_change_places():
+    shuffled = chunked(TABLE.to_numpy()).map_blocks(
+        lambda b: np.random.default_rng().permutation(b)
+    )
+    assert_same_fit(slow_fit(shuffled, cache_size=0), slow_fit(TABLE))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_a_stopped_fit_leaves_nothing(error):
+    model = GaussianMixture(3, random_state=0, cache_size=20_000, verbose=1).fit(TABLE)
+    before, threads, calls = dict(vars(model)), set(threading.enumerate()), []
+
+    def fail_later(block):
+        calls.append(None)
+        if len(calls) > 11:
+            raise error
+        return block
+
+    data = chunked(TABLE.to_numpy() * 2).map_blocks(fail_later, meta=np.empty((0, 0)))
+    with pytest.raises(error):
+        model.fit(data)
+    assert vars(model).keys() == before.keys()
+    assert all(vars(model)[name] is value for name, value in before.items())
+    assert set(threading.enumerate()) <= threads
+    gc.collect()
+    assert not any(type(each) is Block for each in gc.get_objects())
+
+
+def test_fits_from_several_threads_restore_blas():
+    def widths():
+        return {each["filepath"]: each["num_threads"] for each in threadpool_info()}
+
+    before = widths()
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(slow_fit, [chunked(TABLE.to_numpy())] * 4))
+    assert_same_fit(models[0], models[3], 0)
+    assert widths() == before
+
+
+@pytest.mark.parametrize(
+    "chunks", [50_000, -1, (299_000, *[10] * 100)], ids=["even", "one", "skewed"]
+)
+def test_threads_do_not_change_a_sampled_fit(chunks):
+    data = da.from_array(blobs(sizes=(100_000,) * 3, sds=3.0)[0], chunks=(chunks, 2))
+    fits = []
+    for n_threads in 1, 2, 5:
+        with dask.config.set(num_workers=n_threads):
+            fits.append(GaussianMixture(3, random_state=0).fit(data))
+    assert_same_fit(fits[0], fits[1], 0)
+    assert_same_fit(fits[0], fits[2], 0)
+    np.testing.assert_allclose(fits[0].means_, [[0, 0], [4, 12], [11, 1]], atol=0.05)
+
+
+def test_thousands_of_partitions():
+    data = chunked(TABLE.to_numpy(), 1)
+    expected = GaussianMixture(3, random_state=0).fit(TABLE)
+    assert_same_fit(GaussianMixture(3, random_state=0).fit(data), expected)
+
+
+def test_progress(capsys):
+    slow_fit(TABLE)
+    assert capsys.readouterr() == ("", "")
+    model = slow_fit(TABLE, verbose=2, verbose_interval=2)
+    printed = capsys.readouterr()
+    assert f"pass {model.n_passes_} " in printed.err
+    assert f"log-likelihood {model.lower_bound_:.6f}" in printed.err
+    assert printed.out.count("\n") == model.n_passes_ // 2
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "name"),
+    [("0::/job/step", "", "memory.max"), ("4:memory:/job/step", "memory", "memory.limit_in_bytes")],
+)
+def test_limits_of_nested_control_groups(tmp_path, membership, folder, name):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"1:cpu:/\n{membership}\n")
+    job = tmp_path / "sys/fs/cgroup" / folder / "job"
+    (job / "step").mkdir(parents=True)
+    (job / name).write_text("2000\n")
+    (job / "step" / name).write_text("max\n")
+    assert list(cgroup_limits(tmp_path)) == [2000]
