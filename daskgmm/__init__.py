@@ -1,5 +1,6 @@
 """Gaussian mixture models for Dask, pandas and NumPy."""
 
+from daskgmm import plot
 from daskgmm.bayesian import BayesianGaussianMixture
 from daskgmm.classifier import GMMClassifier
 from daskgmm.mixture import GaussianMixture
@@ -18,4 +19,5 @@ __all__ = [
     "GaussianMixture",
     "GaussianMixtureSearch",
     "load",
+    "plot",
 ]

@@ -1,0 +1,131 @@
+"""Axes, colours and text. matplotlib is imported only when something is drawn."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm._types import FloatArray
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colour-blind-safe palette, without black, and without yellow, which white hides.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+MARKERS = "os^DvP*"
+INK, GREY, NORMAL, OUTLIER = "#222222", "#C8C8C8", PALETTE[0], PALETTE[3]
+AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+_LEGEND_ROWS = 12
+
+Entry = tuple[Any, object]  # of a legend: an artist and its label
+
+
+def require(function: str, model: Any, *kinds: type) -> None:
+    """Refuse what cannot be drawn, before any scan or figure."""
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError as error:
+        raise ImportError(
+            f'daskgmm.plot.{function} needs matplotlib: pip install "daskgmm[plot]".'
+        ) from error
+    if not isinstance(model, kinds):
+        names, given = " or ".join(kind.__name__ for kind in kinds), type(model)
+        raise TypeError(
+            f"plot.{function} draws daskgmm's {names}, not {given.__module__}.{given.__name__}."
+        )
+    check_is_fitted(model)
+
+
+def axes(ax: Axes | None, xlabel: object, ylabel: object) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_xlabel(str(xlabel), **AS_TYPED)
+    ax.set_ylabel(str(ylabel), **AS_TYPED)
+    return ax
+
+
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def darker(shade: str) -> tuple[float, ...]:
+    """For lines that must show on points of this colour."""
+    from matplotlib.colors import to_rgb
+
+    return tuple(0.62 * part for part in to_rgb(shade))
+
+
+def marker(index: int) -> str:
+    """Another shape each time that the colours come round again."""
+    return MARKERS[index // len(PALETTE) % len(MARKERS)]
+
+
+def dots(ax: Axes, points: FloatArray, among: int, **style: Any) -> None:
+    """Some of `among` points, which are smaller the more they are."""
+    size = min(max(600 / among**0.55, 5), 28)
+    style = {"s": size, "linewidths": 0, "zorder": 2, **style}
+    ax.scatter(points[:, 0], points[:, 1], **style)
+
+
+def swatch(shade: str, shape: str = "o", **style: Any) -> Any:
+    """An opaque marker for a legend, whose points may be faint or tiny."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], color=shade, marker=shape, linestyle="", **style)
+
+
+def legend(ax: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
+    if len(entries) > 2 * _LEGEND_ROWS:
+        kept = 2 * _LEGEND_ROWS - 1
+        entries = [*entries[:kept], (swatch("none"), f"and {len(entries) - kept} more")]
+    beside = len(entries) > 8  # a longer one would hide the picture
+    # The labels go in afterwards, since matplotlib drops those that start with an underscore.
+    box = ax.legend(
+        [artist for artist, _ in entries],
+        ["label"] * len(entries),
+        title=title,
+        loc="upper left" if beside else "best",
+        bbox_to_anchor=(1, 1) if beside else None,
+        ncols=1 + (len(entries) > _LEGEND_ROWS),
+        fontsize="small",
+        title_fontsize="small",
+        edgecolor="none",
+    )
+    for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=str(label), **AS_TYPED)
+
+
+def count_on_x(ax: Axes) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def plain_log_y(ax: Axes) -> None:
+    """A log scale that reads 1, 10, 100."""
+    from matplotlib.ticker import NullFormatter
+
+    ax.set_yscale("log")
+    ax.yaxis.set_major_formatter("{x:,.12g}")
+    ax.yaxis.set_minor_formatter(NullFormatter())
+
+
+def signed_log_x(ax: Axes, low: float, high: float) -> None:
+    """An asinh scale, with a few powers of ten on each side of 0."""
+    ax.set_xscale("asinh", subs=())
+    step = 1 + int((math.asinh(high) - math.asinh(low)) / 20)
+    powers = 10.0 ** np.arange(step, 300, step)
+    ticks = [tick for tick in (*-powers[::-1], 0.0, *powers) if low <= tick <= high]
+    ax.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"

@@ -1,0 +1,159 @@
+"""The numbers behind the pictures: a sample, a view of it, and histograms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from pandas.api.types import is_list_like
+
+from daskgmm._estimator import Estimator
+from daskgmm._fit.subject import survey
+from daskgmm._model.density import Mixture
+from daskgmm._model.sample import Sample
+from daskgmm._types import Data, FloatArray
+
+POINTS = 5000
+HISTOGRAM_ROWS = 100_000
+# Not a seed that people use: data made from the same random numbers would be sampled unfairly.
+SEED = 1_790_413_577
+
+
+def read(
+    model: Estimator, X: Data, rows: int, sample_weight: Data = None, y: Data = None
+) -> dict[Hashable, Sample]:
+    """At most `rows` rows of each class, in one scan. Without y, the class is None."""
+    with model._scanning(X, sample_weight, y) as table:
+        found = survey(table, SEED, rows)
+    return {label: subject.drawn[:rows] for label, subject in found.items()}
+
+
+def check_count(value: object, name: str) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def find_features(model: Estimator, columns: Any, counts: Sequence[int]) -> list[int]:
+    """The positions, among the model's features, of columns given as in the model's `columns`."""
+    schema = model._schema
+    labels = schema.labels()
+    places = dict(zip(labels, range(len(labels)), strict=True))
+    places |= dict(zip(schema.features, range(len(labels)), strict=True))
+    places = {position: i for i, position in enumerate(schema.positions)} | places
+    single = not is_list_like(columns) or (isinstance(columns, tuple) and columns in places)
+    wanted = [columns] if single else list(columns)
+    if unknown := [name for name in wanted if name not in places]:
+        raise ValueError(f"The model has no feature {unknown[0]!r}. Choose from {labels[:20]}.")
+    found = [places[name] for name in wanted]
+    if len(found) not in counts or len(set(found)) < len(found):
+        many = " or ".join(map(str, counts))
+        raise ValueError(f"This plot takes {many} different feature(s), not {wanted}.")
+    return found
+
+
+@dataclass(frozen=True)
+class View:
+    """A linear map from d features to the m axes of a picture."""
+
+    origin: FloatArray  # (d,)
+    basis: FloatArray  # (d, m)
+    labels: Sequence[Hashable]
+
+    @classmethod
+    def of_features(cls, labels: Sequence[Hashable], chosen: Sequence[int]) -> View:
+        basis = np.equal.outer(np.arange(len(labels)), chosen).astype(float)
+        return cls(np.zeros(len(labels)), basis, [labels[i] for i in chosen])
+
+    @classmethod
+    def principal(cls, values: FloatArray, weights: FloatArray) -> View:
+        """The first two principal components, of standardised columns so that no unit wins."""
+        if len(values) < 2:
+            raise ValueError("One row has no principal components: choose a pair with `columns`.")
+        shares = weights / weights.sum()
+        origin = shares @ values
+        centred = (values - origin) * np.sqrt(shares)[:, None]
+        scale = np.where(np.ptp(values, axis=0) > 0, np.linalg.norm(centred, axis=0), np.inf)
+        _, singular, directions = np.linalg.svd(centred / scale, full_matrices=False)
+        basis = directions[:2].T
+        basis = basis * np.sign(basis[abs(basis).argmax(axis=0), [0, 1]])  # SVD's signs are free
+        explained = singular**2 / ((singular**2).sum() or 1)
+        labels = [f"principal component {i + 1} ({explained[i]:.0%} of variance)" for i in (0, 1)]
+        return cls(origin, basis / scale[:, None], labels)
+
+    def points(self, values: FloatArray) -> FloatArray:
+        return (values - self.origin) @ self.basis
+
+    def covariances(self, mixture: Mixture) -> FloatArray:
+        """(k, m, m): BᵀΣⱼB, without building the matrices of a diagonal type."""
+        if mixture.structure.dense:
+            seen = self.basis.T @ mixture.covariances @ self.basis
+        else:
+            seen = np.einsum("da,kd,db->kab", self.basis, mixture.variances, self.basis)
+        return np.broadcast_to(seen, (len(mixture.means), *seen.shape[1:]))
+
+
+def present(sample: Sample, position: int, name: Hashable) -> tuple[FloatArray, FloatArray]:
+    """The values that one column has, and their weights."""
+    rows = sample.rows.column(position)
+    if not len(rows):
+        raise ValueError(f"Column {name!r} has too few values to draw: drop its missing ones.")
+    return rows.values[:, 0], rows.explicit_weights()
+
+
+def bulk(values: FloatArray, weights: FloatArray, tail: float = 0.002) -> tuple[float, float]:
+    """The values' range, without far strays that would squeeze the rest into one bin."""
+    low, high = np.quantile(values, [tail, 1 - tail], weights=weights, method="inverted_cdf")
+    reach = (high - low) / 4 or math.inf
+    near = values[(values >= low - reach) & (values <= high + reach)]
+    return float(near.min()), float(near.max())
+
+
+def count_bins(n_values: int) -> int:
+    return int(np.clip(4 * n_values ** (1 / 3), 10, 100))
+
+
+def bin_edges(values: FloatArray, low: float, high: float, bins: int | None) -> FloatArray:
+    """Equal bins. Unless their number is given, each holds as many steps of a gridded column."""
+    if low == high:
+        half = max(0.5, 1e-6 * abs(low))
+        return np.linspace(low - half, high + half, (bins or 1) + 1)
+    if bins is not None:
+        return np.linspace(low, high, bins + 1)
+    bins = count_bins(len(values))
+    levels = np.unique(values[(values >= low) & (values <= high)])
+    if 2 < len(levels) < 2000:
+        gaps = np.diff(levels)
+        step = gaps.min()
+        if high - low < 1e4 * step and np.allclose(gaps / step, (gaps / step).round(), atol=0.01):
+            width = step * max(round((high - low) / bins / step), 1)
+            return (
+                low - step / 2 + width * np.arange(math.ceil((high - low + step / 2) / width) + 1)
+            )
+    return np.linspace(low, high, bins + 1)
+
+
+def heights(values: FloatArray, weights: FloatArray, edges: FloatArray) -> FloatArray:
+    """A density histogram. Rows beyond its edges still count, so that it matches a model's."""
+    return np.histogram(values, edges, weights=weights)[0] / np.diff(edges) / (weights.sum() or 1)
+
+
+def padded(points: FloatArray) -> FloatArray:
+    """(m, 2): limits for each axis that leave a margin round the points."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    margin = np.where(high > low, 0.08 * (high - low), np.maximum(0.5, 1e-6 * abs(low)))
+    return np.column_stack([low - margin, high + margin])
+
+
+def ticks(low: float, high: float, means: FloatArray, sds: FloatArray, each: int) -> FloatArray:
+    """Where to evaluate curves: evenly, and closely near components too narrow for that."""
+    narrow = sds < (high - low) / 100
+    near = means[narrow, None] + sds[narrow, None] * np.linspace(-4, 4, each)
+    return np.unique(np.r_[np.linspace(low, high, 250), near[(near > low) & (near < high)]])
+
+
+def normal(x: FloatArray, mean: float, sd: float) -> FloatArray:
+    return np.exp(-0.5 * ((x - mean) / sd) ** 2) / (sd * math.sqrt(math.tau))

@@ -1,0 +1,253 @@
+"""Pictures of a mixture over its data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskgmm._mixtures import MixtureEstimator
+from daskgmm._model.covariance import STRUCTURES
+from daskgmm._model.density import Mixture
+from daskgmm._model.sample import Sample
+from daskgmm._types import BoolArray, Data, FloatArray, IntArray, Rows
+from daskgmm.bayesian import BayesianGaussianMixture
+from daskgmm.mixture import GaussianMixture
+from daskgmm.plot import _canvas as canvas
+from daskgmm.plot import _data as data
+from daskgmm.plot._data import View
+from daskgmm.search import GaussianMixtureSearch
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MIXTURES = GaussianMixture, BayesianGaussianMixture, GaussianMixtureSearch
+
+_ELLIPSES = (0.5, 0.95)  # the share of a component inside each
+# The share of the mixture inside each contour, and its fill.
+_CONTOURS = {0.99: "#E8F1F8", 0.9: "#C9E0F0", 0.75: "#A2CAE6", 0.5: "#74B0D9", 0.25: "#4595C9"}
+_LISTED = 10  # the most components that a legend names
+
+
+def clusters(
+    model: MixtureEstimator,
+    X: Data,
+    columns: Any = None,
+    *,
+    max_points: int = data.POINTS,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw rows in their cluster's colour, faded by doubt, with each component's ellipses.
+
+    The ellipses hold 50% and 95% of a component. A row that lacks a drawn value is hollow, and
+    lies at its conditional mean. Components that a Bayesian fit has emptied are left out.
+
+    Args:
+        model: A fitted mixture or search, with at least two features.
+        X: The rows, of any kind and size.
+        columns: Two features. None is the model's two or, if it has more, the first two
+            principal components of the standardised features.
+        max_points: The most rows to draw.
+        ax: Where to draw. None makes a figure.
+
+    Returns:
+        The axes.
+    """
+    canvas.require("clusters", model, *MIXTURES)
+    data.check_count(max_points, "max_points")
+    if model.n_features_in_ < 2:
+        raise ValueError("plot.clusters needs two features. For one, use plot.density.")
+    chosen = _choose(model, columns, (2,))
+    sample = data.read(model, X, max_points)[None]
+    view, points, imputed = _project(model, sample, chosen)
+    proba = sample.responsibilities(model._density())
+    labels, mixture, shown = proba.argmax(axis=0), model._mixture(), _occupied(model)
+    # A toss-up between two components is the faintest.
+    alpha = 0.15 + 0.7 * np.clip(2 * proba.max(axis=0) - 1, 0, 1) ** 2
+
+    from matplotlib.colors import to_rgba
+
+    ax, looks = canvas.axes(ax, *view.labels), _looks(model)
+    for j in np.unique(labels):
+        shade, shape = canvas.colour(looks[j]), canvas.marker(looks[j])
+        if (own := (labels == j) & ~imputed).any():
+            canvas.dots(ax, points[own], len(points), marker=shape, color=shade, alpha=alpha[own])
+        if (own := (labels == j) & imputed).any():
+            rims = [to_rgba(shade, each) for each in alpha[own]]
+            hollow: dict[str, Any] = {"facecolors": "none", "edgecolors": rims, "linewidths": 0.7}
+            canvas.dots(ax, points[own], len(points), marker=shape, **hollow)
+    means, covariances = view.points(mixture.means), view.covariances(mixture)
+    for j in shown:
+        _draw_component(ax, j, canvas.colour(looks[j]), means[j], covariances[j])
+
+    entries: list[canvas.Entry] = [
+        (canvas.swatch(canvas.colour(i), canvas.marker(i)), _title(mixture, j))
+        for i, j in enumerate(shown)
+    ]
+    entries = entries if len(entries) <= _LISTED else []  # the numbers at the means say enough
+    if imputed.any():
+        entries.append((canvas.swatch(canvas.INK, markerfacecolor="none"), "imputed"))
+    if entries:
+        canvas.legend(ax, entries, "cluster")
+    return ax
+
+
+def density(
+    model: MixtureEstimator,
+    X: Data,
+    columns: Any = None,
+    *,
+    bins: int | None = None,
+    sample_weight: Data = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the fitted density: curves over a histogram for one feature, contours for two.
+
+    Features that are not drawn are integrated out. Contours are named by the share of the
+    mixture inside them. A histogram leaves out missing values, and its range far strays.
+
+    Args:
+        model: A fitted mixture or search.
+        X: The rows, of any kind and size.
+        columns: One feature or two. None is the model's own or, if it has more than two, the
+            first two principal components of the standardised features.
+        bins: The number of the histogram's bins, for one feature. None follows the data.
+        sample_weight: How often each row counts: values, or the name of a column of X.
+        ax: Where to draw. None makes a figure.
+
+    Returns:
+        The axes.
+    """
+    canvas.require("density", model, *MIXTURES)
+    chosen = _choose(model, columns, (1, 2))
+    single = chosen is not None and len(chosen) == 1
+    if bins is not None:
+        data.check_count(bins, "bins")
+        if not single:
+            raise ValueError("Only one feature gets a histogram: choose it, or leave out `bins`.")
+    sample = data.read(model, X, data.HISTOGRAM_ROWS if single else data.POINTS, sample_weight)[
+        None
+    ]
+    if chosen and single:
+        return _curves(model, sample, chosen[0], bins, ax)
+    view, points, imputed = _project(model, sample, chosen)
+    return _contours(model._mixture(), view, points, imputed, ax)
+
+
+def _choose(model: MixtureEstimator, columns: Any, counts: tuple[int, ...]) -> list[int] | None:
+    """The features to draw, or None for principal components."""
+    if columns is not None:
+        return data.find_features(model, columns, counts)
+    return list(range(model.n_features_in_)) if model.n_features_in_ <= 2 else None
+
+
+def _project(
+    model: MixtureEstimator, sample: Sample, chosen: list[int] | None
+) -> tuple[View, FloatArray, BoolArray]:
+    """The view, the rows in it, and which of them owe their place to imputation."""
+    values, holes = model._density().impute(sample.rows), np.isnan(sample.values)
+    if chosen is None:
+        view = View.principal(values, sample.weights)
+    else:
+        view, holes = View.of_features(model._schema.labels(), chosen), holes[:, chosen]
+    return view, view.points(values), holes.sum(axis=1) > 0
+
+
+def _occupied(model: MixtureEstimator) -> IntArray:
+    """The components, without those that a Bayesian fit has emptied."""
+    if isinstance(model, BayesianGaussianMixture):
+        return np.flatnonzero(model._state().sizes > 0.5)
+    return np.arange(len(model._mixture().means))
+
+
+def _looks(model: MixtureEstimator) -> list[int]:
+    """Each component's place in the palette: emptied ones come last, and so use up no colours."""
+    emptied = ~np.isin(np.arange(len(model._mixture().means)), _occupied(model))
+    return emptied.argsort(kind="stable").argsort().tolist()
+
+
+def _title(mixture: Mixture, j: int) -> str:
+    return f"{j} ({canvas.percent(mixture.weights[j])})"
+
+
+def _root(covariance: FloatArray) -> FloatArray:
+    """R with R Rᵀ = Σ, found on the correlations so that neither unit drowns the other."""
+    sds = np.sqrt(np.diag(covariance))
+    sds = np.where(sds > 0, sds, 1)
+    variances, directions = np.linalg.eigh(covariance / np.outer(sds, sds))
+    return sds[:, None] * directions * np.sqrt(np.maximum(variances, 1e-12))
+
+
+def _draw_component(ax: Axes, j: int, shade: str, mean: FloatArray, covariance: FloatArray) -> None:
+    angles = np.linspace(0, math.tau, 121)
+    unit = np.column_stack([np.cos(angles), np.sin(angles)]) @ _root(covariance).T
+    for share, width in zip(_ELLIPSES, (1.3, 0.9), strict=True):
+        ring = mean + math.sqrt(-2 * math.log(1 - share)) * unit
+        ax.plot(*ring.T, color=canvas.darker(shade), linewidth=width, zorder=3)
+    badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": shade}
+    centred: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "small", "zorder": 4}
+    ax.annotate(str(j), tuple(mean), color=canvas.INK, bbox=badge, **centred)
+
+
+def _curves(
+    model: MixtureEstimator, sample: Sample, position: int, bins: int | None, ax: Axes | None
+) -> Axes:
+    name: Hashable = model._schema.labels()[position]
+    mixture, (values, weights) = model._mixture(), data.present(sample, position, name)
+    edges = data.bin_edges(values, *data.bulk(values, weights), bins)
+    means, sds = mixture.means[:, position], np.sqrt(mixture.variances[:, position])
+    low, high = data.padded(edges[:, None])[0]
+    x = data.ticks(low, high, means, sds, 41)
+    curves = [w * data.normal(x, m, s) for w, m, s in zip(mixture.weights, means, sds, strict=True)]
+    bars = data.heights(values, weights, edges)
+
+    ax = canvas.axes(ax, name, "density")
+    entries: list[canvas.Entry] = [(ax.stairs(bars, edges, fill=True, color=canvas.GREY), "data")]
+    (total,) = ax.plot(x, np.sum(curves, axis=0), color=canvas.INK, linestyle="--", zorder=3)
+    entries.append((total, "mixture"))
+    for i, j in enumerate(_occupied(model)):
+        dashes = ("-", "-.", ":")[i // len(canvas.PALETTE) % 3]
+        (line,) = ax.plot(x, curves[j], color=canvas.colour(i), linewidth=2, linestyle=dashes)
+        entries.append((line, f"component {_title(mixture, j)}"))
+    # A spike on one repeated value must not flatten everything else.
+    ax.set_ylim(0, min(ax.get_ylim()[1], 2 * bars.max()))
+    ax.set_xlim(x[0], x[-1])
+    canvas.legend(ax, entries if len(entries) <= 2 + _LISTED else entries[:2])
+    return ax
+
+
+def _contours(
+    mixture: Mixture, view: View, points: FloatArray, imputed: BoolArray, ax: Axes | None
+) -> Axes:
+    roots = np.array([_root(covariance) for covariance in view.covariances(mixture)])
+    flat = Mixture.of(
+        STRUCTURES["full"], mixture.weights, view.points(mixture.means), roots @ roots.mT
+    )
+    # The contour that holds a share of the mixture is a quantile of its own draws' densities.
+    rng = np.random.default_rng(data.SEED)
+    draws = flat.draw(rng.choice(len(roots), 20_000, p=flat.weights), rng)
+    log_densities = flat.density.log_density(Rows(draws))
+    levels = np.quantile(log_densities, 1 - np.array(list(_CONTOURS)))
+    limits = data.padded(np.vstack([points, draws[log_densities > levels[0]]]))
+    sds, each = np.sqrt(flat.variances), max(500 // len(roots), 3) | 1
+    x, y = (
+        data.ticks(low, high, flat.means[:, i], sds[:, i], min(each, 41))
+        for i, (low, high) in enumerate(limits)
+    )
+    grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+    field = flat.density.log_density(Rows(grid)).reshape(len(y), len(x))
+
+    ax = canvas.axes(ax, *view.labels)
+    fills = list(_CONTOURS.values())
+    ax.contourf(x, y, field, [*levels, max(field.max(), levels[-1]) + 1], colors=fills)
+    ax.contour(x, y, field, levels, colors=canvas.NORMAL, linestyles="-", linewidths=0.6, zorder=3)
+    opacity = min(0.6, 12 / len(points) ** 0.5)
+    canvas.dots(ax, points[~imputed], 4 * len(points), color=canvas.INK, alpha=opacity)
+    entries = [
+        (canvas.swatch(fill, "s", markersize=9), f"{share:.0%}")
+        for share, fill in _CONTOURS.items()
+    ]
+    canvas.legend(ax, entries[::-1], "share inside")
+    return ax

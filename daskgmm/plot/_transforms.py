@@ -1,0 +1,267 @@
+"""Pictures of the splitter, the classifier and the detector."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskgmm._model.sample import Sample
+from daskgmm._types import Data, FloatArray, IntArray, Rows
+from daskgmm.classifier import GMMClassifier
+from daskgmm.outliers import GMMOutlierDetector
+from daskgmm.plot import _canvas as canvas
+from daskgmm.plot import _data as data
+from daskgmm.splitter import GMMFeatureSplitter
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GRID = 200  # cells along each side of a boundary's picture
+
+
+def split(
+    splitter: GMMFeatureSplitter,
+    X: Data,
+    column: Hashable = None,
+    *,
+    bins: int | None = None,
+    sample_weight: Data = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a column's histogram with its cuts, and below it the parts that they cut it into.
+
+    Each part has its share of the rows, and the normal curve that standardises it.
+
+    Args:
+        splitter: A fitted splitter.
+        X: The rows, of any kind and size.
+        column: Which of the splitter's columns. It may be None if there is only one.
+        bins: The number of bins. None follows the data.
+        sample_weight: How often each row counts: values, or the name of a column of X.
+        ax: Where to draw. None makes a figure.
+
+    Returns:
+        The axes.
+    """
+    canvas.require("split", splitter, GMMFeatureSplitter)
+    names = splitter._schema.labels()
+    if column is None and len(names) > 1:
+        raise ValueError(f"The splitter has several columns: pass one of {names[:20]}.")
+    if bins is not None:
+        data.check_count(bins, "bins")
+    (position,) = [0] if column is None else data.find_features(splitter, column, (1,))
+    sample = data.read(splitter, X, data.HISTOGRAM_ROWS, sample_weight)[None]
+    values, weights = data.present(sample, position, names[position])
+    parts = splitter._splits()[position]
+    edges = data.bin_edges(values, *data.bulk(values, weights), bins)
+    low, high = data.padded(edges[:, None])[0]
+    x = data.ticks(low, high, parts.means, parts.sds, 41)
+
+    ax = canvas.axes(ax, names[position], "")
+    bars = data.heights(values, weights, edges)
+    ax.stairs(1.5 * bars / bars.max(), edges, fill=True, color=canvas.GREY)
+    titles, components = ["before"], np.searchsorted(parts.cuts, values, "right")
+    for j, (mean, sd) in enumerate(zip(parts.means, parts.sds, strict=True)):
+        own, floor, shade = components == j, -1.0 - j, canvas.colour(j)
+        bars, curve = data.heights(values[own], weights[own], edges), data.normal(x, mean, sd)
+        top = min(max(bars.max(), curve.max()), 2 * bars.max() or np.inf) or 1.0
+        ax.stairs(floor + 0.85 * bars / top, edges, baseline=floor, fill=True, fc=shade, alpha=0.55)
+        ax.plot(x, floor + 0.85 * np.minimum(curve / top, 1), color=shade)
+        titles.append(f"part {j}\n{canvas.percent(weights[own].sum() / weights.sum())}")
+    cuts = [ax.axvline(cut, color=canvas.INK, linestyle="--", linewidth=1) for cut in parts.cuts]
+    if len(titles) > 7:
+        titles = [title.replace("\n", ", ") for title in titles]
+    ax.set_yticks([0.75, *(-0.6 - np.arange(len(parts.means)))], titles)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.set(xlim=(low, high), ylim=(-len(parts.means) - 0.08, 1.9))
+    if cuts:
+        places = ", ".join(_short(cut, high - low) for cut in parts.cuts)
+        canvas.legend(ax, [(cuts[0], f"cut at {places}" if len(cuts) <= 4 else "cuts")])
+    return ax
+
+
+def boundary(
+    model: GMMClassifier | GMMOutlierDetector,
+    X: Data,
+    y: Data = None,
+    *,
+    columns: Any = None,
+    max_points: int = data.POINTS,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a classifier's or a detector's regions over two features, and the rows on them.
+
+    With more features, the regions are the verdicts on rows of which only these two are known.
+    Points are judged by all of theirs, so they may then lie in another verdict's region. Rows
+    that lack one of the two are left out.
+
+    Args:
+        model: A fitted classifier or detector, with at least two features.
+        X: The rows, of any kind and size.
+        y: A classifier's true labels, to colour the rows by: values, or the name of a column of
+            X. None colours them by prediction.
+        columns: Two features. None is the first two.
+        max_points: The most rows to draw.
+        ax: Where to draw. None makes a figure.
+
+    Returns:
+        The axes.
+    """
+    canvas.require("boundary", model, GMMClassifier, GMMOutlierDetector)
+    data.check_count(max_points, "max_points")
+    if model.n_features_in_ < 2:
+        raise ValueError("plot.boundary needs a model with at least two features.")
+    pair = [0, 1] if columns is None else data.find_features(model, columns, (2,))
+    names: list[Hashable]
+    if isinstance(model, GMMClassifier):
+        names = list(model.gmms_)
+    elif y is None:
+        names = ["normal", "outlier"]
+    else:
+        raise ValueError("A detector has no classes: leave out y, and pass `columns` by name.")
+    samples = data.read(model, X, max_points, y=y)
+    if y is None:
+        values, kinds = samples[None].values, _judge(model, samples[None].rows)[0]
+    else:
+        names += [label for label in samples if label not in names]
+        values, kinds = _pool(samples, names, max_points)
+    labels = [model._schema.labels()[i] for i in pair]
+    whole = ~np.isnan(values[:, pair]).any(axis=1)
+    if not whole.any():
+        raise ValueError(f"No sampled row has both of {labels}: choose other `columns`.")
+    points, kinds = values[whole][:, pair], kinds[whole]
+    across, up = (np.linspace(low, high, _GRID) for low, high in data.padded(points))
+    regions, leads = _judge_plane(model, pair, across, up)
+
+    ax, entries = canvas.axes(ax, *labels), []
+    for j, name in enumerate(names):
+        shade, shape, stress = canvas.colour(j), canvas.marker(j), {}
+        if isinstance(model, GMMOutlierDetector) and j:
+            shade, shape, stress = canvas.OUTLIER, "X", {"s": 36}
+        if (regions == j).any():
+            field = np.where(regions == j, leads, -leads)
+            ax.contourf(across, up, field, [0, field.max() + 1], colors=[shade], alpha=0.13)
+            if (regions != j).any():
+                ax.contour(across, up, field, [0], colors=canvas.INK, linewidths=0.7)
+        if (own := kinds == j).any():
+            canvas.dots(
+                ax, points[own], len(points), color=shade, marker=shape, alpha=0.8, **stress
+            )
+        entries.append((canvas.swatch(shade, shape), name))
+    canvas.legend(ax, entries)
+    return ax
+
+
+def scores(
+    detector: GMMOutlierDetector,
+    X: Data,
+    *,
+    bins: int | None = None,
+    sample_weight: Data = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the histogram of a detector's scores, with its threshold.
+
+    The counts are on a log scale, where a few outliers still show. Scores that lie far beyond
+    the rest are counted in the end bins. Log-odds, which span orders of magnitude, get an axis
+    that is logarithmic away from 0. For large data, counts and shares are estimates.
+
+    Args:
+        detector: A fitted detector.
+        X: The rows, of any kind and size.
+        bins: About how many bins: one edge is always on the threshold. None follows the data.
+        sample_weight: How often each row counts: values, or the name of a column of X.
+        ax: Where to draw. None makes a figure.
+
+    Returns:
+        The axes.
+    """
+    canvas.require("scores", detector, GMMOutlierDetector)
+    if bins is not None:
+        data.check_count(bins, "bins")
+    sample, cut = data.read(detector, X, data.HISTOGRAM_ROWS, sample_weight)[None], detector.offset_
+    (values,), weights = detector._verdict().scores(sample.rows), sample.weights
+    flagged, odds = values < cut, detector._method == "component"
+    if odds:
+        edges = np.sinh(_edges_about(np.arcsinh(cut), np.arcsinh(values), weights, bins))
+    else:
+        edges = _edges_about(cut, values, weights, bins)
+
+    meaning = "log-odds of being normal" if odds else "log density"
+    ax = canvas.axes(ax, f"score ({meaning})", "rows")
+    entries: list[canvas.Entry] = []
+    if odds:
+        canvas.signed_log_x(ax, edges[0], edges[-1])
+    else:
+        ax.locator_params(axis="x", nbins=6)
+    for own, shade, name in (
+        (~flagged, canvas.NORMAL, "normal"),
+        (flagged, canvas.OUTLIER, "outlier"),
+    ):
+        counts = np.histogram(values[own].clip(edges[0], edges[-1]), edges, weights=weights[own])[0]
+        share = canvas.percent(weights[own].sum() / weights.sum())
+        bars = ax.stairs(counts, edges, fill=True, color=shade, alpha=0.8)
+        entries.append((bars, f"{name} ({share})" if name == "outlier" else name))
+    line = ax.axvline(cut, color=canvas.INK, linestyle="--", linewidth=1)
+    entries.append((line, f"threshold ({cut + 0.0:.4g})"))  # adding turns -0 into 0
+    canvas.plain_log_y(ax)
+    ax.set_ylim(weights.min() / 2, None)
+    canvas.legend(ax, entries)
+    return ax
+
+
+def _edges_about(
+    cut: float, values: FloatArray, weights: FloatArray, bins: int | None
+) -> FloatArray:
+    """Equal bins on both sides of a cut."""
+    low, high = data.bulk(values, weights)
+    below, above = max(cut - low, 0), max(high - cut, 0)
+    if above:  # the outliers get up to three quarters of the picture, however far they reach
+        below = min(max(cut - values.min(), 0), 3 * above)
+    width = (below + above or 1.0) / (bins or data.count_bins(len(values)))
+    first, last = (max(np.ceil(reach / width), 1) for reach in (below, above))
+    return cut + width * np.arange(-first, last + 1)
+
+
+def _short(value: float, span: float) -> str:
+    """With the digits that matter on an axis of this span."""
+    return f"{value:.{3 + int(np.log10(max(abs(value) / span, 1)))}g}"
+
+
+def _pool(
+    samples: dict[Hashable, Sample], names: Sequence[Hashable], size: int
+) -> tuple[FloatArray, IntArray]:
+    """At most `size` rows of all classes, in their true proportions, and each row's class."""
+    values = np.concatenate([sample.values for sample in samples.values()])
+    weights = np.concatenate([sample.weights for sample in samples.values()])
+    kinds = np.repeat(list(map(names.index, samples)), list(map(len, samples.values())))
+    kept = np.argsort(np.random.default_rng(data.SEED).random(len(weights)) / weights)[:size]
+    return values[kept], kinds[kept]
+
+
+def _judge(model: GMMClassifier | GMMOutlierDetector, rows: Rows) -> tuple[IntArray, FloatArray]:
+    """Each row's verdict, and its lead over the next best, which falls to 0 at a boundary."""
+    if isinstance(model, GMMOutlierDetector):
+        (margins,) = model._verdict().margins(rows)
+        return (margins < 0).astype(np.int64), abs(margins)
+    joint = model._bayes().log_joint(rows)
+    ranked = np.sort(joint, axis=0)
+    return joint.argmax(axis=0), ranked[-1] - ranked[-2] if len(joint) > 1 else np.ones(len(rows))
+
+
+def _judge_plane(
+    model: GMMClassifier | GMMOutlierDetector, pair: list[int], x: FloatArray, y: FloatArray
+) -> tuple[IntArray, FloatArray]:
+    """`_judge` on a grid, in strips, so that many features or classes need little memory."""
+    d, judged = model.n_features_in_, []
+    for strip in np.array_split(y, min(1 + (d + len(model.gmms_)) // 50, len(y))):
+        values = np.full((len(strip) * len(x), d), np.nan)
+        values[:, pair] = np.stack(np.meshgrid(x, strip), axis=-1).reshape(-1, 2)
+        judged.append(_judge(model, Rows(values, None, d > 2)))
+    verdicts, leads = (
+        np.concatenate(part).reshape(len(y), -1) for part in zip(*judged, strict=True)
+    )
+    return verdicts, leads
