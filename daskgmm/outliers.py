@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -20,32 +21,33 @@ from daskgmm._engine import outputs
 from daskgmm._engine.outputs import BOOLEAN, FLOAT, INTEGER, Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.table import Table
-from daskgmm._estimator import COUNT, warn
+from daskgmm._estimator import COMMON, COUNT, warn
+from daskgmm._fit import ensemble
 from daskgmm._fit.automatic import Automatic
 from daskgmm._fit.group_start import GroupStart
 from daskgmm._fit.loop import Race, run_races
 from daskgmm._fit.subject import Subject, survey, with_distinct_rows
 from daskgmm._mixtures import MixtureEstimator, check_scored, warn_of_constants
 from daskgmm._model.anomaly import LowerSquares, MeanScore, OddsScore, lightest, marked_down
+from daskgmm._model.density import Density
 from daskgmm._model.queries import Questions, Selection, Sums
 from daskgmm._model.ranks import Ranks, RankScores
 from daskgmm._single import checked
-from daskgmm._types import BoolArray, Data, FloatArray, Rows
+from daskgmm._types import Data, Rows
 from daskgmm.mixture import GaussianMixture
 
 _THRESHOLDS = {"quantile": 0.99, "stddev": 3.0, "component": 0.5}
 _GROUP_WEIGHT = 0.2
-_ENSEMBLE = (1, 2, 4, 8)  # components
-_RIDGE = 1e-3  # of each column's variance: a thin direction should not outvote the others
+
 
 
 class GMMOutlierDetector(OutlierMixin, Composite):
     """Flags rows that a Gaussian mixture finds unlikely, or puts in a light component.
 
-    With no `n_components` and no `mixture`, the first two methods score by the mean log density
-    of mixtures with 1, 2, 4 and 8 components, whose light components lose 20 nats. With either,
-    the score is that mixture's log density. `columns`, `missing`, `cache_size`, `prefix` and
-    `verbose` are as in `GaussianMixture`, and override the template's.
+    With no `n_components` and no `mixture`, the first two methods score by an ensemble of
+    mixtures, whose light components are marked down. With either, the score is that mixture's log
+    density. `columns`, `missing`, `cache_size`, `prefix` and `verbose` are as in
+    `GaussianMixture`, and override the template's.
 
     Args:
         n_components: None is the template's, the ensemble, or 2 for the method "component".
@@ -78,6 +80,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     _default_components = 2
 
     _method: str  # as fitted
+    _stray_level: float | None
     _mode: float  # of the fitted scores, and their deviation below it: for "stddev"
     _deviation: float
 
@@ -181,30 +184,33 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _group_weight(self) -> float:
         return _GROUP_WEIGHT if self.max_group_weight is None else self.max_group_weight
 
+    @property
+    def _untold(self) -> bool:
+        return self.n_components is None and self.mixture is None and self.method != "component"
+
+    def _check_size(self, d: int) -> None:
+        (self._ensemble_member(ensemble.FINE) if self._untold else self._member())._check_size(d)
+
     def _fit_mixtures(self, table: Table, seed: int) -> None:
         member = self._member(schema=self._schema)
-        untold = self.n_components is None and self.mixture is None and self.method != "component"
         subject = survey(table, seed)[None]
         member._check_weights([subject])
-        most = _ENSEMBLE[-1] if untold else member._most_components()
+        most = ensemble.COARSE[-1] if self._untold else member._most_components()
         (subject,) = with_distinct_rows(table, [subject], [most])
         warn_of_constants(subject.names, subject.columns)
-        if untold:
-            self.gmms_, races = self._ensemble(subject, seed)
-        else:
-            self.gmms_, races = [member], [member._race(subject, seed)]
+        self._stray_level = None
+        if self._untold:
+            self._fit_ensemble(subject, seed, table)
+            return
+        race = member._race(subject, seed)
         if self.method == "component":
-            self._start_from_worst(races[0], seed)
-        run_races(table, races)
-        for each, race in zip(self.gmms_, races, strict=True):
-            each.n_passes_ = table.n_passes
-            if untold and isinstance(each, GaussianMixture) and (run := race.winner()):
-                each._adopt_run(run)  # unwarned: a component on a few strays is expected here
-            else:
-                each._adopt(race)
-
-        marks = untold or self.method == "component" or self.max_group_weight is not None
-        self.light_ = [self._light(m._mixture().weights, untold) & marks for m in self.gmms_]
+            self._start_from_worst(race, seed)
+        run_races(table, [race])
+        member.n_passes_ = table.n_passes
+        member._adopt(race)
+        marks = self.method == "component" or self.max_group_weight is not None
+        self.gmms_: list[MixtureEstimator] = [member]
+        self.light_ = [lightest(member._mixture().weights, self._group_weight) & marks]
         if self.method == "component" and not self.light_[0].any():
             warn(
                 f"No component is light: each holds more than max_group_weight="
@@ -212,42 +218,48 @@ class GMMOutlierDetector(OutlierMixin, Composite):
                 'components, or look for stray rows with method="quantile".'
             )
 
-    def _light(self, weights: FloatArray, in_ensemble: bool) -> BoolArray:
-        light = lightest(weights, self._group_weight)
-        # Among many equal clusters, the lightest are no more anomalous than the rest.
-        return light & (weights < 0.75 / len(weights)) if in_ensemble else light
+    def _ensemble_member(self, k: int) -> GaussianMixture:
+        common = {name: getattr(self, name) for name in COMMON}
+        kind = self.covariance_type or "full"
+        return GaussianMixture(k, covariance_type=kind, tol=ensemble.TOL, **common)
 
-    def _ensemble(self, subject: Subject, seed: int) -> tuple[list[MixtureEstimator], list[Race]]:
-        subject = replace(
-            subject, added_variance=_RIDGE * subject.scales.bulk_variance(subject.columns)
-        )
-        members = []
-        for k in _ENSEMBLE:
-            if subject.count_distinct(k) == k:
-                common = {name: getattr(self, name) for name in ("columns", "missing", "prefix")}
-                kind = self.covariance_type or "full"
-                members.append(GaussianMixture(k, covariance_type=kind, tol=1e-3, **common))
-                members[-1]._set_schema(self._schema)
-        return list(members), [member._race(subject, seed) for member in members]
+    def _fit_ensemble(self, subject: Subject, seed: int, table: Table | None) -> None:
+        """On all rows or, without a table, on the sample alone."""
+        members = [self._ensemble_member(k) for k in ensemble.sizes(subject)]
+        subject, races = ensemble.with_ridge(subject), []
+        for index, member in enumerate(members):
+            member._set_schema(self._schema)
+            races.append(member._race(subject, seed + index))
+            races[-1].runs[0].start = ensemble.Standardised(member.n_components)
+        if table is None:
+            for race in races:
+                race.rehearse()
+        else:
+            run_races(table, races)
+        for member, race in zip(members, races, strict=True):
+            member.n_passes_ = table.n_passes if table else 0
+            member._adopt_run(race.runs[0])  # unwarned: a component on a few strays is expected
+        self.gmms_ = list(members)
+        self.light_ = [ensemble.light(member.weights_, self._group_weight) for member in members]
+        self._stray_level = ensemble.stray_level(subject, self._marked_densities())
 
     def _start_from_worst(self, race: Race, seed: int) -> None:
         runs = [run for run in race.runs if isinstance(run.start, Automatic) and run.start.k > 1]
-        if not runs:
-            return
-        densities = []
-        for rough in self._ensemble(race.subject, seed)[1]:  # fitted to the sample alone
-            rough.rehearse()
-            mixture = rough.runs[0].mixture
-            densities.append(marked_down(mixture.density, self._light(mixture.weights, True)))
+        if runs:
+            rough = copy.copy(self)
+            rough._fit_ensemble(race.subject, seed, None)
+            score = MeanScore(rough._marked_densities(), rough._stray_level)
         for run in runs:
             assert isinstance(run.start, Automatic)
-            run.start = GroupStart(run.start.k, MeanScore(densities), self._group_weight)
+            run.start = GroupStart(run.start.k, score, self._group_weight)
+
+    def _marked_densities(self) -> list[Density]:
+        return list(map(marked_down, (member._density() for member in self.gmms_), self.light_))
 
     def _scorer(self) -> MeanScore | OddsScore:
-        densities = [member._density() for member in self.gmms_]
         if self._method == "component":
-            return OddsScore(densities[0], self.light_[0])
-        return MeanScore(list(map(marked_down, densities, self.light_)))
+            return OddsScore(self.gmm_._density(), self.light_[0])
+        return MeanScore(self._marked_densities(), self._stray_level)
 
     def _measure_spread(self, table: Table) -> None:
         self._mode = float(_ranks(table, RankScores(self._scorer())).mode())

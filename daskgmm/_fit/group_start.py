@@ -1,27 +1,40 @@
 """A start for a mixture that is to find an anomalous group.
 
-The likeliest fit often splits the normal rows instead. So one component starts from the rows that
-score worst, for several guesses at their share, and the one that gathers most anomaly is kept.
+The likeliest fit often splits the normal rows instead. So one component starts from each of
+several guesses at the group: the rows that score worst, and each light cluster.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskgmm._fit.accelerate import climb
+from daskgmm._fit.accelerate import Point, climb, evaluate
+from daskgmm._fit.automatic import Automatic
 from daskgmm._fit.kmeans import kmeans, one_hot
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.sketchpad import Sketchpad
 from daskgmm._fit.start import Start
-from daskgmm._model.covariance import DegenerateError
+from daskgmm._model.covariance import TIED, DegenerateError
 from daskgmm._model.density import Mixture
-from daskgmm._types import FloatArray, Rows
+from daskgmm._types import BoolArray, FloatArray, Rows
 
-_SHARES = (0.025, 0.05, 0.125, 0.25, 0.4, 0.5, 0.65, 0.8)  # of `most`
+_SHARES = (0.025, 0.05, 0.125, 0.25, 0.4, 0.5, 0.65, 0.75, 0.85, 0.95)  # of `most`
+_CLUSTERS = (5, 10, 20)
+_ENOUGH = 2.5  # times the rows that a covariance needs
+
+
+@dataclass(frozen=True)
+class _Guess:
+    point: Point
+    weight: float  # of its lightest component, the group
+    rows: float  # in the group, as a multiple of those that a covariance needs
+    crispness: float  # the members' mean probability of being members
+    anomaly: float  # how far below other rows the members score, in all
+    cohesion: float  # the likelihood with one covariance for all, which no collapse can raise
 
 
 @dataclass
@@ -32,24 +45,60 @@ class GroupStart(Start):
 
     def sketch(self, rule: Rule, pad: Sketchpad) -> Mixture:
         small, plain = pad.small, Rule(rule.structure, rule.floor)
+        tied = Rule(TIED, replace(rule.floor, least=None))
         scores = self.score(small.rows)
-        order = np.argsort(scores, kind="stable")
-        below = np.empty(len(small))
+        order, below = np.argsort(scores, kind="stable"), np.empty(len(small))
         below[order] = np.cumsum(small.weights[order]) / small.weight
-        # Above 0 for the rows that could be in the group, and bounded, so that no stray decides.
+        # Bounded, so that no single stray decides.
         anomaly = np.clip(scores[order][np.argmax(below[order] >= self.most)] - scores, -20, 20)
-        tried = []
-        for share in _SHARES:
-            worst = below <= max(share * self.most, below.min())
+
+        def follow(start: Mixture) -> _Guess:
+            point = climb(plain, small, start, 1e-5, 90)
+            resp = small.responsibilities(point.mixture.density)
+            own = resp[point.mixture.sizes.argmin()]
+            members = own * small.weights
+            return _Guess(
+                point,
+                weight=point.mixture.weights.min(),
+                rows=own @ small.counts / rule.structure.rows_needed(pad.subject.d),
+                crispness=members @ own / max(members.sum(), 1e-300),
+                anomaly=members @ anomaly,
+                cohesion=evaluate(tied, small, pad.mixture(tied, resp)).objective,
+            )
+
+        guesses = [follow(Automatic(self.k).sketch(plain, pad))]
+        for group in self._groups(pad, below, rule.structure.dense):
             labels = np.full(len(small), self.k - 1)
-            normal = pad.view("scaled")[~worst], small.weights[~worst]
-            labels[~worst] = kmeans(*normal, self.k - 1, pad.rng("normal rows"), 20)
+            normal = pad.view("scaled")[~group], small.weights[~group]
+            labels[~group] = kmeans(*normal, self.k - 1, pad.rng("normal rows"), 20)
             with suppress(DegenerateError):
-                start = pad.mixture(plain, one_hot(labels, self.k))
-                mixture = climb(plain, small, start, 1e-5, 90).mixture
-                members = small.responsibilities(mixture.density)[-1] * small.weights
-                tried.append((mixture.weights[-1] <= self.most, members @ anomaly, mixture))
-        if not tried:
-            raise DegenerateError
-        best = max(tried, key=lambda trial: trial[:2])[2]
-        return rule.update(small.totals(best.density).moments)
+                resp = one_hot(labels, self.k)
+                guesses.append(follow(pad.mixture(plain, resp)))
+                if guesses[-1].rows < _ENOUGH and rule.structure.dense:
+                    # So few rows fit their own covariance too well to gain or lose a member.
+                    moved = climb(tied, small, pad.mixture(tied, resp), 1e-4, 30).mixture
+                    resp = small.responsibilities(moved.density)
+                    guesses.append(follow(pad.mixture(plain, resp)))
+        light = [guess for guess in guesses if guess.weight <= self.most]
+        best = _choose(light) if light else guesses[0]
+        return rule.update(best.point.moments)
+
+    def _groups(self, pad: Sketchpad, below: FloatArray, dense: bool) -> Iterator[BoolArray]:
+        groups = [below <= max(share * self.most, below.min()) for share in _SHARES]
+        for k in _CLUSTERS:
+            clusters = pad.merged_cells("scaled", k, dense)
+            groups += [] if clusters is None else list(clusters > 0)
+        for group in {np.packbits(group).tobytes(): group for group in groups}.values():
+            if not group.all() and pad.small.weights[group].sum() <= self.most * pad.small.weight:
+                yield group
+
+
+def _choose(guesses: list[_Guess]) -> _Guess:
+    """The lightest group that clearly stands apart, or else the most cohesive anomalous one."""
+    if apart := [guess for guess in guesses if guess.rows >= _ENOUGH and guess.crispness >= 0.9]:
+        least = min(guess.weight for guess in apart)
+        same = [guess for guess in apart if guess.weight <= 1.2 * least]
+        return max(same, key=lambda guess: guess.point.objective)
+    most = max(guess.anomaly for guess in guesses)
+    anomalous = [guess for guess in guesses if guess.anomaly >= min(most / 3, most)]
+    return max(anomalous, key=lambda guess: (guess.rows > 0.99, guess.cohesion))

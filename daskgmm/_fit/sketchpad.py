@@ -59,6 +59,10 @@ class Sketchpad:
         if name == "raw":
             return (self.values - self._middle) / self.subject.scales.local.max()
         scaled = self.scaled(self.values)
+        if name == "standard":
+            scales = self.subject.scales
+            spread = np.sqrt(scales.bulk_variance(self.subject.columns)) / scales.local
+            return scaled / np.where(spread > 0, spread, 1)[self._varying]
         if name == "scaled" or scaled.shape[1] > min(len(scaled) / 2, 256):
             return scaled
         bulk = scaled - np.average(scaled, axis=0, weights=self.small.weights)

@@ -11,6 +11,7 @@ from daskgmm._model.density import Density
 from daskgmm._types import BoolArray, FloatArray, Rows
 
 MARKDOWN = 20.0  # nats
+_STRAY = 4.0  # nats lost for each nat below the stray level
 _CERTAIN = 700.0  # log-odds
 
 
@@ -28,12 +29,19 @@ def marked_down(density: Density, light: BoolArray) -> Density:
 
 @dataclass(frozen=True)
 class MeanScore:
-    """The mean of several log densities."""
+    """The mean of several log densities.
+
+    Given a `stray_level`, the last density only takes away, from the rows that it scores lower.
+    """
 
     densities: Sequence[Density]
+    stray_level: float | None = None
 
     def __call__(self, rows: Rows) -> FloatArray:
-        return np.mean([density.unit_free_score(rows) for density in self.densities], axis=0)
+        scores = [density.unit_free_score(rows) for density in self.densities]
+        if self.stray_level is None:
+            return np.mean(scores, axis=0)
+        return np.mean(scores[:-1], axis=0) + _STRAY * np.minimum(scores[-1] - self.stray_level, 0)
 
 
 @dataclass(frozen=True)
