@@ -17,7 +17,7 @@ from dask._task_spec import cull
 from dask.base import get_scheduler
 from dask.local import get_sync
 from dask.system import CPU_COUNT
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, Task
 from threadpoolctl import ThreadpoolController
 
 from daskgmm._engine.memory import free_memory
@@ -64,7 +64,8 @@ class Cluster(Local):
     def __init__(self, client: Any) -> None:
         self.client = client
         self._check_installed()
-        super().__init__(client.get, max((w["nthreads"] for w in self._workers()), default=1))
+        # One task a block: the scheduler would spread its pieces, and copy it to every worker.
+        super().__init__(client.get, 1)
 
     def _workers(self) -> Iterable[Mapping[str, Any]]:
         return self.client.scheduler_info(n_workers=-1)["workers"].values()
@@ -78,6 +79,9 @@ class Cluster(Local):
             return True
 
         found = self.client.run(importable, on_error="ignore")
+        if not found:  # an adaptive cluster starts its first worker for a task
+            key = unique_name("check")
+            found["a new worker"] = self.client.get({key: Task(key, importable)}, key)
         found["the scheduler"] = self.client.run_on_scheduler(importable)
         if lacking := [str(host) for host, installed in found.items() if not installed]:
             raise ModuleNotFoundError(
