@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,11 @@ class _Answer:
     result: Any
     digest: Digest
     sizes: list[tuple[int, int]]  # values and bytes of each block, in the first scan only
+
+    def __sizeof__(self) -> int:  # by this Dask's workers spill, and merges go to the larger part
+        arrays: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(self, protocol=5, buffer_callback=arrays.append)
+        return len(rest) + sum(array.raw().nbytes for array in arrays)
 
 
 class Table:
