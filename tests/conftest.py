@@ -20,7 +20,7 @@ settings.load_profile("quick")
 def cluster_client():
     from distributed import Client
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     with Client(n_workers=2, threads_per_worker=1, **options) as client:
         yield client
 

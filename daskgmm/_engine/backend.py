@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -73,7 +74,7 @@ class Cluster(Local):
     def _check_installed(self) -> None:
         def importable() -> bool:  # nested, so that it travels by value
             try:
-                import daskgmm  # noqa: F401
+                importlib.import_module("daskgmm")
             except ImportError:
                 return False
             return True

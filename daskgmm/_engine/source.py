@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -24,7 +25,8 @@ from daskgmm._engine.schema import Schema, is_frame, is_lazy, locate
 from daskgmm._types import Data
 
 _SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
-_config_lock = threading.Lock()
+_config_lock, _config = threading.Lock(), ExitStack()
+_config_users: list[None] = []
 
 
 def count_pieces(n_values: int, total: int, d: int) -> int:
@@ -141,10 +143,29 @@ def _label_dtype(X: Data, labels: Data) -> Any:
     return np.dtype(object) if text else labels.dtype
 
 
+@contextmanager
+def _untuned() -> Iterator[None]:
+    """Dask's tuning merges Parquet partitions: blocks would no longer pair, nor fit in memory.
+
+    The setting is process-wide, so threads share it. They must not wait for each other: optimising
+    may compute, and on a worker that needs a free thread.
+    """
+    with _config_lock:
+        if not _config_users:
+            _config.enter_context(dask.config.set({"optimization.tune.active": False}))
+        _config_users.append(None)
+    try:
+        yield
+    finally:
+        with _config_lock:
+            _config_users.pop()
+            if not _config_users:
+                _config.close()
+
+
 def _keys(collection: Data, graph: Graph, fuse: bool) -> list[Hashable]:
     """Add a collection's tasks to the graph, and return its blocks' keys in order."""
-    # Tuning merges Parquet partitions: blocks would no longer pair, nor stay within memory.
-    with _config_lock, dask.config.set({"optimization.tune.active": False}):
+    with _untuned():
         if isinstance(collection, da.Array):
             handles = collection.to_delayed(optimize_graph=fuse).ravel().tolist()
         else:

@@ -27,35 +27,41 @@ class Judge:
 
     def merit(self, point: Point, sample: Sample) -> float:
         """The objective, had no component collapsed. A spike on a far row keeps its gain."""
-        widened, n_spikes = self.unspiked(point.mixture, sample)
-        if not n_spikes:
+        widened, spikes = self._inspect(point.mixture, sample)
+        if not spikes.any():
             return point.objective
         objective = min(evaluate(self.rule, sample, widened).objective, point.objective)
-        return objective - _SPIKE_COST * n_spikes / sample.counts.sum()
+        return objective - _SPIKE_COST * spikes.sum() / sample.counts.sum()
 
-    def unspiked(self, mixture: Mixture, sample: Sample) -> tuple[Mixture, int]:
-        """The mixture with its spikes a third as wide as its typical component, and their count."""
+    def spikes(self, mixture: Mixture, sample: Sample) -> BoolArray:
+        """The components that sit on a few rows, or on a value that few rows repeat."""
+        return self._inspect(mixture, sample)[1]
+
+    def unspiked(self, mixture: Mixture, sample: Sample) -> Mixture:
+        """The mixture with its spikes a third as wide as its typical component."""
+        return self._inspect(mixture, sample)[0]
+
+    def _inspect(self, mixture: Mixture, sample: Sample) -> tuple[Mixture, BoolArray]:
         structure, d = mixture.structure, self.subject.d
-        few = 2 * structure.rows_needed(d) + 8
-        flat = self.flat(mixture).any(axis=1)
-        if structure.shared or not (flat.any() or (mixture.weights * len(sample) < 4 * few).any()):
-            return mixture, 0
+        needed = structure.rows_needed(d)
+        few, flat = 2 * needed + 8, self.flat(mixture).any(axis=1)
+        if not (flat.any() or (mixture.weights * len(sample) < 4 * few).any()):
+            return mixture, flat
         counted = replace(sample.rows, weights=sample.counts)
         rows = mixture.density.e_step(counted)[0].moments.weight
         real = (rows >= _MASS_ROWS) & (mixture.weights >= _MASS_SHARE)
-        suspect = np.where(flat, ~real, rows < few)
-        if not suspect.any():
-            return mixture, 0
-        sound = np.flatnonzero(~flat & ~suspect)
-        if not len(sound):
-            sound = np.arange(len(rows))
-        sound = sound[np.argsort(structure.log_det(mixture.factors, d)[sound], kind="stable")]
+        suspect, starved = np.where(flat, ~real, rows < few), rows < needed - 0.5
+        if structure.shared or not suspect.any():
+            return mixture, starved
+        log_dets = structure.log_det(mixture.factors, d)
+        sound = np.flatnonzero(~flat & ~suspect | (flat | suspect).all())
+        sound = sound[np.argsort(log_dets[sound], kind="stable")]
         middle = np.searchsorted(np.cumsum(mixture.sizes[sound]), mixture.sizes[sound].sum() / 2)
-        widened = mixture.covariances.copy()
-        widened[suspect] = structure.clamp(widened[suspect], widened[sound[middle]][None] / 9)
-        result = mixture.with_covariances(widened)
-        growth = structure.log_det(mixture.factors, d) - structure.log_det(result.factors, d)
-        return result, int((growth > 0.5).sum())
+        covariances = mixture.covariances.copy()
+        typical = covariances[sound[middle]][None]
+        covariances[suspect] = structure.clamp(covariances[suspect], typical / 9)
+        widened = mixture.with_covariances(covariances)
+        return widened, starved | (log_dets - structure.log_det(widened.factors, d) > 0.5)
 
     def flat(self, mixture: Mixture) -> BoolArray:
         """(k, d): where a component has no spread of its own, though the data has."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from daskgmm._fit.accelerate import evaluate
 from daskgmm._fit.loop import Race
 from daskgmm._fit.run import Run
+from daskgmm._fit.sketchpad import SMALL_ROWS
 from daskgmm._model.covariance import Structure
 
 CRITERIA = ("bic", "aic", "icl")
@@ -51,13 +52,23 @@ class Contest(Race):
                 and (cost < costs[leader] + _FAR_BEHIND or _beside(run, leader))
             ]
             if not waiting:
-                return
+                break
             run = min(waiting, key=costs.__getitem__)
-            run.lag = costs[run] - costs[leader]
+            run.lag = 0.0 if self._cheap else costs[run] - costs[leader]
             run.rehearse()
             costs[run] = math.inf if run.failed else self._estimate(run)
+        for run in costs:
+            if not run.rehearsed and (self._cheap or len(run.mixture.sizes) == 1):
+                run.rehearse(thorough=False)
+
+    @property
+    def _cheap(self) -> bool:
+        """Whether the rows are so few that every candidate may as well converge."""
+        return self.subject.n_rows <= SMALL_ROWS
 
     def review(self) -> None:
+        if self._cheap:
+            return
         self._spike_gains = {run: gain for run, gain in self._spike_gains.items() if run.stopped}
         costs = {run: self._cost(run) for run in self.runs if not run.failed}
         for run, cost in costs.items():

@@ -79,7 +79,18 @@ class GroupStart(Start):
                     moved = climb(tied, small, pad.mixture(tied, resp), 1e-4, 30).mixture
                     resp = small.responsibilities(moved.density)
                     guesses.append(follow(pad.mixture(plain, resp)))
-        light = [guess for guess in guesses if guess.weight <= self.most]
+        fewer, fewer_tied = (
+            evaluate(each, small, Automatic(self.k - 1).sketch(each, pad)) for each in (plain, tied)
+        )
+        n, d = small.counts.sum(), pad.subject.d
+        bic = (1 + d + rule.structure.n_parameters(1, d)) * np.log(n) / 2
+
+        def is_real(guess: _Guess) -> bool:
+            """Whether the group gains more than the tail of ordinary rows would."""
+            gain = guess.point.objective - fewer.objective if guess.rows >= _ENOUGH else 0.0
+            return n * gain > bic or n * (guess.cohesion - fewer_tied.objective) > d + 5
+
+        light = [guess for guess in guesses if guess.weight <= self.most and is_real(guess)]
         best = _choose(light) if light else guesses[0]
         return rule.update(best.point.moments)
 

@@ -15,7 +15,7 @@ _PRIOR_ROWS = 3.0  # of the typical covariance, which keep small groups from loo
 
 
 def merge_pairs(
-    points: FloatArray, resp: FloatArray, dense: bool, least: FloatArray
+    points: FloatArray, resp: FloatArray, dense: bool, shared: bool, least: FloatArray
 ) -> Iterator[tuple[int, int]]:
     """Yield (a, b) for each merge of group b into group a, until one group is left.
 
@@ -24,7 +24,8 @@ def merge_pairs(
 
         ½(n log|Σ| - nₐ log|Σₐ| - n_b log|Σ_b|) - H(nₐ, n_b) + Σ_rows H(rₐ, r_b)
 
-    where H(p, q) = (p + q) log(p + q) - p log p - q log q.
+    where H(p, q) = (p + q) log(p + q) - p log p - q log q. If all groups have one `shared`
+    covariance Σ, the first term is ½ tr(Σ⁻¹ (S - Sₐ - S_b)) for the scatters S.
     """
     structure = FULL if dense else DIAGONAL
     resp = resp.copy()
@@ -35,7 +36,12 @@ def merge_pairs(
     usual = spreads <= 10 * np.quantile(spreads, 0.5, weights=sizes, method="inverted_cdf")
     prior = _PRIOR_ROWS * scatters[usual].sum(axis=0) / sizes[usual].sum()
 
+    typical = structure.widen(prior[None] / _PRIOR_ROWS, OWN_SHARE, least + SCALE_SHARE)
+    precision = structure.square(structure.factorize(typical)).ravel() if shared else None
+
     def cost(size: FloatArray, scatter: FloatArray) -> FloatArray:
+        if precision is not None:
+            return scatter.reshape(len(size), -1) @ precision / 2 - size * np.log(size)
         covariances = (scatter + prior) / structure.expand(size + _PRIOR_ROWS)
         covariances = structure.widen(covariances, OWN_SHARE, least + SCALE_SHARE)
         log_det = np.linalg.slogdet(covariances)[1] if dense else np.log(covariances).sum(axis=1)

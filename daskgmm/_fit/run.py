@@ -12,6 +12,7 @@ import numpy as np
 
 from daskgmm._fit.accelerate import Point, climb, evaluate, leap
 from daskgmm._fit.collapse import Judge
+from daskgmm._fit.moves import STRAY
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.sketchpad import Sketchpad
 from daskgmm._fit.start import Start
@@ -21,16 +22,15 @@ from daskgmm._model.queries import EStep, Findings, Worst
 from daskgmm._model.sample import Sample
 
 _TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample; each leap that fails moves one further
-_STRAY = 15.0  # nats below the sample's worst scores that no Gaussian tail reaches
 
 
 def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
     """A singular covariance ends this run, and no other."""
 
     @wraps(method)
-    def guarded(run: Run, *arguments: Any) -> None:
+    def guarded(run: Run, *arguments: Any, **options: Any) -> None:
         try:
-            method(run, *arguments)
+            method(run, *arguments, **options)
         except DegenerateError:
             run.failed = run.stopped = True
 
@@ -76,11 +76,11 @@ class Run:
         self.stopped = self.max_iter == 0
 
     @_may_fail
-    def rehearse(self) -> None:
-        """Get as near the optimum as the sample allows."""
+    def rehearse(self, thorough: bool = True) -> None:
+        """Get as near the optimum as the sample allows: the best one, if `thorough`."""
         self.rehearsed = True
         if not self.start.given:
-            self.mixture = self._rehearsed(self.mixture)
+            self.mixture = self._rehearsed(self.mixture, thorough)
 
     def question(self) -> EStep:
         density = self.rule.density(self.mixture)
@@ -132,25 +132,29 @@ class Run:
 
     def spike_gain(self) -> float:
         """How much of the objective is owed to collapsed components, per row."""
-        if not self.rule.may_collapse or not self.judge.unspiked(self.mixture, self.sample)[1]:
+        if not self.rule.may_collapse or not self.judge.spikes(self.mixture, self.sample).any():
             return 0.0
         point = evaluate(self.rule, self.sample, self.mixture)
         return point.objective - self.judge.merit(point, self.sample)
 
-    def _rehearsed(self, mixture: Mixture) -> Mixture:
+    def _rehearsed(self, mixture: Mixture, thorough: bool = True) -> Mixture:
         rule, sample, subject = self.rule, self.sample, self.pad.subject
-        mixture = self.start.improve(rule, self.pad, sample, mixture)
+        if thorough:
+            mixture = self.start.improve(rule, self.pad, sample, mixture)
         if self.start.repairs and not rule.may_collapse:  # the start is by maximum likelihood
             mixture = rule.update(sample.totals(mixture.density).moments)
         if not self.accelerate:
             return mixture
         mixture = rule.simplify(mixture, sample, self.pad)
         if subject.complete:
-            return climb(rule, sample, mixture, self._inner_tol, 1000).mixture
+            mixture = climb(rule, sample, mixture, self._inner_tol, 300).mixture
+            # Where steps are cheap, more settle the last digits, on which border rows' labels turn.
+            steps = min(20_000_000 // (len(sample) * mixture.means.size), 450) * (not self.lag)
+            return climb(rule, sample, mixture, self.tol / 1e7, steps).mixture if steps else mixture
         # Beyond the sample's own noise, more steps would bring us no nearer to all rows' optimum.
         noise = rule.structure.n_values(*mixture.means.shape) / len(sample)
         mixture = climb(rule, sample, mixture, max(self._inner_tol, noise / 1000), 150).mixture
-        return self.judge.unspiked(mixture, sample)[0] if rule.may_collapse else mixture
+        return self.judge.unspiked(mixture, sample) if rule.may_collapse else mixture
 
     @property
     def _inner_tol(self) -> float:
@@ -173,7 +177,7 @@ class Run:
             return None
         cutoff, subject = worst.scores.max(), self.pad.subject
         scores = self.rule.density(self.scanned.mixture).unit_free_score(self.sample.rows)
-        if worst.scores.min() > np.quantile(scores, 0.001) - _STRAY:
+        if worst.scores.min() > np.quantile(scores, 0.001) - STRAY:
             return None
         tail = Sample(worst.values, worst.weights, worst.weights / subject.row_weight)
         rest = self.sample[scores > cutoff]

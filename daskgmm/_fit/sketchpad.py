@@ -54,10 +54,14 @@ class Sketchpad:
         """The columns that vary, in units of their local scale."""
         return ((values - self._middle) / self.subject.scales.local)[:, self._varying]
 
+    def raw(self, values: FloatArray) -> FloatArray:
+        """All columns in their own units, but for one common factor."""
+        return (values - self._middle) / self.subject.scales.local.max()
+
     def view(self, name: str) -> FloatArray:
         """The small sample as k-means should see it. Only "raw" depends on units."""
         if name == "raw":
-            return (self.values - self._middle) / self.subject.scales.local.max()
+            return self.raw(self.values)
         scaled = self.scaled(self.values)
         if name == "standard":
             scales = self.subject.scales
@@ -98,14 +102,20 @@ class Sketchpad:
         return apply_merges(cells, pairs[: len(cells) - k]) if len(cells) >= k else None
 
     def merges(
-        self, sample: Sample, values: FloatArray, resp: FloatArray, dense: bool, keep: int = 1
+        self,
+        sample: Sample,
+        values: FloatArray,
+        resp: FloatArray,
+        dense: bool,
+        keep: int = 1,
+        shared: bool = False,
     ) -> list[tuple[int, int]]:
         """The merges that leave `keep` groups."""
         points, scales = self.scaled(values), self.subject.scales
         dense = dense and sample.counts.sum() > 2 * len(resp) * points.shape[1]
         grid = (np.minimum(scales.step / 2 / scales.local, 1) ** 2)[self._varying]
         counted = resp * (sample.weights * (sample.counts.sum() / sample.weight))
-        return list(islice(merge_pairs(points, counted, dense, grid), len(resp) - keep))
+        return list(islice(merge_pairs(points, counted, dense, shared, grid), len(resp) - keep))
 
     def focus(self, sample: Sample, density: Density) -> Sample:
         """A small sample that holds all the rows of `sample` that the density explains worst."""

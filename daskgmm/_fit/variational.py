@@ -130,7 +130,10 @@ class Variational(Rule):
             self.density(each).expected_log_joint(moments) + self.penalty(each)
             for each in (scored, updated)
         )
-        return objective * float(moments.weight.sum()) + after - before
+        # scikit-learn counts `reg_covar` as scatter of the rows.
+        precisions = self.structure.diagonal(self.structure.square(updated.factors))
+        ridge = moments.weight @ np.broadcast_to(precisions, updated.means.shape) @ self.floor.added
+        return float(objective * moments.weight.sum() + after - before - ridge / 2)
 
     def simplify(self, mixture: Mixture, sample: Sample, pad: Sketchpad) -> Mixture:
         """Merge components while the bound rises. Plain steps take hundreds of passes to empty one.

@@ -86,7 +86,7 @@ class Survey:
 
     def map(self, groups: Groups, position: tuple[int, int]) -> dict[Hashable, Census]:
         check_class_count(len(groups))
-        rng = np.random.default_rng((self.seed, *position))
+        rng = np.random.default_rng((self.seed, *position, 1))  # the 1: no stream that made data
         quota = int(self.capacity(len(groups)) * min(self.share, 1)) + 1
         return {
             label: Census(

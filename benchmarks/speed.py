@@ -1,0 +1,109 @@
+"""Speed beside scikit-learn: python -m benchmarks.speed [--avx2] [section ...]"""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import sklearn.mixture
+
+from benchmarks.data import benchmark_data
+from benchmarks.harness import (
+    fair_process,
+    fixed_start,
+    header,
+    medians,
+    per_pass,
+    row,
+    run_sections,
+    seconds,
+    textbook,
+    timed,
+)
+
+SHAPES = [
+    ("full", 2, 4, 2_000_000),
+    ("full", 8, 8, 500_000),
+    ("full", 32, 16, 100_000),
+    ("full", 128, 16, 30_000),
+    ("tied", 32, 16, 100_000),
+    ("diag", 64, 64, 100_000),
+    ("spherical", 64, 64, 100_000),
+]
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2"}
+
+
+def useful_operations(covariance_type, d, k):
+    """Per row and pass: the triangles' multiply-adds, centring and sums. No exp, no padding."""
+    triangles = 2 * d * (d + 1)
+    by_type = {"full": k * (triangles + 6 * d), "tied": triangles + 7 * k * d, "diag": 9 * k * d}
+    return by_type.get(covariance_type, 8 * k * d)
+
+
+def passes():
+    """ns a row and EM pass, from the same start, on all cores"""
+    square = np.random.default_rng(0).random((3000, 3000))
+    dgemm = 2 * 3000**3 / min(seconds(lambda: square @ square) for _ in range(5))
+    print(f"DGEMM: {dgemm / 1e9:.0f} GFLOP/s\n")
+    header("Covariance", "d", "k", "Rows", "scikit-learn", "daskgmm", "Times faster", "Of DGEMM")
+    for covariance_type, d, k, n in SHAPES:
+        X, means = benchmark_data(n, d, k)
+        start = fixed_start(means, covariance_type)
+        theirs, ours = medians(
+            per_pass(sklearn.mixture.GaussianMixture, X, start, 2), per_pass(textbook, X, start, 20)
+        )
+        share = useful_operations(covariance_type, d, k) * n / ours / dgemm
+        times = (f"{each / n * 1e9:,.1f}" for each in (theirs, ours))
+        row(covariance_type, d, k, f"{n:,}", *times, f"{theirs / ours:.1f}", f"{share:.0%}")
+
+
+def scoring():
+    """ns a row at d=8, k=8"""
+    X, means = benchmark_data(1_000_000, 8, 8)
+    ours = textbook(max_iter=3, **fixed_start(means)).fit(X)
+    header("Method", "Rows a call", "scikit-learn", "daskgmm", "Times faster")
+    for method in "predict_proba", "score_samples":
+        for batches in [X], np.split(X[:1000], 1000):
+            calls = [getattr(model, method) for model in (ours.to_sklearn(), ours)]
+            jobs = (timed(lambda call=call, b=batches: list(map(call, b))) for call in calls)
+            slow, fast = np.array(medians(*jobs)) / sum(map(len, batches)) * 1e9
+            row(method, f"{len(batches[0]):,}", f"{slow:,.0f}", f"{fast:,.0f}", f"{slow / fast:.1f}")
+
+
+def holes():
+    """a pass with missing="marginalize", as a multiple of a pass over complete rows"""
+    header("d", "k", "Cells missing", "Patterns", "Cost")
+    for d, n, share in (8, 1_000_000, 0), (8, 1_000_000, 0.1), (40, 50_000, 0.3):
+        X, means = benchmark_data(n, d, 8)
+        absent = np.random.default_rng(1).random(X.shape) < share
+        start = fixed_start(means)
+        whole, holed = medians(
+            per_pass(textbook, X, start, 10),
+            per_pass(textbook, np.where(absent, np.nan, X), start | {"missing": "marginalize"}, 5),
+        )
+        patterns = len(np.unique(absent @ 2 ** np.arange(d)))
+        row(d, 8, f"{share:.0%}", f"{patterns:,}", f"{holed / whole:.1f}")
+
+
+def startup():
+    """seconds from a new process to a fitted small table"""
+    program = "import daskgmm, numpy; daskgmm.GaussianMixture(3).fit(numpy.random.rand(300, 4))"
+
+    def run(cache):
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        return seconds(lambda: subprocess.run([sys.executable, "-c", program], env=environment))
+
+    def first():
+        with tempfile.TemporaryDirectory() as empty:
+            return run(empty)
+
+    with tempfile.TemporaryDirectory() as kept:
+        run(kept)
+        header("First time ever", "After that")
+        row(*(f"{each:.1f}" for each in medians(first, lambda: run(kept))))
+
+
+if __name__ == "__main__":
+    fair_process(**AVX2 if "--avx2" in sys.argv else {})
+    run_sections([passes, scoring, holes, startup])

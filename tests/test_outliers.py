@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_wine
+
+from benchmarks.data import blobs, scattered_centres
+from daskgmm import (
+    BayesianGaussianMixture,
+    GaussianMixture,
+    GaussianMixtureSearch,
+    GMMOutlierDetector,
+)
+from daskgmm._model.ranks import RankScores
+from daskgmm._types import Rows
+from tests.helpers import chunked
+
+X = blobs()[0]
+WINE = load_wine().data[[57, 16, 32, 7, 56, 48, 9, 37, 5, 53, *range(59, 178)]]
+
+
+def detector(*arguments, **options):
+    return GMMOutlierDetector(*arguments, **{"random_state": 0} | options)
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.99, 0.99999])
+def test_the_quantile_is_exact_on_many_sorted_rows(threshold):
+    rows = np.sort(np.random.default_rng(0).normal(size=(500_000, 1)), axis=0)
+    model = detector(1, threshold=threshold).fit(chunked(rows, 45_000))
+    assert (model.predict(rows) == -1).sum() == round(500_000 * (1 - threshold))
+    assert model.n_passes_ == model.gmm_.n_passes_ + 2
+
+
+@given(st.integers(0, 99), st.floats(0, 1), st.sampled_from([1, 12]))
+def test_two_scans_cut_by_weight(seed, share, decimals):
+    rng = np.random.default_rng(seed)
+    rows = Rows(rng.normal(size=(900, 1)).round(decimals), rng.pareto(1, 900))
+    scores, target = rows.values[:, 0], share * rows.weights.sum()
+
+    def scan(*bounds):
+        question = RankScores(lambda part: part.values[:, 0], *bounds)
+        return (question(rows[:100]) + question(rows[100:500])) + question(rows[500:])
+
+    cut = scan(1000, *scan(16).bracket(target)).cut(target)
+    assert rows.weights[scores < cut].sum() <= target * (1 + 1e-9) + 1e-6
+    if (scores >= cut).any():
+        assert rows.weights[scores <= scores[scores >= cut].min()].sum() > target
+
+
+@pytest.mark.parametrize(
+    "mixture", [GaussianMixture, BayesianGaussianMixture, GaussianMixtureSearch]
+)
+def test_a_given_mixture_scores_by_its_log_density(mixture):
+    model = detector(mixture=mixture(3)).fit(X)
+    assert_allclose(model.score_samples(X), mixture(3, random_state=0).fit(X).score_samples(X))
+    assert_allclose(model.decision_function(X), model.score_samples(X) - model.offset_)
+    assert_allclose(model.transform(X).T, [model.predict(X) < 0, -model.decision_function(X)])
+
+
+def test_stddev_against_its_closed_form():
+    """In 4 dimensions the scores are c - χ²/2, so their mode is c - 1."""
+    rows = np.random.default_rng(0).normal(size=(200_000, 4))
+    model = detector(1, method="stddev").fit(chunked(rows, 50_000))
+    mode, deviation = -2 * np.log(2 * np.pi) - 1, 2.0
+    assert_allclose(model.offset_, mode - 3 * deviation, atol=0.1)
+    assert_allclose(model.set_threshold(1).offset_, mode - deviation, atol=0.1)
+
+
+@pytest.mark.parametrize("method", ["quantile", "stddev"])
+@pytest.mark.parametrize("n_components", [None, 3])
+def test_flags_are_the_same_in_any_unit(method, n_components):
+    flags = [detector(n_components, method=method).fit_predict(X * u) for u in (1, [1e-7, 1e3])]
+    assert (flags[0] == flags[1]).all()
+    assert (flags[0] == -1).any()
+
+
+@pytest.mark.parametrize("k", [3, 10, 16])
+def test_strays_come_before_small_clusters(k):
+    centres = scattered_centres(k, k, 2)
+    normal = blobs(k, np.linspace(2000 / k, 10_000 / k, k).astype(int), centres)[0]
+    points = np.random.default_rng(k).uniform(normal.min(0) - 3, normal.max(0) + 3, (9999, 2))
+    rows = np.r_[points[cdist(points, centres).min(axis=1) > 6][:30], normal]
+    assert (detector().fit_predict(rows)[:30] == -1).mean() >= 0.85
+
+
+@pytest.mark.parametrize("size", [45, 500])
+@pytest.mark.parametrize("n_clusters", [3, 6])
+def test_a_planted_group(size, n_clusters):
+    centres = scattered_centres(0, n_clusters + 1, 5, gap=10)
+    rows, labels = blobs(0, [size, *[4500 // n_clusters] * n_clusters], centres)
+    rows *= [1e-5, 1, 1e5, 3, 7]
+    flagged = detector(method="component").fit_predict(rows) == -1
+    assert (flagged != (labels == 0)).sum() <= 2
+
+
+def test_the_default_finds_a_small_tight_group():
+    rows, labels = blobs(0, (30, 1500, 1500), [[6, 9], [0, 0], [12, 0]], [[0.3], [1], [1]])
+    assert (detector(threshold=0.98).fit_predict(rows)[labels == 0] == -1).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*too few for a full covariance")
+def test_wine():
+    flags = [detector(method="component", random_state=s).fit_predict(WINE) < 0 for s in range(5)]
+    assert np.median([each[:10].sum() for each in flags]) >= 9
+    assert np.median([each[10:].sum() for each in flags]) <= 20
+
+
+def test_wine_with_scikit_learns_settings():
+    mixture = GaussianMixture(2, init_params="kmeans", reg_covar=1e-6, accelerate=False)
+    model = detector(method="component", mixture=mixture).fit(WINE)
+    light = model.gmm_.predict_proba(WINE)[:, model.gmm_.weights_.argmin()]
+    assert ((model.predict(WINE) < 0) == (light > 0.5)).all()
+    for threshold, false_alarms in (0.5, 11), (0.99999, 3):
+        flagged = model.set_threshold(threshold).predict(WINE) < 0
+        assert (flagged[:10].sum(), flagged[10:].sum()) == (10, false_alarms)
+
+
+def test_no_light_component():
+    with pytest.warns(UserWarning, match="No component is light"):
+        assert (detector(method="component").fit_predict(X) == 1).all()
+
+
+def test_set_threshold():
+    model = detector(3).fit(X)
+    with pytest.raises(ValueError, match=r"set_threshold\(threshold, X\)"):
+        model.set_threshold(0.9)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        model.set_threshold(3, X)
+    assert model.threshold is None
+    assert (model.set_threshold(0.9, chunked(X)).predict(X) == -1).sum() == 240

@@ -1,0 +1,108 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from scipy.stats import norm
+
+from daskgmm import BayesianGaussianMixture, GaussianMixtureSearch, GMMFeatureSplitter
+from tests.helpers import chunked, frame
+
+TABLE = frame(centres=[[0, 0], [0, 12], [9, 24]], sds=[[1, 1], [1, 1], [3, 1]])[0].assign(note="x")
+NAMES = {
+    "soft": ["a_0_p", "a_0_z", "a_1_p", "a_1_z"],
+    "hard": ["a_component", "a_z"],
+    "masked": ["a_0", "a_1"],
+}
+
+
+def splitter(**options):
+    return GMMFeatureSplitter(**{"columns": ["a"], "random_state": 0} | options)
+
+
+def joint(model, x):
+    mixture = model.gmms_["a"]
+    means, sds = mixture.means_.ravel(), np.sqrt(mixture.covariances_.ravel())
+    x = np.reshape(x, (-1, 1))
+    return mixture.weights_ * norm.pdf(x, means, sds), (x - means) / sds
+
+
+def test_soft_output():
+    model = splitter().fit(TABLE)
+    densities, z = joint(model, TABLE.a.to_numpy())
+    p, split = densities / densities.sum(axis=1, keepdims=True), model.transform(TABLE)
+    assert_allclose(split[["a_0_p", "a_1_p"]], p, atol=1e-12)
+    assert_allclose(split[["a_0_z", "a_1_z"]], p * z, atol=1e-12)
+
+
+@pytest.mark.parametrize("output", NAMES)
+@pytest.mark.parametrize("missing", ["raise", "marginalize"])
+def test_names_and_inverse(output, missing):
+    table = TABLE if missing == "raise" else TABLE.assign(a=TABLE.a.mask(TABLE.index % 7 == 0))
+    lazy = dd.from_pandas(table, npartitions=3)
+    model = splitter(output=output, missing=missing).fit(lazy)
+    split = model.transform(lazy)
+    assert list(split.columns) == [*NAMES[output], "b", "note"] == [*model.get_feature_names_out()]
+    assert list(model.transform(lazy, append=True).columns) == ["a", *split.columns]
+    for transformed in split, model.transform(lazy, append=True):
+        assert_frame_equal(model.inverse_transform(transformed).compute(), lazy.compute())
+
+
+@pytest.mark.parametrize("output", NAMES)
+def test_arrays(output):
+    X = TABLE[["b", "a"]].to_numpy()
+    model = splitter(output=output, columns=[1]).fit(X)
+    split = model.transform(chunked(X))
+    assert model.get_feature_names_out()[0] == "x0"
+    assert_allclose(split[:, 1:], splitter(output=output).fit_transform(TABLE)[NAMES[output]])
+    assert_allclose(model.inverse_transform(split), X, atol=1e-12)
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5, 0.99])
+def test_the_cut_is_where_the_probability_reaches_the_threshold(threshold):
+    model = splitter().fit(TABLE)
+    mixture = model.gmms_["a"]
+    ((lower, upper),), _ = joint(model, model.set_threshold(threshold).cut_points_["a"])
+    assert_allclose(upper / (lower + upper), threshold)
+    assert model.gmms_["a"] is mixture
+    with pytest.raises(ValueError, match="threshold"):
+        model.set_threshold(2)
+    assert model.threshold == threshold
+
+
+def test_each_component_is_one_interval():
+    model, far = splitter(output="hard").fit(TABLE), pd.DataFrame({"a": [-20.0, 0, 9]})
+    assert joint(model, -20.0)[0].argmax() == 1
+    assert model.transform(far).a_component.tolist() == [0, 0, 1]
+
+
+def test_a_column_with_one_mode_does_not_split():
+    table = pd.DataFrame({"a": np.random.default_rng(0).standard_t(3, 4000)})
+    with pytest.warns(UserWarning, match="'a' does not split"):
+        model = splitter().fit(table)
+    assert model.cut_points_["a"][0] in model.gmms_["a"].means_
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_components": {"b": 3}},
+        {"mixture": GaussianMixtureSearch(range(1, 6), covariance_type="full")},
+        {"mixture": BayesianGaussianMixture(6)},
+    ],
+)
+def test_components_by_column(options):
+    model = splitter(columns=["a", "b"], **options).fit(TABLE)
+    assert model.summary().column.tolist() == ["a", "a", "b", "b", "b"]
+    assert_allclose(model.cut_points_["b"], [6, 18], atol=0.5)
+    assert model.n_passes_ <= 4
+
+
+def test_bad_columns():
+    with pytest.raises(ValueError, match=r"n_components names \['z'\]"):
+        splitter(n_components={"z": 2}).fit(TABLE)
+    with pytest.warns(UserWarning, match="'a': it has only 1 value"):
+        assert len(splitter().fit(TABLE.assign(a=1)).cut_points_["a"]) == 0
+    with pytest.raises(ValueError, match=r"already has.*a_z"):
+        splitter(output="hard").fit_transform(TABLE.assign(a_z=0))
