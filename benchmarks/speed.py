@@ -68,7 +68,9 @@ def scoring():
             calls = [getattr(model, method) for model in (ours.to_sklearn(), ours)]
             jobs = (timed(lambda call=call, b=batches: list(map(call, b))) for call in calls)
             slow, fast = np.array(medians(*jobs)) / sum(map(len, batches)) * 1e9
-            row(method, f"{len(batches[0]):,}", f"{slow:,.0f}", f"{fast:,.0f}", f"{slow / fast:.1f}")
+            row(
+                method, f"{len(batches[0]):,}", f"{slow:,.0f}", f"{fast:,.0f}", f"{slow / fast:.1f}"
+            )
 
 
 def holes():

@@ -39,8 +39,8 @@ class Composite(Estimator):
             "covariance_type": self.covariance_type,
             "random_state": self.random_state,
         }
-        vars(member).update({name: getattr(self, name) for name in COMMON})
-        vars(member).update({name: value for name, value in given.items() if value is not None})
+        member.__dict__.update({name: getattr(self, name) for name in COMMON})
+        member.__dict__.update({name: value for name, value in given.items() if value is not None})
         member._validate_params()
         if schema is not None:
             member._set_schema(schema)

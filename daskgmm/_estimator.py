@@ -30,7 +30,7 @@ COUNT = Interval(Integral, 1, None, closed="left")
 COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
 
 
-class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A scikit-learn estimator for NumPy, pandas and Dask input."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -134,7 +134,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     def _draft(self, **parameters: Any) -> Iterator[Self]:
         """A copy to fit. Only a fit that succeeds replaces this estimator's state."""
         draft = copy.copy(self)
-        vars(draft).update(parameters)
+        draft.__dict__.update(parameters)
         draft._validate_params()
         cache_bytes(self.cache_size)
         yield draft

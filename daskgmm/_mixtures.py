@@ -230,7 +230,7 @@ def check_scored(weight: float) -> None:
 
 
 def warn_of_constants(features: Sequence[Hashable], columns: Columns) -> None:
-    if names := [features[i] for i in np.flatnonzero(columns.constant)]:
+    if names := [features[i] for i in np.flatnonzero(columns.constant).tolist()]:
         warn(
             f"Column {', '.join(map(repr, names[:20]))} is constant, so it tells no components "
             "apart. Leave it out with `columns=`."

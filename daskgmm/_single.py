@@ -131,7 +131,7 @@ class SingleMixture(MixtureEstimator):
         return self.lower_bound_
 
     def _adopt(self, race: Race) -> None:
-        run = race.winner()
+        run = race.winner
         if run is None:
             raise ValueError(race.subject.title + SINGULAR)
         self._adopt_run(run)

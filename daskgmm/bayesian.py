@@ -125,7 +125,7 @@ class BayesianGaussianMixture(SingleMixture):
     def _given(self, d: int) -> dict[str, Any]:
         """The checked fields of the `Prior` that the user gave."""
         structure = STRUCTURES[self.covariance_type]
-        given = {
+        given: dict[str, Any] = {
             "concentration": self.weight_concentration_prior,
             "mean_precision": self.mean_precision_prior,
             "degrees_of_freedom": self.degrees_of_freedom_prior,

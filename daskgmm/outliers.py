@@ -40,7 +40,6 @@ _THRESHOLDS = {"quantile": 0.99, "stddev": 3.0, "component": 0.5}
 _GROUP_WEIGHT = 0.2
 
 
-
 class GMMOutlierDetector(OutlierMixin, Composite):
     """Flags rows that a Gaussian mixture finds unlikely, or puts in a light component.
 
@@ -233,7 +232,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
             races[-1].runs[0].start = ensemble.Standardised(member.n_components)
         if table is None:
             for race in races:
-                race.rehearse()
+                race.rehearse(race.runs)
         else:
             run_races(table, races)
         for member, race in zip(members, races, strict=True):
@@ -250,7 +249,6 @@ class GMMOutlierDetector(OutlierMixin, Composite):
             rough._fit_ensemble(race.subject, seed, None)
             score = MeanScore(rough._marked_densities(), rough._stray_level)
         for run in runs:
-            assert isinstance(run.start, Automatic)
             run.start = GroupStart(run.start.k, score, self._group_weight)
 
     def _marked_densities(self) -> list[Density]:

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.utils._param_validation import StrOptions
 
 from daskgmm._estimator import COUNT, warn
-from daskgmm._fit.contest import CRITERIA, Contest, count_parameters
+from daskgmm._fit.contest import CRITERIA, Contest, Result, count_parameters
 from daskgmm._fit.loop import Race
 from daskgmm._fit.rules import Rule, floor_for
 from daskgmm._fit.run import Run
@@ -91,7 +91,7 @@ class GaussianMixtureSearch(Criteria, MixtureEstimator):
     def _counts(self) -> list[int]:
         given = self.n_components
         counts = [given] if isinstance(given, Integral) else list(given)
-        if not counts or not all(isinstance(k, Integral) and k >= 1 for k in counts):
+        if not counts or not all(isinstance(k, Integral) and int(k) >= 1 for k in counts):
             raise ValueError(f"n_components must hold whole numbers of at least 1, not {given!r}.")
         return list(dict.fromkeys(map(int, counts)))
 
@@ -126,14 +126,14 @@ class GaussianMixtureSearch(Criteria, MixtureEstimator):
     def _adopt(self, race: Race) -> None:
         assert isinstance(race, Contest)
         rows = [self._result(race, k, structure) for k, structure in self._grid()]
-        winner = race.winner()
+        winner = race.winner
         if winner is None:
             raise ValueError(
                 f"{race.subject.title}No candidate could be fitted; the first, with n_components = "
                 f"{rows[0]['n_components']}, {rows[0]['note']}. Use fewer components."
             )
         self.results_ = pd.DataFrame(rows)
-        k = len(winner.mixture.sizes)
+        k = winner.start.k
         self.best_params_ = {"n_components": k, "covariance_type": winner.rule.structure.name}
         settings = self.get_params() | self.best_params_
         del settings["criterion"]
@@ -149,26 +149,19 @@ class GaussianMixtureSearch(Criteria, MixtureEstimator):
             )
 
     def _result(self, race: Contest, k: int, structure: Structure) -> dict[str, Any]:
-        run = race.winner(k, structure)
-        figures = dict.fromkeys(CRITERIA, np.nan) if run is None else race.criteria(run)
-        if run is None:
-            notes = [
-                "failed: " + (self._obstacle(race.subject, k, structure) or "singular covariance")
-            ]
-        else:
-            ordered = run.mixture.reorder(run.mixture.ascending())
-            notes = ["collapsed: " + note for note in run.judge.notes(ordered)[:1]]
-            notes += ["stopped early: too far behind to win"] * (run in race.hopeless)
+        result = race.results.get((k, structure))
+        if result is None:
+            cause = self._obstacle(race.subject, k, structure) or "a singular covariance"
+            unknown = dict.fromkeys(("log_likelihood", *CRITERIA), np.nan)
+            result = Result(np.inf, unknown, False, f"failed: {cause}")
         return {
             "n_components": k,
             "covariance_type": structure.name,
-            "log_likelihood": np.nan
-            if run is None
-            else run.scanned.objective * race.subject.weight,
+            "log_likelihood": result.figures["log_likelihood"],
             "n_parameters": count_parameters(structure, k, race.subject.d),
-            **figures,
-            "converged": run is not None and bool(run.converged),
-            "note": "; ".join(notes),
+            **{name: result.figures[name] for name in CRITERIA},
+            "converged": bool(result.converged),
+            "note": result.note,
         }
 
     def _check_state(self) -> None:

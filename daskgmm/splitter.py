@@ -133,7 +133,8 @@ class GMMFeatureSplitter(Composite):
         layout = Schema(tuple(names), tuple(map(names.index, forward.columns)), own.named)
         schema = layout.find(X, "inverse_transform")
         schema.check_types(X)
-        places, replaces = iter(schema.positions), {}
+        places = iter(schema.positions)
+        replaces: dict[int, Sequence[Hashable]] = {}
         for position in own.positions:
             first, *rest = (next(places) for _ in forward.replaces[position])
             replaces |= {first: [own.label(position)], **dict.fromkeys(rest, ())}
@@ -177,7 +178,8 @@ class GMMFeatureSplitter(Composite):
         return [kind(_ascending(m), self.cut_points_[name]) for name, m in self.gmms_.items()]
 
     def _output(self, schema: Schema) -> Output:
-        splits, columns, replaces = self._splits(), {}, {}
+        splits, replaces = self._splits(), {}
+        columns: dict[str, Any] = {}
         for split, position in zip(splits, schema.positions, strict=True):
             kinds = split.columns(holes=self.missing == "marginalize")
             own = {f"{schema.label(position)}_{suffix}": kind for suffix, kind in kinds.items()}

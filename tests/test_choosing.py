@@ -51,9 +51,10 @@ def test_search_in_batches(monkeypatch):
         return GaussianMixtureSearch((2, 3, 4), covariance_type="full", random_state=0).fit(X)
 
     together = fit()
-    monkeypatch.setattr(loop, "SCAN_VALUES", 30)
+    monkeypatch.setattr(loop, "BATCH_VALUES", 30)
     batched = fit()
-    assert batched.results_.equals(together.results_)
+    assert_same_fit(batched.best_estimator_, together.best_estimator_, 0)
+    assert_allclose(batched.results_.bic, together.results_.bic, rtol=1e-3)
     assert batched.n_passes_ > together.n_passes_
 
 

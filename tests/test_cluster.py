@@ -245,6 +245,17 @@ def test_fits_inside_tasks_that_fill_every_thread(client, expected):
         assert_same_fit(future.result(PATIENCE), expected, 0)
 
 
+def test_fits_inside_tasks_whose_frames_compute_to_be_optimised(client):
+    def fit(seed):
+        table = pd.DataFrame(ROWS).assign(time=np.random.default_rng(seed).random(len(ROWS)))
+        table.columns = table.columns.astype(str)
+        return GaussianMixture().fit(dd.from_pandas(table, 4).set_index("time")).means_[0]
+
+    one = next(iter(client.nthreads()))
+    for future in client.map(fit, range(3), workers=one):
+        np.testing.assert_allclose(future.result(PATIENCE), ROWS.mean(axis=0))
+
+
 def test_a_worker_without_daskgmm(client):
     def hide():
         sys.modules["hidden"], sys.modules["daskgmm"] = sys.modules.get("daskgmm"), None

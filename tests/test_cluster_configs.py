@@ -30,7 +30,9 @@ def read(path):
 
 def shipped(package, name):
     """A YAML file in an installed package, without importing the package."""
-    return read(Path(importlib.util.find_spec(package).origin).parent / name)
+    if (spec := importlib.util.find_spec(package)) is None:
+        pytest.skip(f"{package} comes with the dev extra")
+    return read(Path(spec.origin).parent / name)
 
 
 def closed(schema):

@@ -94,7 +94,7 @@ class Decoder:
         holes = None if _power_sums(values)[1].sum() < LARGEST**2 else self._holes(values)
         if holes is None or self.missing == "marginalize":
             return Rows(values, None, holes is not None), None
-        kept = ~holes.any(axis=1)
+        kept = np.asarray(~holes.any(axis=1))
         return Rows(values[kept]), kept
 
     def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block:
@@ -109,7 +109,8 @@ class Decoder:
             codes, classes = self._classes(aligned(block, labels, "y"))
             kept &= codes >= 0
 
-        groups, sums = {}, {}
+        groups: dict[Hashable, Rows] = {}
+        sums: dict[Hashable, FloatArray] = {}
         for label, group in zip(classes, _split(rows, kept, codes, len(classes)), strict=True):
             powers = _power_sums(group.values)
             if (

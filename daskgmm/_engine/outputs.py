@@ -38,7 +38,7 @@ class Classes:
 class Output:
     """Named result columns, and how to find them."""
 
-    columns: Mapping[Hashable, Any]  # name -> dtype or Classes
+    columns: Mapping[Any, Any]  # name -> dtype or Classes
     compute: Callable[[Rows], Sequence[np.ndarray]]  # 1-D and 2-D arrays: the columns in order
     width: int = 1  # floats a row that `compute` takes on the way
     # For `transform`: the results that take the place of the user's column at each position.
@@ -211,7 +211,8 @@ class _Apply:
         results = pd.DataFrame(columns, copy=False)
         if self.layout is not None:  # side by side, by position: the index may repeat
             results = pd.concat([block.reset_index(drop=True), results], axis=1)
-            results = results.iloc[:, self._order(block)]
+            if (order := self._order(block)) != list(range(results.shape[1])):
+                results = results.iloc[:, order]  # this copies
         results.index = block.index
         return results
 

@@ -36,7 +36,7 @@ def as_table(X: Data) -> Data:
         raise ValueError("Expected 2D data, got a Series: pass X.to_frame().")
     if not isinstance(X, da.Array):
         if np.ma.isMaskedArray(X):
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
             return X
         if isinstance(X, np.ndarray) and X.dtype == object:  # it may hold pandas' <NA>

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import dask
@@ -50,7 +49,7 @@ def beside(X: Data, given: Data, name: str) -> Data:
     """Labels or weights as None, a `Column`, or something 1-D."""
     if given is None:
         return None
-    if isinstance(given, str) or (is_frame(X) and isinstance(given, Real)):
+    if isinstance(given, str) or (is_frame(X) and np.isscalar(given)):
         if not is_frame(X):
             raise ValueError(f"{name}={given!r} names a column, but X is an array: pass values.")
         locate(X.columns.tolist(), [given])

@@ -44,7 +44,7 @@ class Judge:
     def _inspect(self, mixture: Mixture, sample: Sample) -> tuple[Mixture, BoolArray]:
         structure, d = mixture.structure, self.subject.d
         needed = structure.rows_needed(d)
-        few, flat = 2 * needed + 8, self.flat(mixture).any(axis=1)
+        few, flat = 2 * needed + 8, np.asarray(self.flat(mixture).any(axis=1))
         if not (flat.any() or (mixture.weights * len(sample) < 4 * few).any()):
             return mixture, flat
         counted = replace(sample.rows, weights=sample.counts)

@@ -14,7 +14,8 @@ def seed_rows(
     points: FloatArray, weights: FloatArray, k: int, rng: np.random.Generator
 ) -> IntArray:
     """Greedy k-means++: of a few rows drawn by squared distance, keep the one that helps most."""
-    chosen, nearest, odds = [], np.full(len(points), np.inf), weights
+    chosen: list[int] = []
+    nearest, odds = np.full(len(points), np.inf), weights
     for _ in range(k):
         cumulative = np.cumsum(odds if odds.any() else weights)
         draws = rng.random(2 + int(np.log(k)) if chosen else 1) * cumulative[-1]

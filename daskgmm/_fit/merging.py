@@ -82,7 +82,7 @@ def apply_merges(resp: FloatArray, pairs: list[tuple[int, int]]) -> FloatArray:
     return np.delete(merged, [b for _, b in pairs], axis=0)
 
 
-def _shared_entropy(own: FloatArray, others: FloatArray) -> FloatArray:
+def _shared_entropy(own: FloatArray, others: FloatArray) -> np.ndarray:
     group, row = np.nonzero(others > 1e-3)
     p, q = own[row], others[group, row]
     return np.bincount(group, p * np.log1p(q / p) + q * np.log1p(p / q), len(others))

@@ -63,8 +63,8 @@ def rearrange(bench: Bench, best: Trial) -> Trial:
         with suppress(DegenerateError):
             values = best.mixture.density.impute(sample.rows)
             grown = _grow(bench, pad.scaled(values), best.mixture, attempt)
-            grown = climb(bench.judge.rule, sample, bench.mixture(values, grown), 1e-3, 6).mixture
-            resp = bench.responsibilities(grown)
+            settled = climb(bench.judge.rule, sample, bench.mixture(values, grown), 1e-3, 6)
+            resp = bench.responsibilities(settled.mixture)
             pairs = pad.merges(sample, values, resp, structure.dense, k, structure.shared)
             tried = bench.run(bench.mixture(values, apply_merges(resp, pairs)), 1e-4, 12)
             if tried.merit > best.merit - 3e-3 and abs(tried.merit - best.merit) > CLEAR_GAIN:

@@ -15,6 +15,7 @@ from daskgmm._types import FloatArray
 class Start:
     """A start in two stages, so that a search can drop a candidate after the cheap one."""
 
+    k: int
     given = False  # by the user: the first scan then scores it as it is, and its order stays
     certain = False  # whether a restart would give the same
     repairs = False  # whether `improve` can use rows that the first scan finds
@@ -30,6 +31,9 @@ class Start:
 class Given(Start):
     mixture: Mixture
     given = certain = True
+
+    def __post_init__(self) -> None:
+        self.k = len(self.mixture.sizes)
 
     def sketch(self, rule: Rule, pad: Sketchpad) -> Mixture:
         return self.mixture
@@ -67,6 +71,9 @@ class Partial(Start):
     means: FloatArray | None
     covariances: FloatArray | None
     given = True
+
+    def __post_init__(self) -> None:
+        self.k = self.base.k
 
     def sketch(self, rule: Rule, pad: Sketchpad) -> Mixture:
         if self.means is None:

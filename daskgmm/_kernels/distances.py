@@ -65,39 +65,39 @@ def whiten(tile: FloatArray, n: int, mean: FloatArray, panels: FloatArray, out: 
 def diagonal(
     tile: FloatArray,
     n: int,
-    mean: FloatArray,
+    means: FloatArray,
     scales: FloatArray,
-    constant: float,
+    constants: FloatArray,
     joint: FloatArray,
-    j: int,
 ) -> None:
-    """c - ½ Σ (uᵢ (xᵢ - μᵢ))²"""
+    """cⱼ - ½ Σ (uⱼᵢ (xᵢ - μⱼᵢ))² for all j, which share each strip of rows while it is cached."""
     for t in range(0, n, WIDTH):
-        even = odd = splat(0.0)  # two sums, so that neither waits for its last addition
-        for i in range(0, len(tile), 2):
-            y0 = (load(tile, i, t) - mean[i]) * scales[i]
-            y1 = (load(tile, i + 1, t) - mean[i + 1]) * scales[i + 1]
-            even += y0 * y0
-            odd += y1 * y1
-        store(joint, j, t, constant - 0.5 * (even + odd))
+        for j in range(len(means)):
+            even = odd = splat(0.0)  # two sums, so that neither waits for its last addition
+            for i in range(0, len(tile), 2):
+                y0 = (load(tile, i, t) - means[j, i]) * scales[j, i]
+                y1 = (load(tile, i + 1, t) - means[j, i + 1]) * scales[j, i + 1]
+                even += y0 * y0
+                odd += y1 * y1
+            store(joint, j, t, constants[j] - 0.5 * (even + odd))
 
 
 @block
 def isotropic(
     tile: FloatArray,
     n: int,
-    mean: FloatArray,
-    scale: float,
-    constant: float,
+    means: FloatArray,
+    scales: FloatArray,
+    constants: FloatArray,
     joint: FloatArray,
-    j: int,
 ) -> None:
-    """c - ½ u² ‖x - μ‖²"""
+    """cⱼ - ½ uⱼ² ‖x - μⱼ‖² for all j."""
     for t in range(0, n, WIDTH):
-        even = odd = splat(0.0)
-        for i in range(0, len(tile), 2):
-            y0 = load(tile, i, t) - mean[i]
-            y1 = load(tile, i + 1, t) - mean[i + 1]
-            even += y0 * y0
-            odd += y1 * y1
-        store(joint, j, t, constant - 0.5 * scale * scale * (even + odd))
+        for j in range(len(means)):
+            even = odd = splat(0.0)
+            for i in range(0, len(tile), 2):
+                y0 = load(tile, i, t) - means[j, i]
+                y1 = load(tile, i + 1, t) - means[j, i + 1]
+                even += y0 * y0
+                odd += y1 * y1
+            store(joint, j, t, constants[j] - 0.5 * scales[j, 0] * scales[j, 0] * (even + odd))

@@ -164,7 +164,8 @@ def sweep_holes(
     form: int,
     constants: FloatArray,
     means: FloatArray,
-    factors: FloatArray,
+    panels: FloatArray,
+    scales: FloatArray,
     tile: FloatArray,
     spare: FloatArray,
     joint: FloatArray,
@@ -197,30 +198,31 @@ def sweep_holes(
         found = runs[: _find_runs(tile, len(rows), d, runs)]
 
         for j in range(len(means)):
-            own = min(j, len(factors) - 1)  # tied components share one matrix
+            one, own = slice(j, j + 1), min(j, len(precisions) - 1)  # tied ones share a matrix
             _complete(
                 tile, n, found, dense, means[j], precisions[own], joint[j][:0],
-                filled, log_volumes[j], second[own], covariance, spare,
+                filled, log_volumes[j], second[0], covariance, spare,
             )  # fmt: skip
             if dense:
-                distances.triangular(filled, n, means[j], factors[own], constants[j], joint, j)
+                distances.triangular(filled, n, means[j], panels[own], constants[j], joint, j)
             else:
-                distances.diagonal(filled, n, means[j], factors[j, 0, 0], constants[j], joint, j)
+                distances.diagonal(filled, n, means[one], scales[one], constants[one], joint[one])
             for t in range(0, n, WIDTH):
                 store(joint, j, t, load(joint, j, t) + load(log_volumes, j, t))
         softmax(joint, n, per_row, sums)
 
         for j in range(len(weight)):
-            own = min(j, len(factors) - 1)
+            one, own = slice(j, j + 1), min(j, len(precisions) - 1)
+            sink = second[own] if dense else second[0][one]
             weight[j] += scatter.row_sum(joint, n, j)
             _complete(
                 tile, n, found, dense, means[j], precisions[own], joint[j],
-                filled, log_volumes[j], second[own], covariance, spare,
+                filled, log_volumes[j], sink, covariance, spare,
             )  # fmt: skip
             if dense:
-                scatter.add_dense(filled, n, joint, means, j, spare, first, second[own])
+                scatter.add_dense(filled, n, joint, means, j, spare, first, sink)
             else:
-                scatter.add_diagonal(filled, n, joint, means, j, first, second[own])
+                scatter.add_diagonal(filled, n, joint[one], means[one], first[one], sink)
             for t in range(min(len(rows), len(imputed))):
                 for i in range(d):
                     imputed[rows[t], i] += joint[j, t] * filled[i, t]

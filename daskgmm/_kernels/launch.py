@@ -15,7 +15,7 @@ from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 
 # Room for a vector that starts at the last row, and no power of two: those share cache sets.
 _STRIDE = TILE + WIDTH + 8
-_NO_WEIGHTS = np.empty(0)
+_NO_WEIGHTS, _NO_PANELS = np.empty(0), np.empty((0, 0, 0, PANEL))
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,13 @@ class Kernel:
         self.form, self.d, self.dense = form, d, form < DIAGONAL
         self.constants = constants
         self.means = _padded(means, width)
+        self.factors = factors
+        self.panels, self.scales = _NO_PANELS, np.ones((len(means), 1))
         if self.dense:
             panels = _padded(factors, width).reshape(len(factors), d, -1, PANEL)
-            self.factors = np.ascontiguousarray(panels.transpose(0, 2, 1, 3))
+            self.panels = np.ascontiguousarray(panels.transpose(0, 2, 1, 3))
         else:
-            self.factors = np.zeros((len(means), 1, 1, width))
-            self.factors[:, 0, 0, :d] = factors
+            self.scales = _padded(np.broadcast_to(factors, means.shape), width)
         self.origin, self.white_means = 0, self.means
         if form == SHARED:
             self.origin = int(constants.argmax())
@@ -56,10 +57,7 @@ class Kernel:
 
     @cached_property
     def precisions(self) -> FloatArray:
-        if not self.dense:
-            return self.factors[:, 0] ** 2
-        factors = self.factors.transpose(0, 2, 1, 3).reshape(len(self.factors), self.d, -1)
-        return factors @ factors.mT
+        return self.factors @ self.factors.mT if self.dense else self.scales[:, None] ** 2
 
     def __call__(
         self,
@@ -73,11 +71,12 @@ class Kernel:
         (k, width), n, d = self.means.shape, len(rows), self.d
         summed, scored = moments or impute, n * (scores or proba)
         sums, weight, first = np.zeros(2), np.zeros(k * summed), np.zeros((k * summed, width))
-        second = np.zeros((len(self.factors), (width if self.dense else 1) * summed, width))
+        matrices, height = (len(self.factors), width) if self.dense else (1, k)
+        second = np.zeros((matrices, height * summed, width))
         by_row = np.empty(scored), np.empty(scored, np.int64), np.empty((n * proba, k))
         arguments = (
             *(rows.values, _NO_WEIGHTS if rows.weights is None else rows.weights),
-            *(self.form, self.constants, self.means, self.factors),
+            *(self.form, self.constants, self.means, self.panels, self.scales),
             *_buffers(width, width, k, 3),
             *(sums, weight, first, second, *by_row),
         )
@@ -99,7 +98,7 @@ class Kernel:
             second = second[:, :d, :d]
             second = np.where(_lower_triangle(d), second, second.mT)
         elif moments:
-            second = second[:, 0, :d]
+            second = second[0, :, :d]
         return Swept(sums[0], sums[1], weight, first[:, :d], second, *by_row, entropy, imputed)
 
 

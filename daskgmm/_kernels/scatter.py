@@ -87,21 +87,21 @@ def add_diagonal(
     n: int,
     resp: FloatArray,
     means: FloatArray,
-    j: int,
     first: FloatArray,
     second: FloatArray,
 ) -> None:
-    """first[j] += Σ r (x - μ), and second[0] += Σ r (x - μ)²."""
+    """first[j] += Σ rⱼ (x - μⱼ), and second[j] += Σ rⱼ (x - μⱼ)², for all j."""
     for i in range(0, len(tile), DEPTH):
-        mean = spread(means, j, i)
-        moment = square = splat(0.0)
-        for t in range(0, n, LANES):
-            centred = stack(tile, i, t) - mean
-            weighted = repeat(resp, j, t) * centred
-            moment += weighted
-            square += weighted * centred
-        add_sums(first, j, i, moment)
-        add_sums(second, 0, i, square)
+        for j in range(len(means)):
+            mean = spread(means, j, i)
+            moment = square = splat(0.0)
+            for t in range(0, n, LANES):
+                centred = stack(tile, i, t) - mean
+                weighted = repeat(resp, j, t) * centred
+                moment += weighted
+                square += weighted * centred
+            add_sums(first, j, i, moment)
+            add_sums(second, j, i, square)
 
 
 @block

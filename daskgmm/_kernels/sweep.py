@@ -20,7 +20,7 @@ TRIANGULAR, SHARED, DIAGONAL, ISOTROPIC = range(4)
 
 ARGUMENTS = (
     *(ANY_MATRIX, ANY_VECTOR),  # rows
-    *(types.intp, given(1), given(2), given(4)),  # density
+    *(types.intp, given(1), given(2), given(4), given(2)),  # density
     *(written(2),) * 4,  # buffers
     *(written(1), written(1), written(2), written(3)),  # sums
     *(written(1), written(1, types.int64), written(2)),  # results by row
@@ -40,8 +40,14 @@ def pad(tile: FloatArray, count: int, per_row: FloatArray) -> int:
 
 @block
 def _gather(values: FloatArray, weights: FloatArray, tile: FloatArray, per_row: FloatArray) -> int:
-    for i in range(values.shape[1]):
-        for t in range(len(values)):
+    # Eight rows at a time use whole cache lines on both sides, in C and in Fortran order.
+    whole = len(values) // 8
+    for group in range(whole):
+        for i in range(values.shape[1]):
+            for t in range(8):
+                tile[i, 8 * group + t] = values[8 * group + t, i]
+    for t in range(8 * whole, len(values)):
+        for i in range(values.shape[1]):
             tile[i, t] = values[t, i]
     for t in range(len(values)):
         per_row[WEIGHT, t] = weights[t] if len(weights) else 1.0
@@ -55,7 +61,8 @@ def sweep(
     form: int,
     constants: FloatArray,
     means: FloatArray,
-    factors: FloatArray,
+    panels: FloatArray,
+    scales: FloatArray,
     tile: FloatArray,
     spare: FloatArray,
     joint: FloatArray,
@@ -75,17 +82,16 @@ def sweep(
         stop = min(start + TILE, len(values))
         n = _gather(values[start:stop], weights[start:stop], tile, per_row)
 
-        if form == SHARED:
-            distances.whiten(tile, n, means[origin], factors[0], spare)
-        for j in range(len(means)):
-            if form == TRIANGULAR:
-                distances.triangular(tile, n, means[j], factors[j], constants[j], joint, j)
-            elif form == SHARED:
-                distances.isotropic(spare, n, white_means[j], 1.0, constants[j], joint, j)
-            elif form == DIAGONAL:
-                distances.diagonal(tile, n, means[j], factors[j, 0, 0], constants[j], joint, j)
-            else:
-                distances.isotropic(tile, n, means[j], factors[j, 0, 0, 0], constants[j], joint, j)
+        if form == TRIANGULAR:
+            for j in range(len(means)):
+                distances.triangular(tile, n, means[j], panels[j], constants[j], joint, j)
+        elif form == SHARED:
+            distances.whiten(tile, n, means[origin], panels[0], spare)
+            distances.isotropic(spare, n, white_means, scales, constants, joint)
+        elif form == DIAGONAL:
+            distances.diagonal(tile, n, means, scales, constants, joint)
+        else:
+            distances.isotropic(tile, n, means, scales, constants, joint)
         softmax(joint, n, per_row, sums)
 
         for j in range(len(weight)):
@@ -93,10 +99,10 @@ def sweep(
             weight[j] += share
             if share > 0 and form == TRIANGULAR:
                 scatter.add_dense(tile, n, joint, means, j, spare, first, second[j])
-            elif share > 0 and form != SHARED:
-                scatter.add_diagonal(tile, n, joint, means, j, first, second[j])
         if len(weight) and form == SHARED:
             scatter.add_pooled(tile, n, joint, means, origin, spare, first, second[0])
+        elif len(weight) and form >= DIAGONAL:
+            scatter.add_diagonal(tile, n, joint, means, first, second[0])
 
         for t in range(min(stop, len(labels)) - start):
             log_density[start + t] = per_row[LOG_DENSITY, t]

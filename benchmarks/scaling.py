@@ -1,0 +1,223 @@
+"""Cores, files and memory: python -m benchmarks.scaling [section ...]
+
+`capped` needs Linux, 17 GB of temporary disk and the right to make a memory control group, so it
+runs only when it is named.
+"""
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client, wait
+
+import daskgmm
+from benchmarks.data import benchmark_data
+from benchmarks.harness import (
+    fair_process,
+    fixed_start,
+    header,
+    medians,
+    per_pass,
+    row,
+    run_sections,
+    seconds,
+    textbook,
+    timed,
+)
+from daskgmm._model.queries import EStep
+from daskgmm._types import Rows
+
+PART = 500_000  # rows a file: 32 MB
+ROWS, MEANS = benchmark_data(PART, 8, 8)
+START = fixed_start(MEANS)
+STREAMING = START | {"cache_size": 0}
+
+
+def local_cluster(n_workers, **options):
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return Client(n_workers=n_workers, threads_per_worker=1, **private, **options)
+
+
+@contextmanager
+def parquet(n_parts):
+    rng = np.random.default_rng(1)
+    with tempfile.TemporaryDirectory() as folder:
+        for part in range(n_parts):
+            table = pd.DataFrame(
+                ROWS + 0.1 * rng.standard_normal(ROWS.shape), columns=[*"abcdefgh"]
+            )
+            table["label"] = table.a > 0
+            table.to_parquet(f"{folder}/{part:04}.parquet", use_dictionary=False)
+        yield folder
+
+
+def features(folder):
+    return dd.read_parquet(folder, columns=[*"abcdefgh"])
+
+
+def under(measure, **settings):
+    def configured():
+        with dask.config.set(settings):
+            return measure()
+
+    return configured
+
+
+def cores():
+    """ms a cached pass over 16,000,000 × 8 rows, k=8"""
+    header("On", "One", "Two", "Speed-up")
+
+    def report(name, *measures):
+        one, two = medians(*measures)
+        row(name, f"{one * 1e3:.0f}", f"{two * 1e3:.0f}", f"{one / two:.2f}")
+
+    X = np.tile(ROWS, (32, 1))
+    for name, chunks in ("threads", PART), ("threads, one partition of 1 GB", -1):
+        measure = per_pass(textbook, da.from_array(X, chunks=(chunks, 8)), START, 10)
+        report(name, *(under(measure, num_workers=n) for n in (1, 2)))
+    lazy = da.concatenate([da.from_array(ROWS, chunks=-1) + i * 1e-9 for i in range(32)])
+    with local_cluster(1) as one, local_cluster(2) as two:
+        measures = []
+        for client in one, two:
+            with dask.config.set(scheduler=client):
+                wait(held := client.persist(lazy))
+                measures.append(under(per_pass(textbook, held, START, 10), scheduler=client))
+        report("worker processes", *measures)
+
+
+def streaming():
+    """ns a row over 8,000,000 × 8 rows of Parquet, k=8, on all cores"""
+    with parquet(16) as folder:
+        table = features(folder)
+        read = timed(table.map_partitions(lambda part: len(part), meta=(None, int)).compute)
+        passes = (per_pass(textbook, table, start, 6) for start in (START, STREAMING))
+        times = np.array(medians(read, *passes, runs=9)) / (16 * PART) * 1e9
+    header("Bare read", "Cached pass", "Streaming pass", "Streaming / sum")
+    row(*(f"{each:.1f}" for each in times), f"{times[2] / times[:2].sum():.2f}")
+
+
+def partitions():
+    """ms a partition and scan, for 10,000 partitions of 20 rows on threads"""
+    table = pd.DataFrame(ROWS[:200_000], columns=[*"abcdefgh"])
+    header("Input", "Cached", "Streaming")
+    inputs = da.from_array(table.to_numpy(), chunks=(20, 8)), dd.from_pandas(table, 10_000)
+    for name, data in zip(("array", "frame"), inputs, strict=True):
+        times = medians(*(per_pass(textbook, data, s, 2) for s in (START, STREAMING)), runs=3)
+        row(name, *(f"{each / 10:.2f}" for each in times))
+
+
+def cost_model():
+    """a streaming pass on a cluster: its parts, and their sum beside a measured pass"""
+    model = textbook(max_iter=1, **START).fit(ROWS)
+    question, n_parts = EStep(model._density()), 32
+    with parquet(n_parts) as folder, local_cluster(1) as one, local_cluster(2) as two:
+        tiny = da.concatenate([da.from_array(ROWS[:20]) + i * 1e-9 for i in range(1000)])
+        table = features(folder)
+        alone = table.map_partitions(lambda part: len(part), meta=(None, int))
+        read = under(timed(alone.compute), scheduler="synchronous")
+        with dask.config.set(scheduler=one):
+            overhead = under(per_pass(textbook, tiny, START, 3), scheduler=one)
+        measures = []
+        for client in one, two:
+            with dask.config.set(scheduler=client):
+                measures.append(under(per_pass(textbook, table, STREAMING, 3), scheduler=client))
+        kernel = timed(lambda: question(Rows(ROWS)))
+        kernel, read, overhead, *measured = medians(kernel, read, overhead, *measures)
+    read, overhead = read / n_parts, overhead / 1000
+    header("Kernel, ns a row", "Read, ns a row", "Task, ms", "Result, bytes")
+    parts = kernel / PART * 1e9, read / PART * 1e9, overhead * 1e3
+    row(*(f"{each:.1f}" for each in parts), len(pickle.dumps(question(Rows(ROWS)))))
+    print()
+    header("Workers", "Model, s", "Measured, s")
+    for workers, actual in enumerate(measured, 1):
+        row(workers, f"{n_parts * (kernel + read + overhead) / workers:.2f}", f"{actual:.2f}")
+
+
+def in_child(job, *arguments, group=None):
+    """The words that a function here prints, in a new process with the usual allocator."""
+    program = f"import benchmarks.scaling as here; here.{job.__name__}(*{arguments!r})"
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    child = subprocess.Popen(
+        [sys.executable, "-c", program],
+        env=plain,
+        stdout=subprocess.PIPE,
+        preexec_fn=group and (lambda: (group / "cgroup.procs").write_text(str(os.getpid()))),
+    )
+    if child.wait():
+        raise RuntimeError(f"{job.__name__}{arguments} ended with status {child.returncode}")
+    return child.stdout.read().decode().split()
+
+
+def stream_once(folder):
+    daskgmm.GaussianMixture(2).fit(ROWS[:99])  # loads the kernels
+    model = daskgmm.GaussianMixture(8, cache_size=0, random_state=0)
+    elapsed = seconds(lambda: model.fit(features(folder)))
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    print(elapsed, int(status["VmHWM"].split()[0]) / 1024, model.n_passes_)
+
+
+def growth():
+    """a default fit with cache_size=0, at ten times the rows"""
+    header("Rows", "Seconds", "Peak MB", "Passes")
+    for n_parts in 10, 100:
+        with parquet(n_parts) as folder:
+            elapsed, peak, n_passes = in_child(stream_once, folder)
+        row(f"{n_parts * PART:,}", f"{float(elapsed):.1f}", f"{float(peak):.0f}", n_passes)
+
+
+def fit_and_write(name, folder, on_cluster):
+    client = on_cluster and local_cluster(2, memory_limit="800MB")
+    table, started = dd.read_parquet(folder), time.perf_counter()
+    sizes = {"GaussianMixture": [8]}.get(name, [])
+    columns = [*"ab"] if name == "GMMFeatureSplitter" else [*"abcdefgh"]
+    model = getattr(daskgmm, name)(*sizes, columns=columns, random_state=0).fit(table, "label")
+    fitted = time.perf_counter()
+    with tempfile.TemporaryDirectory() as target:
+        model.transform(table, append=True).to_parquet(target, use_dictionary=False)
+        assert len(dd.read_parquet(target)) == len(table)
+    print(model.n_passes_, f"{fitted - started:.0f} {time.perf_counter() - fitted:.0f}")
+    if client:
+        client.close()
+
+
+def capped():
+    """default settings on 8 GB of Parquet, with all processes together capped at 2 GB"""
+    version_1 = Path("/sys/fs/cgroup/memory")
+    if version_1.exists():  # below this process's own group, whose limits then still hold
+        own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())[1]
+    group = (version_1 / own if version_1.exists() else version_1.parent) / "daskgmm-benchmark"
+    header("Estimator", "On", "Passes", "Fit, s", "Transform and write, s")
+    with parquet(250) as folder:
+        group.mkdir()
+        try:
+            limit = "memory.limit_in_bytes" if version_1.exists() else "memory.max"
+            (group / limit).write_text(str(2 * 10**9))
+            for name in (
+                "GaussianMixture",
+                "GMMClassifier",
+                "GMMOutlierDetector",
+                "GMMFeatureSplitter",
+            ):
+                for on_cluster in False, True:
+                    figures = in_child(fit_and_write, name, folder, on_cluster, group=group)
+                    row(name, "2 workers" if on_cluster else "threads", *figures)
+        finally:
+            group.rmdir()
+
+
+if __name__ == "__main__":
+    fair_process()
+    run_sections(
+        [cores, streaming, partitions, cost_model, growth, *[capped] * ("capped" in sys.argv)]
+    )
