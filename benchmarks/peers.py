@@ -45,7 +45,7 @@ def scikit_learn(X, means, covariance_type):
 
 
 def spark(X, means, covariance_type):
-    """Local mode on all cores, on a cached frame. It has full covariances only, and no given start."""
+    """Local mode on all cores, on a cached frame. Only full covariances, and no given start."""
     if covariance_type != "full":
         return None
     import pandas as pd
@@ -125,7 +125,9 @@ def report(times, folder):
     shapes = [f"{covariance_type}, d={d}, k={k}" for covariance_type, d, k, _ in SHAPES]
     lines = [["One EM pass", *times], ["---"] * (1 + len(times))]
     for shape, *pairs in zip(shapes, *times.values(), strict=True):
-        lines.append([shape, *(f"{p[0]:,.0f} ({p[0] / p[1]:.1f}×)" if p else "none" for p in pairs)])
+        lines.append(
+            [shape, *(f"{p[0]:,.0f} ({p[0] / p[1]:.1f}×)" if p else "none" for p in pairs)]
+        )
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     (folder / "peers.md").write_text(table, encoding="utf-8")
     print(f"ns a row, and how many times faster daskgmm is\n\n{table}")

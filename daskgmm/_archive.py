@@ -13,7 +13,7 @@ import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import fields
 from decimal import Decimal
 from pathlib import Path
@@ -132,7 +132,7 @@ def _encode(value: Any, arrays: list[bytes]) -> Any:
         return {"array": {"index": len(arrays) - 1, "dtype": little.str, "shape": value.shape}}
     if isinstance(value, np.ndarray):
         return {"objects": each(value.tolist())}
-    if isinstance(value, list | tuple | range | pd.Index):
+    if isinstance(value, list | tuple | range | Set | pd.Index):
         return {"tuple" if isinstance(value, tuple) else "list": each(value)}
     if isinstance(value, dict):
         return {"dict": [each(pair) for pair in value.items()]}
@@ -148,6 +148,8 @@ def _encode(value: Any, arrays: list[bytes]) -> Any:
     if isinstance(value, datetime.datetime):
         zone = value.tzinfo and str(value.tzinfo)
         return {"timestamp": [value.isoformat(), zone]}
+    if isinstance(value, pd.Period):
+        return {"period": [str(value), value.freqstr]}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     for kind, record in _RECORDS.items():
@@ -163,7 +165,12 @@ def _dtype_name(dtype: Any) -> str:
     """A name that pandas reads back as the same type."""
     if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
         return f"string[{dtype.storage}]"
-    return "utf8[pyarrow]" if str(dtype) == "string[pyarrow]" else str(dtype)
+    name = "utf8[pyarrow]" if str(dtype) == "string[pyarrow]" else str(dtype)
+    try:
+        pd.api.types.pandas_dtype(name)
+    except (TypeError, NotImplementedError):  # such as Arrow's dictionary: the values still return
+        return "object"
+    return name
 
 
 class _Reader:
@@ -218,6 +225,7 @@ _BUILDERS: dict[str, Any] = {
     "series": lambda parts: pd.Series(*parts),
     "categorical": lambda parts: pd.CategoricalDtype(pd.Index(parts[0], parts[1]), parts[2]),
     "interval": lambda parts: pd.Interval(*parts),
+    "period": lambda parts: pd.Period(*parts),
     "timestamp": lambda parts: pd.Timestamp(parts[0], tz=parts[1]),
     "random_state": lambda state: _random_state(tuple(state)),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -21,12 +21,13 @@ from daskgmm import _archive
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Column, Decoder
 from daskgmm._engine.progress import Progress
-from daskgmm._engine.schema import Schema, as_table, is_lazy
+from daskgmm._engine.schema import Schema, as_table, is_frame, is_lazy
 from daskgmm._engine.source import beside
 from daskgmm._engine.table import Table, cache_bytes, open_table
 from daskgmm._types import Data
 
 COUNT = Interval(Integral, 1, None, closed="left")
+MISSING = {"raise", "skip", "marginalize"}
 COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
 
 
@@ -34,8 +35,8 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
     """A scikit-learn estimator for NumPy, pandas and Dask input."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "columns": ["array-like", range, str, Integral, None],
-        "missing": [StrOptions({"raise", "skip", "marginalize"})],
+        "columns": ["array-like", Collection, str, Integral, None],
+        "missing": [StrOptions(MISSING)],
         "cache_size": [str, Interval(Real, 0, None, closed="left")],
         "prefix": [str],
         "random_state": ["random_state"],
@@ -150,10 +151,16 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         X = as_table(X)
         weights, labels = beside(X, sample_weight, "sample_weight"), beside(X, labels, "y")
         reserved = [each.name for each in (weights, labels) if isinstance(each, Column)]
+        if is_frame(X) and np.isscalar(unused):
+            reserved.append(beside(X, unused, "y").name)
+        schema = Schema.of(X, self.columns, reserved)
         if self._continues():
-            schema = self._schema.find(X, type(self).__name__)
-        else:
-            schema = Schema.of(X, self.columns, [*reserved, *[unused] * isinstance(unused, str)])
+            chosen, schema = schema, self._schema.find(X, type(self).__name__)
+            if self.columns is not None and set(chosen.positions) != set(schema.positions):
+                raise ValueError(
+                    f"A warm start keeps the fitted features, {schema.features}. Set "
+                    "warm_start=False to fit other `columns`."
+                )
         schema.check_types(X)
         self._check_size(len(schema.positions))
         self._set_schema(schema)
@@ -179,6 +186,8 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         """X, and how to find the fitted features in it."""
         if "_schema" not in self.__dict__:
             check_is_fitted(self, "_schema")
+        if self.missing not in MISSING:
+            self._validate_params()
         X = as_table(X)
         schema = self._schema.find(X, type(self).__name__)
         schema.check_types(X)

@@ -110,7 +110,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         return outputs.fill_holes(X, Decoder(decoder.schema, "marginalize"), self._density().impute)
 
     def sample(self, n_samples: int = 1, chunks: Any = None) -> tuple[Data, Data]:
-        """Draw rows, and return them with their components.
+        """Draw rows of the features, in the order of `means_`, and their components.
 
         Args:
             n_samples: How many.

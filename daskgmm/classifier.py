@@ -30,7 +30,7 @@ from daskgmm._model.density import Density, log
 from daskgmm._model.queries import Sums
 from daskgmm._model.survey import Columns
 from daskgmm._single import checked
-from daskgmm._types import Data, FloatArray, Rows
+from daskgmm._types import Data, FloatArray, InputError, Rows
 
 
 class GMMClassifier(ClassifierMixin, Composite):
@@ -212,8 +212,7 @@ def _steadied(members: Sequence[MixtureEstimator], subjects: Sequence[Subject]) 
         if member._limit_components(most) or scarce:
             warn(
                 f"{subject.title}it has only {rows:.0f} row(s), or too few distinct ones, so it "
-                f"gets {member._most_components()} component(s) and borrows a least spread from "
-                "the other classes."
+                f"gets {member._most_components()} component(s), and its spread is a guess."
             )
             scarce = True
         unseen = own.weight == 0
@@ -251,6 +250,10 @@ class _Bayes:
 
     def hits(self, label: Hashable, rows: Rows) -> list[float]:
         """The weight of one class's rows that are predicted as it, and of them all."""
+        if isinstance(label, str) != isinstance(known := next(iter(self.densities)), str):
+            raise InputError(
+                f"y holds {label!r}, but the classes are such as {known!r}: convert it."
+            )
         right = np.array([label == each for each in self.densities])
         weights, step = rows.explicit_weights(), max(2**22 // len(right), 1)
         found = [self.classes(rows[at : at + step])[0] for at in range(0, len(rows), step)]

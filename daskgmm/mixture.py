@@ -208,6 +208,11 @@ class GaussianMixture(Criteria, SingleMixture):
     def _inits(self) -> tuple[Any, Any, Any]:
         return self.weights_init, self.means_init, self.precisions_init
 
+    def _limit_components(self, most: int) -> bool:
+        if lacking := super()._limit_components(most):
+            self.weights_init = self.means_init = self.precisions_init = None
+        return lacking
+
     def _sample_rows(self) -> int:
         given = self._continues() or all(each is not None for each in self._inits())
         textbook = given and not self.accelerate and self.reg_covar != "auto"
@@ -248,6 +253,11 @@ class GaussianMixture(Criteria, SingleMixture):
             run.scanned.moments.centred().reorder(order).second if self.n_iter_ else None
         )
         return order
+
+    def _keep(self, mixture: Mixture) -> None:
+        """Become this mixture, which may have fewer components than the fitted one."""
+        self._set_mixture(mixture.reorder(mixture.ascending()))
+        self.n_components, self._scatter = len(mixture.sizes), None
 
     def _check_state(self) -> None:
         super()._check_state()

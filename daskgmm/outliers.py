@@ -28,7 +28,14 @@ from daskgmm._fit.group_start import GroupStart
 from daskgmm._fit.loop import Race, run_races
 from daskgmm._fit.subject import Subject, survey, with_distinct_rows
 from daskgmm._mixtures import MixtureEstimator, check_scored, warn_of_constants
-from daskgmm._model.anomaly import LowerSquares, MeanScore, OddsScore, lightest, marked_down
+from daskgmm._model.anomaly import (
+    Guarded,
+    LowerSquares,
+    MeanScore,
+    OddsScore,
+    lightest,
+    marked_down,
+)
 from daskgmm._model.density import Density
 from daskgmm._model.queries import Questions, Selection, Sums
 from daskgmm._model.ranks import Ranks, RankScores
@@ -224,7 +231,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
 
     def _fit_ensemble(self, subject: Subject, seed: int, table: Table | None) -> None:
         """On all rows or, without a table, on the sample alone."""
-        members = [self._ensemble_member(k) for k in ensemble.sizes(subject)]
+        sizes = ensemble.sizes(subject)
+        members = list(map(self._ensemble_member, sizes))
         subject, races = ensemble.with_ridge(subject), []
         for index, member in enumerate(members):
             member._set_schema(self._schema)
@@ -235,12 +243,14 @@ class GMMOutlierDetector(OutlierMixin, Composite):
                 race.rehearse(race.runs)
         else:
             run_races(table, races)
-        for member, race in zip(members, races, strict=True):
+        self.gmms_, self.light_ = list(members), []
+        for member, race, k in zip(members, races, sizes, strict=True):
             member.n_passes_ = table.n_passes if table else 0
             member._adopt_run(race.runs[0])  # unwarned: a component on a few strays is expected
-        self.gmms_ = list(members)
-        self.light_ = [ensemble.light(member.weights_, self._group_weight) for member in members]
-        self._stray_level = ensemble.stray_level(subject, self._marked_densities())
+            member._keep(ensemble.without_loners(subject, race.runs[0].mixture))
+            self.light_.append(ensemble.light(member.weights_, self._group_weight, k))
+        if sizes[-1] not in ensemble.COARSE:
+            self._stray_level = ensemble.stray_level(subject, self._marked_densities()[-1])
 
     def _start_from_worst(self, race: Race, seed: int) -> None:
         runs = [run for run in race.runs if isinstance(run.start, Automatic) and run.start.k > 1]
@@ -260,8 +270,9 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return MeanScore(self._marked_densities(), self._stray_level)
 
     def _measure_spread(self, table: Table) -> None:
-        self._mode = float(_ranks(table, RankScores(self._scorer())).mode())
-        squares, weight = table.scan(Sums(LowerSquares(self._scorer(), self._mode), 2))
+        score = Guarded(self._scorer(), math.nan)  # empty rows, all alike, must not be the mode
+        self._mode = float(_ranks(table, RankScores(score)).mode())
+        squares, weight = table.scan(Sums(LowerSquares(score, self._mode), 2))
         self._deviation = math.sqrt(squares / weight) if weight else 0.0
 
     def _set_offset(self, table: Table | None) -> None:
@@ -271,10 +282,11 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         elif self._method == "stddev" or table is None:
             self.offset_ = self._mode - threshold * max(self._deviation, 1e-9)
         else:
-            ranks = _ranks(table, RankScores(self._scorer()))
+            score = Guarded(self._scorer(), 1e9)  # empty rows are never flagged, so they rank last
+            ranks = _ranks(table, RankScores(score))
             flagged = (1 - threshold) * ranks.weights.sum()
             if ranks.error:
-                ranks = _ranks(table, RankScores(self._scorer(), 2**23, *ranks.bracket(flagged)))
+                ranks = _ranks(table, RankScores(score, 2**23, *ranks.bracket(flagged)))
             self.offset_ = float(ranks.cut(flagged))
 
     def _verdict(self) -> _Verdict:
@@ -307,11 +319,7 @@ class _Verdict:
     offset: float
 
     def scores(self, rows: Rows) -> Sequence[np.ndarray]:
-        scores = self.score(rows)
-        if rows.has_holes:  # a row without values shows nothing unusual
-            empty = np.isnan(rows.values).all(axis=1)
-            scores[empty] = np.maximum(scores[empty], self.offset)
-        return [scores]
+        return [Guarded(self.score, self.offset)(rows)]
 
     def margins(self, rows: Rows) -> Sequence[np.ndarray]:
         return [self.scores(rows)[0] - self.offset]

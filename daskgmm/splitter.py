@@ -27,7 +27,7 @@ from daskgmm._mixtures import MixtureEstimator, fit_together
 from daskgmm._model.covariance import DIAGONAL
 from daskgmm._model.density import Density
 from daskgmm._single import checked
-from daskgmm._types import Data, FloatArray, IntArray, Rows
+from daskgmm._types import Data, FloatArray, InputError, IntArray, Rows
 
 
 class GMMFeatureSplitter(Composite):
@@ -123,6 +123,23 @@ class GMMFeatureSplitter(Composite):
         with self._draft(threshold=threshold) as draft:
             draft._find_cuts()
         return self
+
+    def transform(self, X: Data, append: bool = False) -> Data:
+        """Return X with each chosen column split, lazily for Dask input.
+
+        Args:
+            X: The rows. The fitted frame's columns come out in their fitted order.
+            append: Whether to keep the chosen columns too, and X's own order.
+        """
+        check_is_fitted(self)
+        fitted = list(self._schema.columns)
+        if is_frame(X) and self._schema.named and not append and list(X.columns) != fitted:
+            # A pipeline's next step may go by position.
+            known = [name for name in fitted if name in X.columns]
+            order = iter(known)
+            if X.columns.is_unique and len(set(known)) == len(known):
+                X = X[[next(order) if name in known else name for name in X.columns]]
+        return super().transform(X, append)
 
     def inverse_transform(self, X: Data) -> Data:
         """Put the original columns in the place of the split ones, lazily for Dask input."""
@@ -269,8 +286,11 @@ class _Hard(_Soft):
         return [np.where(np.isnan(x), math.nan, j) if rows.has_holes else j, z]
 
     def join(self, parts: FloatArray) -> FloatArray:
-        j = np.nan_to_num(parts[:, 0]).astype(int)
-        return self.means[j] + parts[:, 1] * self.sds[j]
+        hole = np.isnan(parts[:, 0])
+        if not np.isin(parts[~hole, 0], range(len(self.means))).all():
+            raise InputError(f"A component column holds other values than 0 to {len(self.cuts)}.")
+        j = np.where(hole, 0, parts[:, 0]).astype(int)
+        return np.where(hole, math.nan, self.means[j] + parts[:, 1] * self.sds[j])
 
 
 class _Masked(_Soft):

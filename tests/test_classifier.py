@@ -131,3 +131,10 @@ def test_labels_that_are_no_classes(step, message):
     with pytest.raises(ValueError, match=message):
         GMMClassifier().fit(table, "y")
     assert len(reads) <= 6
+
+
+def test_nan_in_a_list_of_words_is_no_class():
+    model = GMMClassifier(missing="skip").fit(TABLE, [np.nan, *WORDS[1:].tolist()])
+    assert model.classes_.tolist() == ["ant", "cat", "owl"]
+    with pytest.raises(ValueError, match="convert it"):
+        model.score(TABLE, LABELS)

@@ -179,3 +179,22 @@ def test_distinct_rows_that_the_sample_missed():
     rows[[5, -5], 0] = 1, 7
     with pytest.warns(UserWarning, match="only 1 row"):
         assert fit(chunked(rows, 500_000)).means_.ravel().tolist() == [0, 1, 7]
+
+
+@pytest.mark.parametrize("wrap", [lambda series: series, lambda series: lazy(series, 4)])
+def test_a_series_in_another_order_than_a_dask_frame(wrap):
+    weights = pd.Series(WEIGHTS).sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="indexes differ"):
+        fit(lazy(TABLE), wrap(weights))
+
+
+def test_object_arrays():
+    mixed = TABLE.assign(note="x").to_numpy()
+    assert_same_fit(fit(mixed, columns=[0, 1]), fit(X))
+    with pytest.raises(ValueError, match="Column 2 holds text"):
+        fit(mixed)
+
+
+def test_an_array_whose_order_is_ambiguous():
+    with pytest.raises(ValueError, match="pass a frame"):
+        fit(TABLE.assign(c=1), columns=["b", "a"]).predict(X)

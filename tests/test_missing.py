@@ -107,3 +107,13 @@ def test_impute_is_regression():
 def test_a_column_without_values_cannot_be_fitted():
     with pytest.raises(ValueError, match="'b' has no values"):
         fit(pd.DataFrame({"a": X[:, 0], "b": None}))
+
+
+@pytest.mark.parametrize("method", ["quantile", "stddev"])
+def test_empty_rows_do_not_move_the_cut(method):
+    rows = np.r_[X[:500], np.full((500, 3), np.nan)]
+    model = GMMOutlierDetector(3, method=method, missing="marginalize", random_state=0)
+    if method == "quantile":
+        assert (model.set_params(threshold=0.7).fit_predict(rows)[:500] < 0).sum() == 300
+    else:
+        assert_allclose(model.fit(rows).offset_, model.fit(X[:500]).offset_, rtol=1e-3)

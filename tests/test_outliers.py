@@ -130,3 +130,10 @@ def test_set_threshold():
         model.set_threshold(3, X)
     assert model.threshold is None
     assert (model.set_threshold(0.9, chunked(X)).predict(X) == -1).sum() == 240
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_edge_of_a_small_cluster_is_no_group(seed):
+    rows = blobs(seed, (50, 50), [[0, 0], [8, 8]])[0]
+    with pytest.warns(UserWarning, match="No component is light"):
+        detector(method="component").fit(rows)

@@ -108,3 +108,12 @@ def test_chained_transforms_read_once_and_keep_rows_together(model, tmp_path):
     lazy, reads = counted(table)
     chain(lazy).compute()
     assert len(reads) == 6
+
+
+def test_results_combine_with_the_frames_own_columns(model, tmp_path):
+    trips = write_parts(TABLE.assign(c=np.arange(len(TABLE)), d=2.0, e=3.0), tmp_path)
+    labels = model.predict(TABLE)
+    assert trips[model.predict(trips) == 1].c.sum().compute() == np.flatnonzero(labels == 1).sum()
+    assert_allclose((model.score_samples(trips) * trips.d).mean().compute(), 2 * model.score(TABLE))
+    sizes = trips.d.groupby(model.predict(trips)).count().compute().sort_index()
+    assert sizes.tolist() == np.bincount(labels).tolist()

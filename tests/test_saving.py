@@ -66,6 +66,7 @@ def test_files_of_format_1_still_open(name):
         *(pd.Series(WORDS, dtype=dtype) for dtype in (object, "string", "string[python]")),
         pd.Series(WORDS).convert_dtypes(dtype_backend="pyarrow"),
         pd.Series(WORDS, dtype=pd.CategoricalDtype(["owl", "cat", "ant"], ordered=True)),
+        pd.Series(pd.PeriodIndex.from_ordinals(LABELS, freq="M")),
         pd.Series(pd.cut(LABELS, 3)),
         pd.Series(pd.to_datetime(LABELS, unit="D", utc=True)),
     ],

@@ -106,3 +106,8 @@ def test_bad_columns():
         assert len(splitter().fit(TABLE.assign(a=1)).cut_points_["a"]) == 0
     with pytest.raises(ValueError, match=r"already has.*a_z"):
         splitter(output="hard").fit_transform(TABLE.assign(a_z=0))
+
+
+def test_output_order_is_the_fitted_one():
+    model = splitter(columns=["a", "b"]).fit(TABLE)
+    assert_frame_equal(model.transform(TABLE[["note", "b", "a"]]), model.transform(TABLE))

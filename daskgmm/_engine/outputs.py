@@ -17,7 +17,7 @@ from dask.dataframe.dask_expr._expr import Blockwise, Projection
 
 from daskgmm._engine.backend import n_threads, unique_name
 from daskgmm._engine.blocks import Decoder, plain_errors
-from daskgmm._engine.schema import Schema, is_frame, is_lazy
+from daskgmm._engine.schema import Schema, as_floats, is_frame, is_lazy
 from daskgmm._engine.source import slices, take
 from daskgmm._types import BoolArray, Data, InputError, Rows
 
@@ -93,14 +93,14 @@ def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) ->
     """X, with its features' missing cells taken from `fill`."""
     function = partial(_fill_block, decoder, fill)
     width = len(decoder.schema.columns)
-    return map_table(X, function, width, None if is_frame(X) else _filled_type(X.dtype))
+    return map_table(X, function, width, None if is_frame(X) else X.dtype)
 
 
 def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any) -> Any:
     rows, _ = decoder.rows(block)
     filled = fill(rows)
     if not isinstance(block, pd.DataFrame):
-        result = np.array(np.ma.getdata(block), dtype=_filled_type(block.dtype))
+        result = np.array(np.ma.getdata(block))
         row, feature = np.nonzero(np.isnan(rows.values))
         result[row, np.array(decoder.schema.positions)[feature]] = filled[row, feature]
         return result
@@ -109,13 +109,15 @@ def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any
         dtype = block.dtypes.iloc[position]
         if isinstance(dtype, np.dtype) and dtype.kind in "biu":
             continue  # it cannot hold a hole
+        if dtype.kind in "iu" and (abs(rows.values[:, i]) >= 2**53).any():
+            raise InputError(
+                f"Column {decoder.schema.features[i]!r} holds integers that floats cannot hold "
+                "exactly, so filling it would change them. Convert it first: to int64 if it has no "
+                "holes, else to float64."
+            )
         dtype = dtype if dtype.kind == "f" else FLOAT if isinstance(dtype, np.dtype) else "Float64"
         result.isetitem(position, pd.array(filled[:, i], dtype=dtype))
     return result
-
-
-def _filled_type(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.kind in "biuf" else FLOAT
 
 
 def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
@@ -142,6 +144,8 @@ def generate(
     draw: Callable[[int, int], tuple[np.ndarray, np.ndarray]], n: int, d: int, chunks: Any
 ) -> tuple[da.Array, da.Array]:
     """Lazy rows and their labels, from `draw(index, n_rows)` for each chunk."""
+    if isinstance(chunks, int) and chunks < 1 and chunks != -1:
+        raise ValueError(f"chunks must be a number of rows of at least 1, not {chunks}.")
     chunks = (chunks[0] if isinstance(chunks, tuple) and len(chunks) == 2 else chunks, -1)
     sizes = da.core.normalize_chunks(chunks, (n, d), dtype=float)[0]
     name = unique_name("sample")
@@ -198,7 +202,7 @@ class _Apply:
         results = _spread(np.asarray(parts[0] if alone else np.column_stack(parts), float), kept)
         if self.layout is None:
             return results
-        return np.hstack([block, results], dtype=float, casting="unsafe")[:, self._order(block)]
+        return np.hstack([as_floats(block, range(block.shape[1])), results])[:, self._order(block)]
 
     def frame(self, block: pd.DataFrame) -> pd.DataFrame:
         parts, kept = self._compute(block)
@@ -280,6 +284,11 @@ class _LateProjection(Blockwise):
     @property
     def _meta(self) -> pd.DataFrame:
         return self.frame._meta[self.wanted]
+
+    @property
+    def _projection_columns(self) -> list[Hashable]:
+        """All, or the user's other branches would be merged and no longer pair with this one."""
+        return self.frame.columns
 
     def _lower(self) -> Projection:
         return Projection(self.frame, self.wanted)

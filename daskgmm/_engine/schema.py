@@ -37,10 +37,8 @@ def as_table(X: Data) -> Data:
     if not isinstance(X, da.Array):
         if np.ma.isMaskedArray(X):
             X = np.ma.filled(X.astype(float), np.nan)
-        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
+        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biufO" and X.shape[1]:
             return X
-        if isinstance(X, np.ndarray) and X.dtype == object:  # it may hold pandas' <NA>
-            X = np.where(pd.isna(X), np.nan, X)
         X = check_array(X, ensure_all_finite=False, ensure_min_samples=0)
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, got {X.ndim}D: for one feature, pass X[:, None].")
@@ -68,6 +66,8 @@ class Schema:
         else:
             wanted = list(chosen) if pdtypes.is_list_like(chosen) else [chosen]
             known = set(columns)
+            if isinstance(chosen, set | frozenset):  # it has no order of its own
+                wanted.sort(key=lambda name: columns.index(name) if name in known else -1)
             if not known.issuperset(wanted) and all(_is_position(c, len(columns)) for c in wanted):
                 wanted = [columns[position] for position in wanted]
             wanted = [name for name in wanted if name not in reserved]
@@ -108,12 +108,13 @@ class Schema:
             columns = tuple(X.columns.tolist())
             return Schema(columns, locate(columns, self.features), True)
         columns = tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
+        shuffled = list(self.positions) != sorted(self.positions)
+        if self.named and shuffled and len(columns) == len(self.positions):
+            raise ValueError(
+                "An array's columns could be in the order of the fitted frame or of `columns`, "
+                f"{self.features}: pass a frame with names."
+            )
         if len(columns) == len(self.columns):
-            if self.named and len(self.positions) == len(columns) and not self.in_order:
-                raise ValueError(
-                    f"An array's columns could be in the order of the fitted frame or of `columns`,"
-                    f" {self.features}: pass a frame with names."
-                )
             return Schema(columns, self.positions, is_frame(X))
         if len(columns) == len(self.positions):
             return Schema(columns, tuple(range(len(columns))), is_frame(X))
@@ -151,7 +152,7 @@ class Schema:
         if not isinstance(block, pd.DataFrame):
             block = block if self.in_order else block[:, list(self.positions)]
             if block.dtype == object or np.ma.isMaskedArray(block):
-                return np.where(pd.isna(block) | np.ma.getmask(block), np.nan, block).astype(float)
+                return as_floats(block, self.features)
             return np.asarray(block, dtype=float)
         names = self.features
         if block.columns.tolist() != names:
@@ -168,6 +169,15 @@ _CURES = {
     "M": "Turn dates into numbers, such as (column - start).dt.total_seconds()",
     "m": "Turn durations into numbers with .dt.total_seconds()",
 }
+
+
+def as_floats(block: np.ndarray, names: Sequence[Hashable]) -> FloatArray:
+    """An array that may hold objects, <NA> or a mask."""
+    block = np.where(pd.isna(block) | np.ma.getmask(block), np.nan, block)
+    try:
+        return block.astype(float)
+    except ValueError:
+        return np.transpose([numbers(n, pd.Series(c)) for n, c in zip(names, block.T, strict=True)])
 
 
 def numbers(name: Hashable, column: pd.Series) -> FloatArray:

@@ -42,23 +42,23 @@ def slices(X: Data, width: int) -> list[slice]:
 
 
 def take(X: Data, rows: slice) -> Data:
-    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+    return X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
 
 
 def beside(X: Data, given: Data, name: str) -> Data:
     """Labels or weights as None, a `Column`, or something 1-D."""
     if given is None:
         return None
-    if isinstance(given, str) or (is_frame(X) and np.isscalar(given)):
+    if isinstance(given, str) or (is_frame(X) and np.isscalar(given) and given in X.columns):
         if not is_frame(X):
             raise ValueError(f"{name}={given!r} names a column, but X is an array: pass values.")
         locate(X.columns.tolist(), [given])
         return Column(given)
     if not (is_lazy(given) or isinstance(given, pd.Series | pd.DataFrame)):
         plain = not isinstance(given, pd.Index | pd.api.extensions.ExtensionArray)
-        given = np.asarray(given) if plain else pd.Series(given)
-        if given.dtype.kind == "U":
-            given = given.astype(object)
+        values = np.asarray(given) if plain else pd.Series(given)
+        # As text, a NaN among strings would become the class "nan".
+        given = np.asarray(given, object) if values.dtype.kind == "U" else values
     if given.ndim == 2 and (len(given.columns) if is_frame(given) else given.shape[1]) == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected."
         warnings.warn(message, DataConversionWarning, stacklevel=4)
@@ -126,7 +126,11 @@ class Source:
                 columns[name] = _recut([TaskRef(key) for key in own], own_lengths, lengths)
             else:
                 _check_length(name, sum(lengths), len(given))
-                values, stops = _positional(given), np.cumsum(lengths)
+                # An index of its own means something, and Dask may have sorted X by it.
+                indexed = isinstance(given, pd.Series) and not given.index.equals(
+                    pd.RangeIndex(len(given))
+                )
+                values, stops = given.iloc if indexed else _positional(given), np.cumsum(lengths)
                 parts = (values[stop - n : stop] for stop, n in zip(stops, lengths, strict=True))
                 columns[name] = [DataNode(None, part) for part in parts]
         blocks = list(zip(map(TaskRef, keys), *columns.values(), strict=True))
@@ -207,8 +211,8 @@ def _recut(parts: list[TaskRef], lengths: list[int], wanted: list[int]) -> list[
 
 
 def _cut(start: int, length: int, *parts: Any) -> Any:
-    joined = pd.concat([pd.Series(part, copy=False) for part in parts], ignore_index=True)
-    return joined.array[start : start + length]
+    join = pd.concat if isinstance(parts[0], pd.Series) else np.concatenate
+    return take(join(parts), slice(start, start + length))
 
 
 def _positional(values: Data) -> Data:

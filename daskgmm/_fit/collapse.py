@@ -45,6 +45,8 @@ class Judge:
         structure, d = mixture.structure, self.subject.d
         needed = structure.rows_needed(d)
         few, flat = 2 * needed + 8, np.asarray(self.flat(mixture).any(axis=1))
+        if len(self.subject.sample) <= len(flat):  # each distinct row is a component, rightly
+            return mixture, np.zeros_like(flat)
         if not (flat.any() or (mixture.weights * len(sample) < 4 * few).any()):
             return mixture, flat
         counted = replace(sample.rows, weights=sample.counts)

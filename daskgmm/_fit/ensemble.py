@@ -7,7 +7,6 @@ stray rows, so a fine mixture takes more from the few rows that are far from eve
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,17 +38,20 @@ def with_ridge(subject: Subject) -> Subject:
     return replace(subject, added_variance=_RIDGE * subject.scales.bulk_variance(subject.columns))
 
 
-def light(weights: FloatArray, together: float) -> BoolArray:
-    """Among many equal clusters, the lightest are no more anomalous than the rest."""
-    k = len(weights)
+def without_loners(subject: Subject, mixture: Mixture) -> Mixture:
+    """A component on one row would call that row normal, and keep a copy of it in the model."""
+    rows = mixture.sizes / subject.row_weight
+    return mixture.reorder(np.flatnonzero(rows >= min(1.5, rows.max())))
+
+
+def light(weights: FloatArray, together: float, k: int) -> BoolArray:
+    """Among k equal clusters, the lightest are no more anomalous than the rest."""
     return lightest(weights, together) & (weights < (0.75 if k in COARSE else 0.1) / k)
 
 
-def stray_level(subject: Subject, densities: Sequence[Density]) -> float | None:
-    """The fine mixture's score below which a row is a stray, or None without a fine mixture."""
-    if len(densities[-1].means) in COARSE:
-        return None
-    scores, weights = densities[-1].unit_free_score(subject.sample.rows), subject.sample.weights
+def stray_level(subject: Subject, fine: Density) -> float:
+    """The fine mixture's score below which a row is a stray."""
+    scores, weights = fine.unit_free_score(subject.sample.rows), subject.sample.weights
     return float(np.quantile(scores, _STRAY_SHARE, weights=weights, method="inverted_cdf"))
 
 

@@ -79,18 +79,10 @@ class GroupStart(Start):
                     moved = climb(tied, small, pad.mixture(tied, resp), 1e-4, 30).mixture
                     resp = small.responsibilities(moved.density)
                     guesses.append(follow(pad.mixture(plain, resp)))
-        fewer, fewer_tied = (
-            evaluate(each, small, Automatic(self.k - 1).sketch(each, pad)) for each in (plain, tied)
-        )
-        n, d = small.counts.sum(), pad.subject.d
-        bic = (1 + d + rule.structure.n_parameters(1, d)) * np.log(n) / 2
-
-        def is_real(guess: _Guess) -> bool:
-            """Whether the group gains more than the tail of ordinary rows would."""
-            gain = guess.point.objective - fewer.objective if guess.rows >= _ENOUGH else 0.0
-            return n * gain > bic or n * (guess.cohesion - fewer_tied.objective) > d + 5
-
-        light = [guess for guess in guesses if guess.weight <= self.most and is_real(guess)]
+        free = guesses[0].point.mixture
+        light = [
+            g for g in guesses if g.weight <= self.most and _is_real(g, free, plain, tied, pad)
+        ]
         best = _choose(light) if light else guesses[0]
         return rule.update(best.point.moments)
 
@@ -102,6 +94,27 @@ class GroupStart(Start):
         for group in {np.packbits(group).tobytes(): group for group in groups}.values():
             if not group.all() and pad.small.weights[group].sum() <= self.most * pad.small.weight:
                 yield group
+
+
+def _is_real(guess: _Guess, free: Mixture, plain: Rule, tied: Rule, pad: Sketchpad) -> bool:
+    """Whether the group adds more to the `free` fit than the tail of an ordinary cluster would."""
+    small, d, mixture = pad.small, pad.subject.d, guess.point.mixture
+    own = small.responsibilities(mixture.density)[mixture.sizes.argmin()]
+    resp = small.responsibilities(free.density) * small.weights
+    others = resp @ own <= 0.5 * resp.sum(axis=1)  # the free fit may have the group already
+    if not others.any():
+        return False
+    without = small.responsibilities(free.density.only(others))
+
+    def gain(rule: Rule) -> float:
+        before, after = (
+            evaluate(rule, small, pad.mixture(rule, each)).objective
+            for each in (without, np.vstack([without * (1 - own), own]))
+        )
+        return (after - before) * small.counts.sum()
+
+    bic = (1 + d + plain.structure.n_parameters(1, d)) * np.log(small.counts.sum()) / 2
+    return gain(tied) > d + 5 or (guess.rows >= _ENOUGH and gain(plain) > bic)
 
 
 def _choose(guesses: list[_Guess]) -> _Guess:

@@ -82,8 +82,10 @@ def survey(table: Table, seed: int, rows: int = SAMPLE_ROWS) -> dict[Hashable, S
             "X has no rows to fit (0 samples): it is empty, `missing` skipped them all, or every "
             "sample_weight is zero. Check filters, missing values and weights."
         )
-    empty = Columns.join([census.columns for census in found.values()]).weight == 0
-    if empty.any():
+    whole = Columns.join([census.columns for census in found.values()])
+    if (tiny := ~whole.constant & (whole.high < whole.low + 1e-100)).any():
+        raise ValueError(f"Column {names[tiny.argmax()]!r} varies by less than 1e-100: rescale it.")
+    if (empty := whole.weight == 0).any():
         raise ValueError(
             f"Column {names[empty.argmax()]!r} has no values at all, so nothing can be learnt "
             "about it. Leave it out with `columns=`."

@@ -59,13 +59,28 @@ class OddsScore:
 
 
 @dataclass(frozen=True)
+class Guarded:
+    """A score under which rows without any value get at least `least`, or NaN if that is NaN."""
+
+    score: MeanScore | OddsScore
+    least: float
+
+    def __call__(self, rows: Rows) -> FloatArray:
+        scores = self.score(rows)
+        if rows.has_holes:
+            empty = np.isnan(rows.values).all(axis=1)
+            scores[empty] = np.maximum(scores[empty], self.least)
+        return scores
+
+
+@dataclass(frozen=True)
 class LowerSquares:
     """Σ w (mode - score)² and Σ w, over the scores below the mode."""
 
-    score: MeanScore | OddsScore
+    score: Guarded
     mode: float
 
     def __call__(self, _: Hashable, rows: Rows) -> list[float]:
-        shortfall = self.mode - self.score(rows)
+        shortfall = np.nan_to_num(self.mode - self.score(rows))
         weights = rows.explicit_weights() * (shortfall > 0)
         return [float((weights * shortfall**2).sum()), float(weights.sum())]
