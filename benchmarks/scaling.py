@@ -113,7 +113,7 @@ def partitions():
     header("Input", "Cached", "Streaming")
     inputs = da.from_array(table.to_numpy(), chunks=(20, 8)), dd.from_pandas(table, 10_000)
     for name, data in zip(("array", "frame"), inputs, strict=True):
-        times = medians(*(per_pass(textbook, data, s, 2) for s in (START, STREAMING)), runs=3)
+        times = medians(*(per_pass(textbook, data, s, 2) for s in (START, STREAMING)), runs=1)
         row(name, *(f"{each / 10:.2f}" for each in times))
 
 

@@ -67,10 +67,14 @@ class Automatic(Start):
         self._rivals = []
         finalists = [rearrange(bench, _best(trials))]
         # scikit-learn's start depends on units, so it comes last, and wins only by a clear gain.
-        with suppress(DegenerateError):
-            values = mixture.density.impute(bench.sample.rows)
-            labels = kmeans(pad.raw(values), bench.sample.weights, self.k, pad.rng("raw"), 30)
-            trials.append(bench.run(bench.mixture(values, one_hot(labels, self.k)), 1e-5, 45))
+        # With one covariance for all, the optima are as many as k-means' own, so try it more often.
+        values, weights = mixture.density.impute(bench.sample.rows), bench.sample.weights
+        raw = []
+        for attempt in range(6 if rule.structure.shared else 1):
+            labels = kmeans(pad.raw(values), weights, self.k, pad.rng("raw", attempt), 30)
+            with suppress(DegenerateError):
+                raw.append(bench.run(bench.mixture(values, one_hot(labels, self.k)), 1e-5, 45))
+        trials += sorted(raw, key=lambda trial: -trial.merit)[:2]
         for trial in trials:
             new = all(abs(trial.merit - each.merit) > CLEAR_GAIN for each in finalists)
             if new and trial.merit > finalists[0].merit - _CLOSE:
