@@ -17,10 +17,10 @@ from benchmarks.data import benchmark_data
 from benchmarks.harness import fair_process, fixed_start, medians, per_pass, seconds, textbook
 
 SHAPES = [
-    ("full", 2, 4, 1_000_000),
-    ("full", 8, 8, 300_000),
-    ("full", 32, 16, 50_000),
-    ("full", 128, 16, 10_000),
+    ("full", 2, 4, 500_000),
+    ("full", 8, 8, 200_000),
+    ("full", 32, 16, 30_000),
+    ("full", 128, 16, 8_000),
     ("diag", 64, 64, 30_000),
 ]
 PASSES = 3

@@ -84,7 +84,7 @@ def cores():
 
     X = np.tile(ROWS, (32, 1))
     for name, chunks in ("threads", PART), ("threads, one partition of 1 GB", -1):
-        measure = per_pass(textbook, da.from_array(X, chunks=(chunks, 8)), START, 10)
+        measure = per_pass(textbook, da.from_array(X, chunks=(chunks, 8), name=False), START, 6)
         report(name, *(under(measure, num_workers=n) for n in (1, 2)))
     lazy = da.concatenate([da.from_array(ROWS, chunks=-1) + i * 1e-9 for i in range(32)])
     with local_cluster(1) as one, local_cluster(2) as two:
@@ -92,7 +92,7 @@ def cores():
         for client in one, two:
             with dask.config.set(scheduler=client):
                 wait(held := client.persist(lazy))
-                measures.append(under(per_pass(textbook, held, START, 10), scheduler=client))
+                measures.append(under(per_pass(textbook, held, START, 6), scheduler=client))
         report("worker processes", *measures)
 
 

@@ -20,8 +20,12 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm import _archive
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Column, Decoder
+from daskgmm._engine.kinds import (
+    is_frame,
+    is_lazy,
+)
 from daskgmm._engine.progress import Progress
-from daskgmm._engine.schema import Schema, as_table, is_frame, is_lazy
+from daskgmm._engine.schema import Schema, as_table
 from daskgmm._engine.source import beside
 from daskgmm._engine.table import Table, cache_bytes, open_table
 from daskgmm._types import Data

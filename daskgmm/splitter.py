@@ -19,8 +19,11 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm._composite import Composite, stack_summaries
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.kinds import (
+    is_frame,
+)
 from daskgmm._engine.outputs import FLOAT, INTEGER, Output
-from daskgmm._engine.schema import Schema, as_table, is_frame
+from daskgmm._engine.schema import Schema, as_table
 from daskgmm._estimator import warn
 from daskgmm._fit.subject import survey, with_distinct_rows
 from daskgmm._mixtures import MixtureEstimator, fit_together

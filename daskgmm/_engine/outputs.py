@@ -8,16 +8,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, Projection
 
 from daskgmm._engine.backend import n_threads, unique_name
 from daskgmm._engine.blocks import Decoder, plain_errors
-from daskgmm._engine.schema import Schema, as_floats, is_frame, is_lazy
+from daskgmm._engine.kinds import (
+    is_frame,
+    is_lazy,
+    is_lazy_array,
+    is_lazy_frame,
+)
+from daskgmm._engine.schema import Schema, as_floats
 from daskgmm._engine.source import slices, take
 from daskgmm._types import BoolArray, Data, InputError, Rows
 
@@ -48,7 +50,7 @@ class Output:
 def predict(X: Data, decoder: Decoder, output: Output, skipped: float | None = np.nan) -> Data:
     """One column: a Series for a Dask frame, else a 1-D array with `skipped` for a skipped row."""
     ((name, kind),) = output.columns.items()
-    if isinstance(X, dd.DataFrame):
+    if is_lazy_frame(X):
         return _map_frame(X, _Apply(decoder, output))[name]
     dtype = kind.values.dtype if isinstance(kind, Classes) else kind
     return _map_array(X, _Apply(decoder, output, skipped), "vector", dtype)
@@ -57,7 +59,7 @@ def predict(X: Data, decoder: Decoder, output: Output, skipped: float | None = n
 def predict_matrix(X: Data, decoder: Decoder, output: Output) -> Data:
     """Columns of floats: a frame for a Dask frame, else a 2-D array."""
     apply = _Apply(decoder, output)
-    return _map_frame(X, apply) if isinstance(X, dd.DataFrame) else _map_array(X, apply, "matrix")
+    return _map_frame(X, apply) if is_lazy_frame(X) else _map_array(X, apply, "matrix")
 
 
 def transform(X: Data, decoder: Decoder, output: Output, append: bool) -> Data:
@@ -122,9 +124,9 @@ def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any
 
 def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
     """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
-    if isinstance(X, dd.DataFrame):
+    if is_lazy_frame(X):
         return X.map_partitions(_Opaque(function), meta=function(X._meta), enforce_metadata=False)
-    if isinstance(X, da.Array):
+    if is_lazy_array(X):
         chunks = X.chunks[0], (width,)
         return X.map_blocks(_Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
     with plain_errors():
@@ -136,14 +138,16 @@ def as_frame(result: Data, names: Sequence[Hashable]) -> Data:
     if is_frame(result):
         return result
     if is_lazy(result):
-        return dd.from_dask_array(result, columns=list(names))
+        return result.to_dask_dataframe(columns=list(names))
     return pd.DataFrame(result, columns=names, copy=False)
 
 
 def generate(
     draw: Callable[[int, int], tuple[np.ndarray, np.ndarray]], n: int, d: int, chunks: Any
-) -> tuple[da.Array, da.Array]:
+) -> tuple[Data, Data]:
     """Lazy rows and their labels, from `draw(index, n_rows)` for each chunk."""
+    import dask.array as da
+
     if isinstance(chunks, int) and chunks < 1 and chunks != -1:
         raise ValueError(f"chunks must be a number of rows of at least 1, not {chunks}.")
     chunks = (chunks[0] if isinstance(chunks, tuple) and len(chunks) == 2 else chunks, -1)
@@ -272,34 +276,14 @@ class _Opaque:
             return self.function(block)
 
 
-class _LateProjection(Blockwise):
-    """`frame[columns]`, hidden until Dask has tuned the graph.
-
-    A projection that tuning can see merges Parquet partitions behind `npartitions`' back. This
-    one still reads only its columns.
-    """
-
-    _parameters = ["frame", "wanted"]  # noqa: RUF012
-
-    @property
-    def _meta(self) -> pd.DataFrame:
-        return self.frame._meta[self.wanted]
-
-    @property
-    def _projection_columns(self) -> list[Hashable]:
-        """All, or the user's other branches would be merged and no longer pair with this one."""
-        return self.frame.columns
-
-    def _lower(self) -> Projection:
-        return Projection(self.frame, self.wanted)
-
-
 def _map_frame(X: Data, apply: _Apply) -> Data:
     if not is_lazy(X):
         parts = _map_pieces(X, apply, apply.frame)
         return parts[0] if len(parts) == 1 else pd.concat(parts)
     if apply.layout is None and not apply.decoder.schema.in_order:
-        X = new_collection(_LateProjection(X.expr, apply.decoder.schema.features))
+        from daskgmm._engine.projection import select
+
+        X = select(X, apply.decoder.schema.features)
     return map_table(X, apply.frame, apply.n_columns)
 
 

@@ -7,34 +7,31 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from pandas.api import types as pdtypes
 from scipy import sparse
 from sklearn.utils import check_array
 
+from daskgmm._engine.kinds import (
+    example,
+    is_frame,
+    is_lazy,
+    is_lazy_array,
+    is_series,
+)
 from daskgmm._types import Data, FloatArray, InputError
-
-
-def is_frame(X: Data) -> bool:
-    return isinstance(X, pd.DataFrame | dd.DataFrame)
-
-
-def is_lazy(X: Data) -> bool:
-    return isinstance(X, da.Array | dd.DataFrame | dd.Series | dd.Index)
 
 
 def as_table(X: Data) -> Data:
     """X as a frame or as a 2-D array of numbers whose chunks span all columns."""
     if is_frame(X):
         return X
-    if sparse.issparse(X._meta if isinstance(X, da.Array) else X):
+    if sparse.issparse(example(X)):
         raise TypeError("Sparse input is not supported: pass dense data, such as X.toarray().")
-    if isinstance(X, pd.Series | dd.Series):
+    if is_series(X):
         raise ValueError("Expected 2D data, got a Series: pass X.to_frame().")
-    if not isinstance(X, da.Array):
+    if not is_lazy_array(X):
         if np.ma.isMaskedArray(X):
             X = np.ma.filled(X.astype(float), np.nan)
         if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biufO" and X.shape[1]:
@@ -46,7 +43,7 @@ def as_table(X: Data) -> Data:
         raise TypeError(f"X has dtype {X.dtype}: convert it to real numbers.")
     if np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes().")
-    return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
+    return X.rechunk({1: -1}) if is_lazy_array(X) and X.numblocks[1] > 1 else X
 
 
 @dataclass(frozen=True)
@@ -205,9 +202,9 @@ def locate(columns: Sequence[Hashable], wanted: Sequence[Hashable]) -> tuple[int
 def _text_message(name: Hashable, column: pd.Series) -> str:
     values = column.dropna().head(100_000).astype(object)
     unreadable = values[pd.to_numeric(values.astype(str), errors="coerce").isna()]
-    example = (unreadable if len(unreadable) else values).iloc[0]
+    shown = (unreadable if len(unreadable) else values).iloc[0]
     return (
-        f"Column {name!r} holds text or other objects, such as {example!r}. If these are numbers, "
+        f"Column {name!r} holds text or other objects, such as {shown!r}. If these are numbers, "
         "read them as such (see read_csv's sep=, decimal=, thousands= and na_values=). "
         "Otherwise encode the column, or leave it out with `columns=`."
     )

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask._task_spec import convert_legacy_graph
@@ -20,7 +18,13 @@ from sklearn.exceptions import DataConversionWarning
 
 from daskgmm._engine.backend import Graph, Local, unique_name
 from daskgmm._engine.blocks import NOT_ALIGNED, Column, aligned
-from daskgmm._engine.schema import Schema, is_frame, is_lazy, locate
+from daskgmm._engine.kinds import (
+    is_frame,
+    is_lazy,
+    is_lazy_array,
+    is_series,
+)
+from daskgmm._engine.schema import Schema, locate
 from daskgmm._types import Data
 
 _SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
@@ -30,7 +34,7 @@ _config_users: list[None] = []
 
 def count_pieces(n_values: int, total: int, d: int) -> int:
     """Into how many pieces to cut a block. It ignores the cores, so results do too."""
-    size = max(min(max(total // 32, _SMALLEST_PIECE), LARGEST_PIECE), 2048 * d)
+    size = max(min(max(total // 16, _SMALLEST_PIECE), LARGEST_PIECE), 2048 * d)
     pieces = -(-n_values // size)
     return max(pieces + pieces % 2 * (pieces > 1), 1)
 
@@ -104,7 +108,7 @@ class Source:
             X = X if wanted == X.columns.tolist() else X[wanted]
             # Joined, series of the same frame are read with it, and optimised like it.
             for name, given in list(separate.items()):
-                if isinstance(given, dd.Series) and given.npartitions == X.npartitions:
+                if is_lazy(given) and is_series(given) and given.npartitions == X.npartitions:
                     X, extras[name] = _join(X, separate.pop(name), name)
         graph: Graph = {}
         keys = _keys(X, graph, fuse=not separate)
@@ -169,7 +173,7 @@ def _untuned() -> Iterator[None]:
 def _keys(collection: Data, graph: Graph, fuse: bool) -> list[Hashable]:
     """Add a collection's tasks to the graph, and return its blocks' keys in order."""
     with _untuned():
-        if isinstance(collection, da.Array):
+        if is_lazy_array(collection):
             handles = collection.to_delayed(optimize_graph=fuse).ravel().tolist()
         else:
             handles = collection.to_delayed()
@@ -177,10 +181,10 @@ def _keys(collection: Data, graph: Graph, fuse: bool) -> list[Hashable]:
     return [handle.key for handle in handles]
 
 
-def _join(X: dd.DataFrame, series: dd.Series, name: str) -> tuple[dd.DataFrame, Column]:
+def _join(X: Data, series: Data, name: str) -> tuple[Data, Column]:
     column = f"daskgmm {name}"
     meta = X._meta.assign(**{column: series._meta})
-    joined = dd.map_partitions(_attach, X, series, name, column, meta=meta, enforce_metadata=False)
+    joined = X.map_partitions(_attach, series, name, column, meta=meta, enforce_metadata=False)
     return joined, Column(column)
 
 
@@ -189,7 +193,7 @@ def _attach(frame: pd.DataFrame, series: pd.Series, name: str, column: str) -> p
 
 
 def _known_lengths(X: Data) -> list[int] | None:
-    known = isinstance(X, da.Array) and not np.isnan(X.chunks[0]).any()
+    known = is_lazy_array(X) and not np.isnan(X.chunks[0]).any()
     return list(X.chunks[0]) if known else None
 
 

@@ -14,8 +14,10 @@ from dask.utils import parse_bytes
 
 from daskgmm._engine.backend import Graph, Local, open_backend, unique_name
 from daskgmm._engine.blocks import Block, Decoder, Digest, plain_errors
+from daskgmm._engine.kinds import (
+    is_lazy,
+)
 from daskgmm._engine.progress import Progress
-from daskgmm._engine.schema import is_lazy
 from daskgmm._engine.source import LARGEST_PIECE, Source, count_pieces
 from daskgmm._types import Data, Groups
 

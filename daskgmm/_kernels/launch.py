@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -16,6 +17,7 @@ from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 # Room for a vector that starts at the last row, and no power of two: those share cache sets.
 _STRIDE = TILE + WIDTH + 8
 _NO_WEIGHTS, _NO_PANELS = np.empty(0), np.empty((0, 0, 0, PANEL))
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,11 @@ class Kernel:
         matrices, height = (len(self.factors), width) if self.dense else (1, k)
         second = np.zeros((matrices, height * summed, width))
         by_row = np.empty(scored), np.empty(scored, np.int64), np.empty((n * proba, k))
+        buffers = _buffers(width, width, k, 3, *(width, k) * rows.has_holes)
         arguments = (
             *(rows.values, _NO_WEIGHTS if rows.weights is None else rows.weights),
             *(self.form, self.constants, self.means, self.panels, self.scales),
-            *_buffers(width, width, k, 3),
+            *buffers[:4],
             *(sums, weight, first, second, *by_row),
         )
         entropy: FloatArray | float = 0.0
@@ -87,9 +90,9 @@ class Kernel:
             keys = np.empty(n, np.uint16)
             hash_patterns(rows.values, keys)
             covariance = np.empty((d * self.dense, d))
-            buffers = *_buffers(width, k), covariance, np.empty((TILE, HOLES + d), np.int64)
+            spares = *buffers[4:], covariance, np.empty((TILE, HOLES + d), np.int64)
             order = np.argsort(keys, kind="stable")
-            sweep_holes(*arguments, order, self.precisions, *buffers, entropy, imputed)
+            sweep_holes(*arguments, order, self.precisions, *spares, entropy, imputed)
         else:
             sweep(*arguments, self.origin, self.white_means)
             if moments and self.form == SHARED:  # see `add_pooled`
@@ -111,7 +114,12 @@ def _padded(array: FloatArray, width: int) -> FloatArray:
 def _buffers(*heights: int) -> list[FloatArray]:
     """Zeroed matrices with a column for each row of a tile, which start on cache lines."""
     size = sum(heights) * _STRIDE
-    memory = np.zeros(size + 8)
+    memory = getattr(_thread, "memory", np.empty(0))
+    if len(memory) < size + 8:  # each thread keeps its own, since fresh pages are slow to touch
+        memory = np.empty(size + 8)
+        if size < 2**20:
+            _thread.memory = memory
+    memory[: size + 8] = 0.0
     start = -memory.ctypes.data % 64 // 8
     rest, matrices = memory[start : start + size].reshape(-1, _STRIDE), []
     for height in heights:

@@ -10,7 +10,7 @@ from numba import types
 from daskgmm._kernels import distances, scatter
 from daskgmm._kernels.compiler import ANY_MATRIX, ANY_VECTOR, block, given, kernel, written
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
-from daskgmm._kernels.vectors import WIDTH
+from daskgmm._kernels.vectors import WIDTH, prefetch
 from daskgmm._types import FloatArray, IntArray
 
 TILE = 256  # rows a tile
@@ -41,9 +41,10 @@ def pad(tile: FloatArray, count: int, per_row: FloatArray) -> int:
 @block
 def _gather(values: FloatArray, weights: FloatArray, tile: FloatArray, per_row: FloatArray) -> int:
     # Eight rows at a time use whole cache lines on both sides, in C and in Fortran order.
-    whole = len(values) // 8
+    whole, ahead = len(values) // 8, 8 + 512 // values.shape[1]
     for group in range(whole):
         for i in range(values.shape[1]):
+            prefetch(values, 8 * group + ahead + i % 8, i)
             for t in range(8):
                 tile[i, 8 * group + t] = values[8 * group + t, i]
     for t in range(8 * whole, len(values)):

@@ -124,6 +124,19 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start to fetch `matrix[row, column]` into the cache. It may lie outside the matrix."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        item, word = _pointer(context, builder, matrix, args[0], args[1:], 1), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [builder.bitcast(item, cgutils.voidptr_t), word(0), word(3), word(1)])
+
+    return types.void(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
 def stack(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row : row + DEPTH, column : column + LANES].ravel()`"""
 

@@ -1,0 +1,36 @@
+"""What kind of container the user passed.
+
+Dask's collections are slow to import, so these go by a collection's empty example. Modules that
+need `dask.array` or `dask.dataframe` import them only once they have lazy input.
+"""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from daskgmm._types import Data
+
+
+def is_lazy(X: Data) -> bool:
+    return hasattr(type(X), "__dask_graph__") and hasattr(X, "_meta")
+
+
+def example(X: Data) -> Data:
+    """What one block of X is like."""
+    return X._meta if is_lazy(X) else X
+
+
+def is_frame(X: Data) -> bool:
+    return isinstance(example(X), pd.DataFrame)
+
+
+def is_series(X: Data) -> bool:
+    return isinstance(example(X), pd.Series)
+
+
+def is_lazy_frame(X: Data) -> bool:
+    return is_lazy(X) and is_frame(X)
+
+
+def is_lazy_array(X: Data) -> bool:
+    return is_lazy(X) and not isinstance(X._meta, pd.DataFrame | pd.Series | pd.Index)
