@@ -17,13 +17,13 @@ from benchmarks.data import benchmark_data
 from benchmarks.harness import fair_process, fixed_start, medians, per_pass, seconds, textbook
 
 SHAPES = [
-    ("full", 2, 4, 500_000),
-    ("full", 8, 8, 200_000),
-    ("full", 32, 16, 30_000),
-    ("full", 128, 16, 8_000),
-    ("diag", 64, 64, 30_000),
+    ("full", 2, 4, 400_000),
+    ("full", 8, 8, 100_000),
+    ("full", 32, 16, 15_000),
+    ("full", 128, 16, 4_000),
+    ("diag", 64, 64, 10_000),
 ]
-PASSES = 3
+PASSES = 2
 
 
 def marginal(fit):
@@ -62,6 +62,7 @@ def spark(X, means, covariance_type):
         "spark.sql.execution.arrow.pyspark.enabled": "true",
     }
     session = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
+    session.sparkContext.setLogLevel("ERROR")
     session.catalog.clearCache()
     table = session.createDataFrame(pd.DataFrame(X).add_prefix("x"))
     table = VectorAssembler(inputCols=table.columns, outputCol="features").transform(table)

@@ -74,26 +74,34 @@ def under(measure, **settings):
     return configured
 
 
+def speed_up(name, *measures):
+    one, two = medians(*measures)
+    row(name, f"{one * 1e3:.0f}", f"{two * 1e3:.0f}", f"{one / two:.2f}")
+
+
 def cores():
     """ms a cached pass over 16,000,000 × 8 rows, k=8"""
     header("On", "One", "Two", "Speed-up")
-
-    def report(name, *measures):
-        one, two = medians(*measures)
-        row(name, f"{one * 1e3:.0f}", f"{two * 1e3:.0f}", f"{one / two:.2f}")
-
     X = np.tile(ROWS, (32, 1))
     for name, chunks in ("threads", PART), ("threads, one partition of 1 GB", -1):
         measure = per_pass(textbook, da.from_array(X, chunks=(chunks, 8), name=False), START, 6)
-        report(name, *(under(measure, num_workers=n) for n in (1, 2)))
-    lazy = da.concatenate([da.from_array(ROWS, chunks=-1) + i * 1e-9 for i in range(32)])
+        speed_up(name, *(under(measure, num_workers=n) for n in (1, 2)))
+
+
+def workers():
+    """the same on one and two worker processes, which share the cores with their scheduler"""
+    header("Partitions", "One", "Two", "Speed-up")
     with local_cluster(1) as one, local_cluster(2) as two:
-        measures = []
-        for client in one, two:
-            with dask.config.set(scheduler=client):
-                wait(held := client.persist(lazy))
-                measures.append(under(per_pass(textbook, held, START, 6), scheduler=client))
-        report("worker processes", *measures)
+        for n_blocks in 32, 8:
+            lazy = da.random.default_rng(0).normal(
+                size=(32 * PART, 8), chunks=(32 * PART // n_blocks, 8)
+            )
+            measures = []
+            for client in one, two:
+                with dask.config.set(scheduler=client):
+                    wait(held := client.persist(lazy))
+                    measures.append(under(per_pass(textbook, held, START, 6), scheduler=client))
+            speed_up(f"{n_blocks} of {1024 // n_blocks} MB", *measures)
 
 
 def streaming():
@@ -120,9 +128,9 @@ def partitions():
 def cost_model():
     """a streaming pass on a cluster: its parts, and their sum beside a measured pass"""
     model = textbook(max_iter=1, **START).fit(ROWS)
-    question, n_parts = EStep(model._density()), 32
+    question, n_parts = EStep(model._density()), 16
     with parquet(n_parts) as folder, local_cluster(1) as one, local_cluster(2) as two:
-        tiny = da.concatenate([da.from_array(ROWS[:20]) + i * 1e-9 for i in range(1000)])
+        tiny = da.random.default_rng(0).normal(size=(4000, 8), chunks=(20, 8))
         table = features(folder)
         alone = table.map_partitions(lambda part: len(part), meta=(None, int))
         read = under(timed(alone.compute), scheduler="synchronous")
@@ -134,7 +142,7 @@ def cost_model():
                 measures.append(under(per_pass(textbook, table, STREAMING, 3), scheduler=client))
         kernel = timed(lambda: question(Rows(ROWS)))
         kernel, read, overhead, *measured = medians(kernel, read, overhead, *measures)
-    read, overhead = read / n_parts, overhead / 1000
+    read, overhead = read / n_parts, overhead / 200
     header("Kernel, ns a row", "Read, ns a row", "Task, ms", "Result, bytes")
     parts = kernel / PART * 1e9, read / PART * 1e9, overhead * 1e3
     row(*(f"{each:.1f}" for each in parts), len(pickle.dumps(question(Rows(ROWS)))))
@@ -170,7 +178,7 @@ def stream_once(folder):
 def growth():
     """a default fit with cache_size=0, at ten times the rows"""
     header("Rows", "Seconds", "Peak MB", "Passes")
-    for n_parts in 10, 100:
+    for n_parts in 6, 60:
         with parquet(n_parts) as folder:
             elapsed, peak, n_passes = in_child(stream_once, folder)
         row(f"{n_parts * PART:,}", f"{float(elapsed):.1f}", f"{float(peak):.0f}", n_passes)
@@ -219,5 +227,13 @@ def capped():
 if __name__ == "__main__":
     fair_process()
     run_sections(
-        [cores, streaming, partitions, cost_model, growth, *[capped] * ("capped" in sys.argv)]
+        [
+            cores,
+            workers,
+            streaming,
+            partitions,
+            cost_model,
+            growth,
+            *[capped] * ("capped" in sys.argv),
+        ]
     )

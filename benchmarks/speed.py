@@ -43,19 +43,28 @@ def useful_operations(covariance_type, d, k):
 
 def passes():
     """ns a row and EM pass, from the same start, on all cores"""
-    square = np.random.default_rng(0).random((3000, 3000))
-    dgemm = 2 * 3000**3 / min(seconds(lambda: square @ square) for _ in range(5))
-    print(f"DGEMM: {dgemm / 1e9:.0f} GFLOP/s\n")
+    square = np.random.default_rng(0).random((2000, 2000))
     header("Covariance", "d", "k", "Rows", "scikit-learn", "daskgmm", "Times faster", "Of DGEMM")
     for covariance_type, d, k, n in SHAPES:
         X, means = benchmark_data(n, d, k)
         start = fixed_start(means, covariance_type)
-        theirs, ours = medians(
-            per_pass(sklearn.mixture.GaussianMixture, X, start, 2), per_pass(textbook, X, start, 20)
+        theirs, ours, product = medians(
+            per_pass(sklearn.mixture.GaussianMixture, X, start, 2),
+            per_pass(textbook, X, start, 20),
+            timed(lambda: square @ square),
         )
+        dgemm = 2 * len(square) ** 3 / product
         share = useful_operations(covariance_type, d, k) * n / ours / dgemm
         times = (f"{each / n * 1e9:,.1f}" for each in (theirs, ours))
-        row(covariance_type, d, k, f"{n:,}", *times, f"{theirs / ours:.1f}", f"{share:.0%}")
+        row(
+            covariance_type,
+            d,
+            k,
+            f"{n:,}",
+            *times,
+            f"{theirs / ours:.1f}",
+            f"{share:.0%} of {dgemm / 1e9:.0f} GFLOP/s",
+        )
 
 
 def scoring():

@@ -94,14 +94,17 @@ def add_diagonal(
     for i in range(0, len(tile), DEPTH):
         for j in range(len(means)):
             mean = spread(means, j, i)
-            moment = square = splat(0.0)
-            for t in range(0, n, LANES):
+            # Two of each sum, so that neither waits for its last addition.
+            moment0 = moment1 = square0 = square1 = splat(0.0)
+            for t in range(0, n, 2 * LANES):
                 centred = stack(tile, i, t) - mean
                 weighted = repeat(resp, j, t) * centred
-                moment += weighted
-                square += weighted * centred
-            add_sums(first, j, i, moment)
-            add_sums(second, j, i, square)
+                moment0, square0 = moment0 + weighted, square0 + weighted * centred
+                centred = stack(tile, i, t + LANES) - mean
+                weighted = repeat(resp, j, t + LANES) * centred
+                moment1, square1 = moment1 + weighted, square1 + weighted * centred
+            add_sums(first, j, i, moment0 + moment1)
+            add_sums(second, j, i, square0 + square1)
 
 
 @block
