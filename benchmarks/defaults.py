@@ -31,15 +31,14 @@ def hard():
 
 
 def race(X, k, lazy=None):
-    """Median seconds and the fitted models of both, over five seeds, or three for many rows."""
+    """Median seconds and the fitted models of both, over five seeds."""
     fitted = [], []
 
     def job(kind, data, models):
         return timed(lambda: models.append(kind(k, random_state=len(models)).fit(data)))
 
     ours = job(GaussianMixture, X if lazy is None else lazy, fitted[1])
-    runs = 5 if len(X) < 10**7 else 3  # scikit-learn takes minutes for each
-    return *medians(job(THEIRS, X, fitted[0]), ours, runs=runs), *fitted
+    return *medians(job(THEIRS, X, fitted[0]), ours), *fitted
 
 
 def fits():

@@ -93,6 +93,8 @@ def pomegranate(X, means, covariance_type):
 
 def gmmx(X, means, covariance_type):
     """In float32, its only precision, with compiling left out."""
+    if covariance_type == "full" and X.shape[1] >= 128:
+        return None  # with JAX 0.10 on two cores, its fit never returns
     import jax
     from gmmx import EMFitter, GaussianMixtureModelJax
 
@@ -140,10 +142,10 @@ def report(times, folder):
         ratios = np.array([pair[0] / pair[1] if pair else np.nan for pair in pairs])
         places = np.arange(len(shapes)) + (index + 0.5) * width - 0.4
         bars = ax.bar(places, ratios - 1, width, bottom=1, label=name)
-        ax.bar_label(bars, [f"{ratio:.3g}" for ratio in ratios], fontsize=8)
+        ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], fontsize=8)
     ax.set(yscale="log", ylabel="times as long as daskgmm", title="One EM pass")
     ax.set_xticks(range(len(shapes)), shapes)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, ncols=2, loc="upper right")
     plt.savefig(folder / "peers.png", dpi=100)
 
 
