@@ -91,10 +91,6 @@ class Schema:
             return Schema(tuple(names), self.positions, True)
         return Schema.plain(len(names), names)
 
-    def only_features(self) -> Schema:
-        """The schema of data that holds just the features."""
-        return Schema.plain(len(self.positions), self.features if self.named else None)
-
     @classmethod
     def plain(cls, d: int, names: Iterable[Hashable] | None = None) -> Schema:
         return cls(tuple(range(d) if names is None else names), tuple(range(d)), names is not None)
