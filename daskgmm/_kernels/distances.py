@@ -70,16 +70,18 @@ def diagonal(
     constants: FloatArray,
     joint: FloatArray,
 ) -> None:
-    """cⱼ - ½ Σ (uⱼᵢ (xᵢ - μⱼᵢ))² for all j, which share each strip of rows while it is cached."""
+    """cⱼ - ½ Σ (uⱼᵢ (xᵢ - μⱼᵢ))² for all j, in pairs that share each load."""
     for t in range(0, n, WIDTH):
-        for j in range(len(means)):
-            even = odd = splat(0.0)  # two sums, so that neither waits for its last addition
-            for i in range(0, len(tile), 2):
-                y0 = (load(tile, i, t) - means[j, i]) * scales[j, i]
-                y1 = (load(tile, i + 1, t) - means[j, i + 1]) * scales[j, i + 1]
-                even += y0 * y0
-                odd += y1 * y1
-            store(joint, j, t, constants[j] - 0.5 * (even + odd))
+        for a in range(0, len(means), 2):
+            b = min(a + 1, len(means) - 1)
+            square_a = square_b = splat(0.0)
+            for i in range(len(tile)):
+                x = load(tile, i, t)
+                ya, yb = (x - means[a, i]) * scales[a, i], (x - means[b, i]) * scales[b, i]
+                square_a += ya * ya
+                square_b += yb * yb
+            store(joint, a, t, constants[a] - 0.5 * square_a)
+            store(joint, b, t, constants[b] - 0.5 * square_b)
 
 
 @block
@@ -91,13 +93,15 @@ def isotropic(
     constants: FloatArray,
     joint: FloatArray,
 ) -> None:
-    """cⱼ - ½ uⱼ² ‖x - μⱼ‖² for all j."""
+    """cⱼ - ½ uⱼ² ‖x - μⱼ‖² for all j, in pairs."""
     for t in range(0, n, WIDTH):
-        for j in range(len(means)):
-            even = odd = splat(0.0)
-            for i in range(0, len(tile), 2):
-                y0 = load(tile, i, t) - means[j, i]
-                y1 = load(tile, i + 1, t) - means[j, i + 1]
-                even += y0 * y0
-                odd += y1 * y1
-            store(joint, j, t, constants[j] - 0.5 * scales[j, 0] * scales[j, 0] * (even + odd))
+        for a in range(0, len(means), 2):
+            b = min(a + 1, len(means) - 1)
+            square_a = square_b = splat(0.0)
+            for i in range(len(tile)):
+                x = load(tile, i, t)
+                ya, yb = x - means[a, i], x - means[b, i]
+                square_a += ya * ya
+                square_b += yb * yb
+            store(joint, a, t, constants[a] - 0.5 * scales[a, 0] * scales[a, 0] * square_a)
+            store(joint, b, t, constants[b] - 0.5 * scales[b, 0] * scales[b, 0] * square_b)

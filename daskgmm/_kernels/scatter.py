@@ -90,21 +90,25 @@ def add_diagonal(
     first: FloatArray,
     second: FloatArray,
 ) -> None:
-    """first[j] += Σ rⱼ (x - μⱼ), and second[j] += Σ rⱼ (x - μⱼ)², for all j."""
+    """first[j] += Σ rⱼ (x - μⱼ), and second[j] += Σ rⱼ (x - μⱼ)², for all j, in pairs."""
     for i in range(0, len(tile), DEPTH):
-        for j in range(len(means)):
-            mean = spread(means, j, i)
-            # Two of each sum, so that neither waits for its last addition.
-            moment0 = moment1 = square0 = square1 = splat(0.0)
-            for t in range(0, n, 2 * LANES):
-                centred = stack(tile, i, t) - mean
-                weighted = repeat(resp, j, t) * centred
-                moment0, square0 = moment0 + weighted, square0 + weighted * centred
-                centred = stack(tile, i, t + LANES) - mean
-                weighted = repeat(resp, j, t + LANES) * centred
-                moment1, square1 = moment1 + weighted, square1 + weighted * centred
-            add_sums(first, j, i, moment0 + moment1)
-            add_sums(second, j, i, square0 + square1)
+        for a in range(0, len(means), 2):
+            b = min(a + 1, len(means) - 1)
+            mean_a, mean_b = spread(means, a, i), spread(means, b, i)
+            first_a = first_b = second_a = second_b = splat(0.0)
+            for t in range(0, n, LANES):
+                x = stack(tile, i, t)
+                centred = x - mean_a
+                weighted = repeat(resp, a, t) * centred
+                first_a, second_a = first_a + weighted, second_a + weighted * centred
+                centred = x - mean_b
+                weighted = repeat(resp, b, t) * centred
+                first_b, second_b = first_b + weighted, second_b + weighted * centred
+            add_sums(first, a, i, first_a)
+            add_sums(second, a, i, second_a)
+            if b > a:
+                add_sums(first, b, i, first_b)
+                add_sums(second, b, i, second_b)
 
 
 @block
