@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 import threading
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -27,6 +28,8 @@ Graph = dict[Hashable, Any]
 
 # Of free memory. The rest is for partitions in flight, which take a few times their size to read.
 _CACHE_SHARE = 0.25
+# Of a worker's memory. Blocks that a task is using cannot be spilled.
+_IN_USE_SHARE = 0.1
 
 
 def unique_name(kind: str) -> str:
@@ -34,8 +37,17 @@ def unique_name(kind: str) -> str:
     return f"daskgmm_{kind}-{uuid.uuid4().hex}"
 
 
+@dataclass(frozen=True)
+class Home:
+    """A worker that holds cached blocks."""
+
+    address: str
+    n_threads: int
+    room: float  # bytes of blocks that its threads may have in use at once
+
+
 class Local:
-    """Threads, processes or no concurrency at all. Cached blocks live in this process."""
+    """Any scheduler on this machine. Cached blocks live in this process."""
 
     def __init__(self, get: Callable[..., Any], n_threads: int) -> None:
         self.get = get
@@ -45,18 +57,48 @@ class Local:
     def run(self, graph: Graph, keys: list[Hashable]) -> Any:
         return self.get(cull(graph, keys), keys)
 
+    def run_light(self, graph: Graph, root: Hashable) -> Any:
+        """Run tasks that read no source, and whose results all fit in memory at once."""
+        return self.run(graph, [root])[0]
+
     def cache_budget(self) -> int:
         return int(_CACHE_SHARE * free_memory())
 
     def pin(self, graph: Graph, keys: list[Hashable]) -> None:
         self.pinned.update(zip(keys, self.run(graph, keys), strict=True))
 
-    def handle(self, key: Hashable) -> Any:
-        """What stands for a pinned block among a task's arguments."""
-        return DataNode(None, self.pinned[key])
+    def handle(self, decode: Task) -> Any:
+        """What stands for a block among a task's arguments."""
+        return DataNode(None, self.pinned[decode.key]) if decode.key in self.pinned else decode
+
+    def homes(self) -> dict[Hashable, Home]:
+        """Where the cached blocks are, if tasks cost so much that each should scan several."""
+        return {}
 
     def release(self) -> None:
         self.pinned.clear()
+
+
+class Threads(Local):
+    """Dask's default scheduler, on threads of our own."""
+
+    def __init__(self, pool: Executor, n_threads: int) -> None:
+        get = partial(dask.threaded.get, pool=pool)
+        super().__init__(get if n_threads > 1 else get_sync, n_threads)
+        self.pool = pool
+
+    def run_light(self, graph: Graph, root: Hashable) -> Any:
+        """Level by level. Dask's 0.2 ms a task would double a small pass."""
+        done: dict[Hashable, Any] = {}
+
+        def call(task: Task) -> Any:
+            return task({key: done[key] for key in task.dependencies})
+
+        while root not in done:
+            ready = [t for k, t in graph.items() if k not in done and t.dependencies <= done.keys()]
+            mapper = self.pool.map if min(len(ready), self.n_threads) > 1 else map
+            done |= dict(zip((task.key for task in ready), mapper(call, ready), strict=True))
+        return done[root]
 
 
 class Cluster(Local):
@@ -68,8 +110,12 @@ class Cluster(Local):
         # One task a block: the scheduler would spread its pieces, and copy it to every worker.
         super().__init__(client.get, 1)
 
-    def _workers(self) -> Iterable[Mapping[str, Any]]:
-        return self.client.scheduler_info(n_workers=-1)["workers"].values()
+    def _workers(self) -> dict[str, dict[str, Any]]:
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        return {
+            address: each | {"memory_limit": each["memory_limit"] or free_memory() / len(workers)}
+            for address, each in workers.items()
+        }
 
     def _check_installed(self) -> None:
         def importable() -> bool:  # nested, so that it travels by value
@@ -91,10 +137,8 @@ class Cluster(Local):
             )
 
     def cache_budget(self) -> int:
-        workers = list(self._workers())
         free = (
-            (worker["memory_limit"] or free_memory() / len(workers)) - worker["metrics"]["memory"]
-            for worker in workers
+            each["memory_limit"] - each["metrics"]["memory"] for each in self._workers().values()
         )
         return int(_CACHE_SHARE * sum(max(room, 0) for room in free))
 
@@ -103,8 +147,18 @@ class Cluster(Local):
         futures = self.client.get(cull(graph, keys), keys, sync=False)
         self.pinned.update(zip(keys, futures, strict=True))
 
-    def handle(self, key: Hashable) -> Any:
-        return self.pinned[key]
+    def handle(self, decode: Task) -> Any:
+        return self.pinned.get(decode.key, decode)
+
+    def homes(self) -> dict[Hashable, Home]:
+        if not self.pinned:
+            return {}
+        workers = {
+            address: Home(address, worker["nthreads"], _IN_USE_SHARE * worker["memory_limit"])
+            for address, worker in self._workers().items()
+        }
+        holders = self.client.who_has(list(self.pinned.values()))
+        return {key: workers[at[0]] for key, at in holders.items() if at and at[0] in workers}
 
     def release(self) -> None:
         for future in self.pinned.values():
@@ -142,7 +196,7 @@ def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any
         elif lazy and dask.config.get("pool", None):
             backend = Local(get, 1)
         elif get is dask.threaded.get:
-            backend = Local(partial(get, pool=threads) if width > 1 else get_sync, width)
+            backend = Threads(threads, width)
         elif get is dask.multiprocessing.get:  # left alone, it starts processes for each scan
             processes = own(ProcessPoolExecutor(width, dask.multiprocessing.get_context()))
             backend = Local(partial(get, pool=processes, chunksize=1), 1)

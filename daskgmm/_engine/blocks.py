@@ -45,6 +45,10 @@ class Digest:
                 sums[label] = sums[label] + part if label in sums else part
         return cls(sums)
 
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.sums.values())
+
     def matches(self, other: Digest) -> bool:
         if self.sums.keys() != other.sums.keys():
             return False
