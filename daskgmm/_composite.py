@@ -7,12 +7,10 @@ from typing import Any, ClassVar
 
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils._param_validation import StrOptions
 
 from daskgmm._engine.schema import Schema
-from daskgmm._estimator import COMMON, COUNT, Estimator
+from daskgmm._estimator import COMMON, COUNT, COVARIANCE_TYPE, Estimator
 from daskgmm._mixtures import MixtureEstimator
-from daskgmm._model.covariance import STRUCTURES
 from daskgmm.mixture import GaussianMixture
 
 
@@ -20,7 +18,7 @@ class Composite(Estimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **Estimator._parameter_constraints,
         "n_components": [COUNT, dict, None],
-        "covariance_type": [StrOptions(set(STRUCTURES)), None],
+        "covariance_type": [COVARIANCE_TYPE, None],
         "mixture": [MixtureEstimator, None],
     }
     _default_components: ClassVar[int]

@@ -20,17 +20,18 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm import _archive
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Column, Decoder
-from daskgmm._engine.kinds import (
-    is_frame,
-    is_lazy,
-)
+from daskgmm._engine.kinds import is_frame, is_lazy
+from daskgmm._engine.lazy import as_frame
 from daskgmm._engine.progress import Progress
 from daskgmm._engine.schema import Schema, as_table
 from daskgmm._engine.source import beside
 from daskgmm._engine.table import Table, cache_bytes, open_table
+from daskgmm._model.covariance import STRUCTURES
 from daskgmm._types import Data
 
 COUNT = Interval(Integral, 1, None, closed="left")
+COVARIANCE_TYPE = StrOptions(set(STRUCTURES))
+COVARIANCE_TYPE.options = STRUCTURES.keys()  # a view, so that types registered later count
 MISSING = {"raise", "skip", "marginalize"}
 COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
 
@@ -77,7 +78,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         container = container or get_config()["transform_output"]
         if container == "default":
             return result
-        frame = outputs.as_frame(result, outputs.column_names(decoder.schema, output, append))
+        frame = as_frame(result, outputs.column_names(decoder.schema, output, append))
         if container == "polars" and not is_lazy(frame):
             import polars
 

@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.outputs import FLOAT, INTEGER, Output
+from daskgmm._engine.filling import fill_holes
+from daskgmm._engine.lazy import generate
+from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.table import Table
 from daskgmm._estimator import COUNT, Estimator, warn
@@ -28,7 +30,7 @@ from daskgmm._model.covariance import Structure
 from daskgmm._model.density import Density, Mixture
 from daskgmm._model.queries import Sums
 from daskgmm._model.survey import SAMPLE_ROWS, Columns
-from daskgmm._types import Data, FloatArray, Rows
+from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
 
 MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d for the others
 
@@ -107,7 +109,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         column that can hold holes but not fractions, such as Int64, becomes Float64.
         """
         X, decoder = self._reading(X)
-        return outputs.fill_holes(X, Decoder(decoder.schema, "marginalize"), self._density().impute)
+        return fill_holes(X, Decoder(decoder.schema, "marginalize"), self._density().impute)
 
     def sample(self, n_samples: int = 1, chunks: Any = None) -> tuple[Data, Data]:
         """Draw rows of the features, in the order of `means_`, and their components.
@@ -123,7 +125,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         draw = partial(_draw, self._mixture(), self._seed(), chunks is None)
         if chunks is None:
             return draw(0, n_samples)
-        return outputs.generate(draw, n_samples, self.n_features_in_, chunks)
+        return generate(draw, n_samples, self.n_features_in_, chunks)
 
     def summary(self) -> pd.DataFrame:
         """One row a component: `weight`, `rows`, and `<name>_mean` and `<name>_sd` by feature."""
@@ -156,6 +158,10 @@ class MixtureEstimator(DensityMixin, Estimator):
 
     def _density(self) -> Density:
         return self._fitted()._density()
+
+    def _occupied(self) -> IntArray:
+        """The components, without those that the fit has emptied."""
+        return np.arange(len(self._mixture().means))
 
     def _sample_rows(self) -> int:
         return SAMPLE_ROWS

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._engine.schema import Schema
-from daskgmm._estimator import COUNT, warn
+from daskgmm._estimator import COUNT, COVARIANCE_TYPE, warn
 from daskgmm._fit.loop import Race
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.run import Run
@@ -34,7 +34,7 @@ class SingleMixture(MixtureEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **MixtureEstimator._parameter_constraints,
         "n_components": [COUNT],
-        "covariance_type": [StrOptions(set(STRUCTURES))],
+        "covariance_type": [COVARIANCE_TYPE],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "warm_start": ["boolean"],
         "verbose_interval": [COUNT],
@@ -84,6 +84,14 @@ class SingleMixture(MixtureEstimator):
 
     def _rule(self, subject: Subject) -> Rule:
         raise NotImplementedError
+
+    def _given(self, d: int) -> Any:
+        """The arrays that the user gave, checked against d features."""
+        raise NotImplementedError
+
+    def _check_size(self, d: int) -> None:
+        super()._check_size(d)
+        self._given(d)
 
     def _state(self) -> Mixture:
         """The fitted model as the rule sees it."""

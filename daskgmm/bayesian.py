@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from daskgmm._fit.rules import Rule, floor_for
+from daskgmm._fit.rules import Rule
 from daskgmm._fit.run import Run
 from daskgmm._fit.subject import Subject
 from daskgmm._fit.variational import Prior, Variational, default_priors
 from daskgmm._model.covariance import STRUCTURES, Structure
 from daskgmm._model.density import Density, Mixture
 from daskgmm._single import SingleMixture, checked, checked_covariances
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, IntArray
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 
@@ -118,10 +118,6 @@ class BayesianGaussianMixture(SingleMixture):
 
         return sklearn.mixture.BayesianGaussianMixture
 
-    def _check_size(self, d: int) -> None:
-        super()._check_size(d)
-        self._given(d)
-
     def _given(self, d: int) -> dict[str, Any]:
         """The checked fields of the `Prior` that the user gave."""
         structure = STRUCTURES[self.covariance_type]
@@ -144,7 +140,7 @@ class BayesianGaussianMixture(SingleMixture):
 
     def _rule(self, subject: Subject) -> Rule:
         k, structure = self.n_components, STRUCTURES[self.covariance_type]
-        floor = floor_for(subject, structure, k, self.reg_covar)
+        floor = subject.floor(structure, k, self.reg_covar)
         stick_breaking = self.weight_concentration_prior_type == "dirichlet_process"
         prior = default_priors(subject, structure, floor, k, stick_breaking)
         return Variational(structure, floor, replace(prior, **self._given(subject.d)))
@@ -166,6 +162,9 @@ class BayesianGaussianMixture(SingleMixture):
 
     def _density(self) -> Density:
         return self._prior().density(self._state())
+
+    def _occupied(self) -> IntArray:
+        return np.flatnonzero(self._state().sizes > 0.5)
 
     def _objective(self) -> float:
         return -math.inf  # `lower_bound_` is taken after the M-step, so it does not compare

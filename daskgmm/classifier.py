@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._composite import Composite, stack_summaries
 from daskgmm._engine import outputs
-from daskgmm._engine.outputs import FLOAT, Classes, Output
+from daskgmm._engine.outputs import Classes, Output
 from daskgmm._engine.schema import Schema
 from daskgmm._estimator import warn
 from daskgmm._fit.subject import Subject, survey, with_distinct_rows
@@ -26,11 +25,12 @@ from daskgmm._mixtures import (
     fit_together,
     warn_of_constants,
 )
-from daskgmm._model.density import Density, log
+from daskgmm._model.classes import Bayes
+from daskgmm._model.density import log
 from daskgmm._model.queries import Sums
 from daskgmm._model.survey import Columns
 from daskgmm._single import checked
-from daskgmm._types import Data, FloatArray, InputError, Rows
+from daskgmm._types import FLOAT, Data, FloatArray
 
 
 class GMMClassifier(ClassifierMixin, Composite):
@@ -173,8 +173,8 @@ class GMMClassifier(ClassifierMixin, Composite):
             raise ValueError("priors should not be negative, and should sum to 1.")
         return priors
 
-    def _bayes(self) -> _Bayes:
-        return _Bayes(log(self.priors_), {c: member._density() for c, member in self.gmms_.items()})
+    def _bayes(self) -> Bayes:
+        return Bayes(log(self.priors_), {c: member._density() for c, member in self.gmms_.items()})
 
     def _classes(self) -> Classes:
         return Classes(self.classes_, self._label_dtype)
@@ -221,40 +221,3 @@ def _steadied(members: Sequence[MixtureEstimator], subjects: Sequence[Subject]) 
         least_variance = least if least.any() else None
         steadied.append(replace(subject, columns=columns, least_variance=least_variance))
     return steadied
-
-
-@dataclass(frozen=True)
-class _Bayes:
-    """P(class | x) ∝ prior × density."""
-
-    log_priors: FloatArray
-    densities: Mapping[Hashable, Density]
-
-    def log_joint(self, rows: Rows) -> FloatArray:
-        """(classes, n)"""
-        scores = np.array([density.log_density(rows) for density in self.densities.values()])
-        return scores + self.log_priors[:, None]
-
-    def classes(self, rows: Rows) -> list[np.ndarray]:
-        return [self.log_joint(rows).argmax(axis=0)]
-
-    def proba(self, rows: Rows) -> list[np.ndarray]:
-        return [softmax(self.log_joint(rows), axis=0).T]
-
-    def log_proba(self, rows: Rows) -> list[np.ndarray]:
-        return [log_softmax(self.log_joint(rows), axis=0).T]
-
-    def everything(self, rows: Rows) -> list[np.ndarray]:
-        joint = self.log_joint(rows)
-        return [joint.argmax(axis=0), softmax(joint, axis=0).T]
-
-    def hits(self, label: Hashable, rows: Rows) -> list[float]:
-        """The weight of one class's rows that are predicted as it, and of them all."""
-        if isinstance(label, str) != isinstance(known := next(iter(self.densities)), str):
-            raise InputError(
-                f"y holds {label!r}, but the classes are such as {known!r}: convert it."
-            )
-        right = np.array([label == each for each in self.densities])
-        weights, step = rows.explicit_weights(), max(2**22 // len(right), 1)
-        found = [self.classes(rows[at : at + step])[0] for at in range(0, len(rows), step)]
-        return [weights[right[np.concatenate(found)]].sum(), weights.sum()]

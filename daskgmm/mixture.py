@@ -11,10 +11,11 @@ from sklearn.utils._param_validation import Interval
 
 from daskgmm._fit.contest import count_parameters, criteria
 from daskgmm._fit.floor import Floor
-from daskgmm._fit.rules import Rule, floor_for, online_update
+from daskgmm._fit.rules import Rule, online_update
 from daskgmm._fit.run import Run
 from daskgmm._fit.start import Given, Partial, Start
 from daskgmm._fit.subject import Subject
+from daskgmm._mixtures import MixtureEstimator
 from daskgmm._model.covariance import STRUCTURES, DegenerateError
 from daskgmm._model.density import Density, Mixture
 from daskgmm._model.moments import Moments
@@ -23,7 +24,7 @@ from daskgmm._single import SINGULAR, SingleMixture, checked, checked_covariance
 from daskgmm._types import Data, FloatArray
 
 
-class Criteria:
+class Criteria(MixtureEstimator):
     """Information criteria for a mixture by maximum likelihood. Lower is better."""
 
     def bic(self, X: Data, sample_weight: Data = None) -> float:
@@ -38,11 +39,11 @@ class Criteria:
         """BIC - 2 Σ log(each row's highest probability): it favours clusters that stand apart."""
         return self._criteria(X, sample_weight)["icl"]
 
-    def _criteria(self: Any, X: Data, sample_weight: Data) -> dict[str, float]:
+    def _criteria(self, X: Data, sample_weight: Data) -> dict[str, float]:
         log_likelihood, doubt, weight = self._totals(X, sample_weight)
         return criteria(log_likelihood, doubt, self._n_parameters(), weight)
 
-    def _n_parameters(self: Any) -> int:
+    def _n_parameters(self) -> int:
         mixture = self._mixture()
         return count_parameters(mixture.structure, *mixture.means.shape)
 
@@ -203,7 +204,7 @@ class GaussianMixture(Criteria, SingleMixture):
 
     def _rule(self, subject: Subject) -> Rule:
         structure = STRUCTURES[self.covariance_type]
-        return Rule(structure, floor_for(subject, structure, self.n_components, self.reg_covar))
+        return Rule(structure, subject.floor(structure, self.n_components, self.reg_covar))
 
     def _inits(self) -> tuple[Any, Any, Any]:
         return self.weights_init, self.means_init, self.precisions_init
@@ -217,10 +218,6 @@ class GaussianMixture(Criteria, SingleMixture):
         given = self._continues() or all(each is not None for each in self._inits())
         textbook = given and not self.accelerate and self.reg_covar != "auto"
         return 16 * self.n_components + 256 if textbook else super()._sample_rows()
-
-    def _check_size(self, d: int) -> None:
-        super()._check_size(d)
-        self._given(d)
 
     def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, FloatArray | None]:
         """The checked weights, means and covariances that the user gave."""

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable
 from numbers import Real
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 from scipy.special import logit
 from sklearn.base import OutlierMixin
@@ -18,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._composite import Composite, stack_summaries
 from daskgmm._engine import outputs
-from daskgmm._engine.outputs import BOOLEAN, FLOAT, INTEGER, Output
+from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.table import Table
 from daskgmm._estimator import COMMON, COUNT, warn
@@ -33,6 +31,7 @@ from daskgmm._model.anomaly import (
     LowerSquares,
     MeanScore,
     OddsScore,
+    Verdict,
     lightest,
     marked_down,
 )
@@ -40,7 +39,7 @@ from daskgmm._model.density import Density
 from daskgmm._model.queries import Questions, Selection, Sums
 from daskgmm._model.ranks import Ranks, RankScores
 from daskgmm._single import checked
-from daskgmm._types import Data, Rows
+from daskgmm._types import BOOLEAN, FLOAT, INTEGER, Data
 from daskgmm.mixture import GaussianMixture
 
 _THRESHOLDS = {"quantile": 0.99, "stddev": 3.0, "component": 0.5}
@@ -191,21 +190,22 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return _GROUP_WEIGHT if self.max_group_weight is None else self.max_group_weight
 
     @property
-    def _untold(self) -> bool:
+    def _uses_ensemble(self) -> bool:
         return self.n_components is None and self.mixture is None and self.method != "component"
 
     def _check_size(self, d: int) -> None:
-        (self._ensemble_member(ensemble.FINE) if self._untold else self._member())._check_size(d)
+        largest = self._ensemble_member(ensemble.FINE) if self._uses_ensemble else self._member()
+        largest._check_size(d)
 
     def _fit_mixtures(self, table: Table, seed: int) -> None:
         member = self._member(schema=self._schema)
         subject = survey(table, seed)[None]
         member._check_weights([subject])
-        most = ensemble.COARSE[-1] if self._untold else member._most_components()
+        most = ensemble.COARSE[-1] if self._uses_ensemble else member._most_components()
         (subject,) = with_distinct_rows(table, [subject], [most])
         warn_of_constants(subject.names, subject.columns)
         self._stray_level = None
-        if self._untold:
+        if self._uses_ensemble:
             self._fit_ensemble(subject, seed, table)
             return
         race = member._race(subject, seed)
@@ -289,8 +289,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
                 ranks = _ranks(table, RankScores(score, 2**23, *ranks.bracket(flagged)))
             self.offset_ = float(ranks.cut(flagged))
 
-    def _verdict(self) -> _Verdict:
-        return _Verdict(self._scorer(), self.offset_)
+    def _verdict(self) -> Verdict:
+        return Verdict(self._scorer(), self.offset_)
 
     def _output(self, schema: Schema) -> Output:
         columns: dict[Hashable, Any] = {
@@ -311,22 +311,3 @@ def _ranks(table: Table, question: RankScores) -> Ranks:
     answers = table.scan(Questions([(Selection(), question)]))
     check_scored(len(answers))
     return answers[0]
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    score: MeanScore | OddsScore
-    offset: float
-
-    def scores(self, rows: Rows) -> Sequence[np.ndarray]:
-        return [Guarded(self.score, self.offset)(rows)]
-
-    def margins(self, rows: Rows) -> Sequence[np.ndarray]:
-        return [self.scores(rows)[0] - self.offset]
-
-    def signs(self, rows: Rows) -> Sequence[np.ndarray]:
-        return [np.where(self.margins(rows)[0] < 0, -1, 1)]
-
-    def everything(self, rows: Rows) -> Sequence[np.ndarray]:
-        (margins,) = self.margins(rows)
-        return [margins < 0, -margins]

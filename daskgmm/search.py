@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils._param_validation import StrOptions
 
-from daskgmm._estimator import COUNT, warn
+from daskgmm._estimator import COUNT, COVARIANCE_TYPE, warn
 from daskgmm._fit.contest import CRITERIA, Contest, Result, count_parameters
 from daskgmm._fit.loop import Race
-from daskgmm._fit.rules import Rule, floor_for
+from daskgmm._fit.rules import Rule
 from daskgmm._fit.run import Run
 from daskgmm._fit.subject import Subject
 from daskgmm._mixtures import MAX_VALUES, MixtureEstimator
@@ -20,7 +20,7 @@ from daskgmm._model.covariance import STRUCTURES, Structure
 from daskgmm.mixture import Criteria, GaussianMixture
 
 
-class GaussianMixtureSearch(Criteria, MixtureEstimator):
+class GaussianMixtureSearch(Criteria):
     """Fits a grid of mixtures in the same scans, and predicts as the best.
 
     Weights count as rows, so their nonzero values must average at least 1. Parameters that are
@@ -44,7 +44,7 @@ class GaussianMixtureSearch(Criteria, MixtureEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **MixtureEstimator._parameter_constraints,
         "n_components": [COUNT, "array-like", range],
-        "covariance_type": [StrOptions(set(STRUCTURES)), "array-like"],
+        "covariance_type": [COVARIANCE_TYPE, "array-like"],
         "criterion": [StrOptions(set(CRITERIA))],
         "max_iter": [COUNT],
     }
@@ -118,7 +118,7 @@ class GaussianMixtureSearch(Criteria, MixtureEstimator):
         pads, runs = self._pads(subject, seed), []
         for k, structure in self._grid():
             if not self._obstacle(subject, k, structure):
-                rule = Rule(structure, floor_for(subject, structure, k, self.reg_covar))
+                rule = Rule(structure, subject.floor(structure, k, self.reg_covar))
                 settings = self.tol, self.max_iter, self.accelerate
                 runs += [Run(rule, self._start(k), pad, *settings) for pad in pads]
         return Contest(subject, runs, self.criterion)

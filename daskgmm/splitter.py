@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
-from scipy.special import logit
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._composite import Composite, stack_summaries
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.kinds import (
-    is_frame,
-)
-from daskgmm._engine.outputs import FLOAT, INTEGER, Output
+from daskgmm._engine.kinds import is_frame
+from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema, as_table
 from daskgmm._estimator import warn
 from daskgmm._fit.subject import survey, with_distinct_rows
 from daskgmm._mixtures import MixtureEstimator, fit_together
 from daskgmm._model.covariance import DIAGONAL
 from daskgmm._model.density import Density
+from daskgmm._model.splits import SPLITS, Split, find_cuts, join_columns, split_columns
 from daskgmm._single import checked
-from daskgmm._types import Data, FloatArray, InputError, IntArray, Rows
+from daskgmm._types import FLOAT, Data, FloatArray, IntArray
 
 
 class GMMFeatureSplitter(Composite):
@@ -65,7 +61,7 @@ class GMMFeatureSplitter(Composite):
             for name, rule in Composite._parameter_constraints.items()
             if name != "prefix"
         },
-        "output": [StrOptions({"soft", "hard", "masked"})],
+        "output": [StrOptions(set(SPLITS))],
         "threshold": [Interval(Real, 0, 1, closed="neither")],
     }
     _default_components = 2
@@ -160,9 +156,8 @@ class GMMFeatureSplitter(Composite):
             replaces |= {first: [own.label(position)], **dict.fromkeys(rest, ())}
         if is_frame(X):  # after append=True, the original columns are still there
             replaces |= {i: () for i, name in enumerate(schema.columns) if name in own.labels()}
-        output = Output(
-            dict.fromkeys(own.labels(), FLOAT), partial(_join, self._splits()), replaces=replaces
-        )
+        join = partial(join_columns, self._splits())
+        output = Output(dict.fromkeys(own.labels(), FLOAT), join, replaces=replaces)
         return outputs.transform(X, Decoder(schema, "marginalize"), output, append=False)
 
     def summary(self) -> pd.DataFrame:
@@ -184,7 +179,7 @@ class GMMFeatureSplitter(Composite):
     def _find_cuts(self) -> None:
         self.cut_points_: dict[Hashable, FloatArray] = {}
         for name, member in self.gmms_.items():
-            cuts, found = _cuts(_ascending(member), self.threshold)
+            cuts, found = find_cuts(_ascending(member), self.threshold)
             self.cut_points_[name] = cuts
             if not found:
                 warn(
@@ -193,8 +188,10 @@ class GMMFeatureSplitter(Composite):
                     "mean. Use fewer components for it, or leave it out."
                 )
 
-    def _splits(self) -> list[_Soft]:
-        kind = {"soft": _Soft, "hard": _Hard, "masked": _Masked}[self.output]
+    def _splits(self) -> list[Split]:
+        if self.output not in SPLITS:  # it may have been set since the fit
+            self._validate_params()
+        kind = SPLITS[self.output]
         return [kind(_ascending(m), self.cut_points_[name]) for name, m in self.gmms_.items()]
 
     def _output(self, schema: Schema) -> Output:
@@ -207,7 +204,7 @@ class GMMFeatureSplitter(Composite):
                 raise ValueError(f"Two columns both split into {sorted(clashes)}: rename one.")
             columns |= own
             replaces[position] = list(own)
-        return Output(columns, partial(_split, splits), replaces=replaces)
+        return Output(columns, partial(split_columns, splits), replaces=replaces)
 
     def _check_state(self) -> None:
         self._check_members(self.gmms_.values(), 1)
@@ -219,103 +216,11 @@ class GMMFeatureSplitter(Composite):
 
 def _components(member: MixtureEstimator) -> IntArray:
     """By ascending mean, without those that a Bayesian fit has emptied."""
-    order, fitted = member._mixture().ascending(), member._fitted()
-    return order[fitted._state().sizes[order] > 0.5] if fitted._counts_weights else order
+    order = member._mixture().ascending()
+    return order[np.isin(order, member._occupied())]
 
 
 def _ascending(member: MixtureEstimator) -> Density:
     kept, sds = _components(member), np.sqrt(member._mixture().variances)
     density = member._density()
     return Density(DIAGONAL, density.offsets[kept], density.means[kept], 1 / sds[kept])
-
-
-def _cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
-    """The cuts, and whether each is a true crossing. Between two means the odds only rise."""
-    means, scales, cuts, found = density.means[:, 0], density.factors[:, 0], [], True
-    for low in range(len(means) - 1):
-        gap = means[low + 1] - means[low]
-
-        def excess(t: float, low: int = low, gap: float = gap) -> float:
-            below, above = t * gap * scales[low], (1 - t) * gap * scales[low + 1]
-            log_odds = density.constants[low + 1] - density.constants[low]
-            return log_odds + (below**2 - above**2) / 2 - logit(threshold)
-
-        if excess(0) < 0 < excess(1):
-            cuts.append(means[low] + gap * brentq(excess, 0, 1, xtol=1e-15))
-        else:
-            cuts.append(means[low + (excess(0) < 0)])
-            found = False
-    return np.array(cuts, float), found
-
-
-@dataclass(frozen=True)
-class _Soft:
-    """One column's split. The other outputs override its three methods."""
-
-    density: Density
-    cuts: FloatArray
-
-    @property
-    def means(self) -> FloatArray:
-        return self.density.means[:, 0]
-
-    @property
-    def sds(self) -> FloatArray:
-        return 1 / self.density.factors[:, 0]
-
-    def columns(self, holes: bool) -> dict[str, Any]:
-        return {f"{j}_{part}": FLOAT for j in range(len(self.means)) for part in "pz"}
-
-    def split(self, rows: Rows) -> list[np.ndarray]:
-        """A hole gets the prior weights and z = 0: what is expected of it."""
-        p = self.density.evaluate(rows, proba=True).proba
-        z = p * np.nan_to_num((rows.values - self.means) / self.sds)
-        return [np.stack([p, z], axis=2).reshape(len(rows), 2 * len(self.means))]
-
-    def join(self, parts: FloatArray) -> FloatArray:
-        p, z = parts[:, ::2], parts[:, 1::2]
-        hole = (z == 0).all(axis=1) & ((p > 1e-9).sum(axis=1) > 1)
-        return np.where(hole, math.nan, p @ self.means + z @ self.sds)
-
-
-class _Hard(_Soft):
-    def columns(self, holes: bool) -> dict[str, Any]:
-        return {"component": pd.Int64Dtype() if holes else INTEGER, "z": FLOAT}
-
-    def split(self, rows: Rows) -> list[np.ndarray]:
-        x = rows.values[:, 0]
-        j = np.searchsorted(self.cuts, x, "right")
-        z = (x - self.means[j]) / self.sds[j]
-        return [np.where(np.isnan(x), math.nan, j) if rows.has_holes else j, z]
-
-    def join(self, parts: FloatArray) -> FloatArray:
-        hole = np.isnan(parts[:, 0])
-        if not np.isin(parts[~hole, 0], range(len(self.means))).all():
-            raise InputError(f"A component column holds other values than 0 to {len(self.cuts)}.")
-        j = np.where(hole, 0, parts[:, 0]).astype(int)
-        return np.where(hole, math.nan, self.means[j] + parts[:, 1] * self.sds[j])
-
-
-class _Masked(_Soft):
-    def columns(self, holes: bool) -> dict[str, Any]:
-        return {str(j): FLOAT for j in range(len(self.means))}
-
-    def split(self, rows: Rows) -> list[np.ndarray]:
-        own = np.searchsorted(self.cuts, rows.values, "right") == np.arange(len(self.means))
-        return [np.where(own, rows.values, math.nan)]
-
-    def join(self, parts: FloatArray) -> FloatArray:
-        return np.fmax.reduce(parts, axis=1)
-
-
-def _split(splits: Sequence[_Soft], rows: Rows) -> list[np.ndarray]:
-    columns = (replace(rows, values=rows.values[:, i : i + 1]) for i in range(len(splits)))
-    return [
-        part for each, column in zip(splits, columns, strict=True) for part in each.split(column)
-    ]
-
-
-def _join(splits: Sequence[_Soft], rows: Rows) -> list[np.ndarray]:
-    stops = np.cumsum([len(split.columns(holes=False)) for split in splits])
-    parts = np.split(rows.values, stops[:-1], axis=1)
-    return [split.join(part) for split, part in zip(splits, parts, strict=True)]

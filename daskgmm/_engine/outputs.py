@@ -5,25 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskgmm._engine.backend import n_threads, unique_name
+from daskgmm._engine.backend import n_threads
 from daskgmm._engine.blocks import Decoder, plain_errors
-from daskgmm._engine.kinds import (
-    is_frame,
-    is_lazy,
-    is_lazy_array,
-    is_lazy_frame,
-)
+from daskgmm._engine.kinds import is_frame, is_lazy, is_lazy_frame
+from daskgmm._engine.lazy import map_column, map_table
 from daskgmm._engine.schema import Schema, as_floats
 from daskgmm._engine.source import slices, take
-from daskgmm._types import BoolArray, Data, InputError, Rows
+from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
-FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 _NULLABLE = {"f": "Float64", "i": "Int64", "u": "UInt64", "b": "boolean"}
 _MASKED = {"f": pd.arrays.FloatingArray, "i": pd.arrays.IntegerArray, "b": pd.arrays.BooleanArray}
 
@@ -89,77 +83,6 @@ def _layout(schema: Schema, output: Output, append: bool) -> list[Hashable] | No
         kept = append or column.position not in output.replaces
         layout += [column] * kept + list(output.replaces.get(column.position, ()))
     return layout
-
-
-def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
-    """X, with its features' missing cells taken from `fill`."""
-    function = partial(_fill_block, decoder, fill)
-    width = len(decoder.schema.columns)
-    return map_table(X, function, width, None if is_frame(X) else X.dtype)
-
-
-def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any) -> Any:
-    rows, _ = decoder.rows(block)
-    filled = fill(rows)
-    if not isinstance(block, pd.DataFrame):
-        result = np.array(np.ma.getdata(block))
-        row, feature = np.nonzero(np.isnan(rows.values))
-        result[row, np.array(decoder.schema.positions)[feature]] = filled[row, feature]
-        return result
-    result = block.copy()
-    for i, position in enumerate(decoder.schema.positions):
-        dtype = block.dtypes.iloc[position]
-        if isinstance(dtype, np.dtype) and dtype.kind in "biu":
-            continue  # it cannot hold a hole
-        if dtype.kind in "iu" and (abs(rows.values[:, i]) >= 2**53).any():
-            raise InputError(
-                f"Column {decoder.schema.features[i]!r} holds integers that floats cannot hold "
-                "exactly, so filling it would change them. Convert it first: to int64 if it has no "
-                "holes, else to float64."
-            )
-        dtype = dtype if dtype.kind == "f" else FLOAT if isinstance(dtype, np.dtype) else "Float64"
-        result.isetitem(position, pd.array(filled[:, i], dtype=dtype))
-    return result
-
-
-def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
-    """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
-    if is_lazy_frame(X):
-        return X.map_partitions(_Opaque(function), meta=function(X._meta), enforce_metadata=False)
-    if is_lazy_array(X):
-        chunks = X.chunks[0], (width,)
-        return X.map_blocks(_Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
-    with plain_errors():
-        return function(X)
-
-
-def as_frame(result: Data, names: Sequence[Hashable]) -> Data:
-    """A result as a frame, which stays lazy if it was."""
-    if is_frame(result):
-        return result
-    if is_lazy(result):
-        return result.to_dask_dataframe(columns=list(names))
-    return pd.DataFrame(result, columns=names, copy=False)
-
-
-def generate(
-    draw: Callable[[int, int], tuple[np.ndarray, np.ndarray]], n: int, d: int, chunks: Any
-) -> tuple[Data, Data]:
-    """Lazy rows and their labels, from `draw(index, n_rows)` for each chunk."""
-    import dask.array as da
-
-    if isinstance(chunks, int) and chunks < 1 and chunks != -1:
-        raise ValueError(f"chunks must be a number of rows of at least 1, not {chunks}.")
-    chunks = (chunks[0] if isinstance(chunks, tuple) and len(chunks) == 2 else chunks, -1)
-    sizes = da.core.normalize_chunks(chunks, (n, d), dtype=float)[0]
-    name = unique_name("sample")
-    graph = {(name, i, 0): (_draw_joined, draw, i, size) for i, size in enumerate(sizes)}
-    both = da.Array(graph, name, (sizes, (d + 1,)), meta=np.empty((0, 0)))
-    return both[:, :d], both[:, d].astype(INTEGER)
-
-
-def _draw_joined(draw: Callable[..., Any], index: int, n_rows: int) -> np.ndarray:
-    return np.column_stack(draw(index, n_rows))
 
 
 @dataclass(frozen=True)
@@ -260,22 +183,6 @@ def _frame_column(values: np.ndarray, kind: Any, kept: BoolArray | None, nullabl
     return _MASKED[kind.kind](np.where(absent, 0, values).astype(kind.type), absent)
 
 
-class _Opaque:
-    """A function that Dask names without hashing the model in it."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-        self.__name__ = "daskgmm"
-        self.token = unique_name("output")
-
-    def __dask_tokenize__(self) -> str:
-        return self.token
-
-    def __call__(self, block: Any) -> Any:
-        with plain_errors():
-            return self.function(block)
-
-
 def _map_frame(X: Data, apply: _Apply) -> Data:
     if not is_lazy(X):
         parts = _map_pieces(X, apply, apply.frame)
@@ -294,7 +201,7 @@ def _map_array(X: Data, apply: _Apply, method: str, dtype: Any = FLOAT) -> Data:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
     if method == "matrix":
         return map_table(X, function, apply.n_columns)
-    return X.map_blocks(_Opaque(function), drop_axis=1, meta=np.empty(0, dtype))
+    return map_column(X, function, dtype)
 
 
 def _map_pieces(X: Data, apply: _Apply, function: Callable[[Any], Any]) -> list[Any]:

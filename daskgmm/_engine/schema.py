@@ -13,13 +13,7 @@ from pandas.api import types as pdtypes
 from scipy import sparse
 from sklearn.utils import check_array
 
-from daskgmm._engine.kinds import (
-    example,
-    is_frame,
-    is_lazy,
-    is_lazy_array,
-    is_series,
-)
+from daskgmm._engine.kinds import example, is_frame, is_lazy, is_lazy_array, is_series
 from daskgmm._types import Data, FloatArray, InputError
 
 
@@ -57,7 +51,7 @@ class Schema:
     @classmethod
     def of(cls, X: Data, chosen: Any, reserved: Sequence[Hashable] = ()) -> Schema:
         """The `chosen` columns of X, or all. `reserved` ones hold labels or weights."""
-        columns = tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
+        columns = _columns(X)
         if chosen is None:
             wanted = [name for name in columns if name not in reserved]
         else:
@@ -97,10 +91,9 @@ class Schema:
 
     def find(self, X: Data, owner: str) -> Schema:
         """Where these features are in X: by name between frames, else by position."""
+        columns = _columns(X)
         if self.named and is_frame(X):
-            columns = tuple(X.columns.tolist())
             return Schema(columns, locate(columns, self.features), True)
-        columns = tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
         shuffled = list(self.positions) != sorted(self.positions)
         if self.named and shuffled and len(columns) == len(self.positions):
             raise ValueError(
@@ -193,6 +186,10 @@ def locate(columns: Sequence[Hashable], wanted: Sequence[Hashable]) -> tuple[int
     if len(places) < len(columns) and (twice := [n for n in _repeated(columns) if n in wanted]):
         raise ValueError(f"X has duplicate column names, {twice}: rename or drop the repeats.")
     return tuple(places[name] for name in wanted)
+
+
+def _columns(X: Data) -> tuple[Any, ...]:
+    return tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
 
 
 def _text_message(name: Hashable, column: pd.Series) -> str:

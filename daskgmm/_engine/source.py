@@ -18,12 +18,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from daskgmm._engine.backend import Graph, Local, unique_name
 from daskgmm._engine.blocks import NOT_ALIGNED, Column, aligned
-from daskgmm._engine.kinds import (
-    is_frame,
-    is_lazy,
-    is_lazy_array,
-    is_series,
-)
+from daskgmm._engine.kinds import is_frame, is_lazy, is_lazy_array, is_series
 from daskgmm._engine.schema import Schema, locate
 from daskgmm._types import Data
 

@@ -11,7 +11,6 @@ from daskgmm._fit.accelerate import Point, evaluate
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.subject import Subject
 from daskgmm._model.density import Mixture
-from daskgmm._model.moments import Moments
 from daskgmm._model.sample import Sample
 from daskgmm._types import BoolArray, FloatArray
 
@@ -104,5 +103,5 @@ class Judge:
         whole = ~np.isnan(sample.values).any(axis=1)
         if whole.sum() <= self.subject.d:
             return np.zeros(self.subject.d, bool)
-        moments = Moments.of(self.rule.structure, sample.values[whole], sample.weights[None, whole])
-        return self._at_floor(self.rule.update(moments))[0]
+        single = self.rule.update_from(sample.values[whole], sample.weights[None, whole])
+        return self._at_floor(single)[0]

@@ -15,7 +15,6 @@ from daskgmm._fit.merging import apply_merges
 from daskgmm._fit.sketchpad import Sketchpad
 from daskgmm._model.covariance import DegenerateError
 from daskgmm._model.density import Mixture
-from daskgmm._model.moments import Moments
 from daskgmm._model.sample import Sample
 from daskgmm._types import BoolArray, FloatArray
 
@@ -46,8 +45,7 @@ class Bench:
             return Trial(start, -np.inf)
 
     def mixture(self, values: FloatArray, resp: FloatArray) -> Mixture:
-        rule = self.judge.rule
-        return rule.update(Moments.of(rule.structure, values, resp * self.sample.weights))
+        return self.judge.rule.update_from(values, resp * self.sample.weights)
 
     def responsibilities(self, mixture: Mixture) -> FloatArray:
         resp = self.sample.responsibilities(mixture.density)
@@ -96,9 +94,8 @@ def house_strays(small: Bench, large: Bench, mixture: Mixture) -> Mixture | None
     pairs = pad.merges(small.sample, values, resp, mixture.structure.dense, len(resp) - 1)
     kept = density.unit_free_score(small.sample.rows) > scores.min() + excess.max() - STRAY
     old = apply_merges(resp, pairs) * small.sample.weights * kept
-    rule = small.judge.rule
     resp = block_diag(old, strays.weights * near)
-    housed = rule.update(Moments.of(rule.structure, np.r_[values, stray_values], resp))
+    housed = small.judge.rule.update_from(np.r_[values, stray_values], resp)
     return small.judge.unspiked(housed, sample)
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
-
-from daskgmm._fit.floor import OWN_SHARE, Floor
-from daskgmm._fit.subject import Subject
+from daskgmm._fit.floor import Floor
 from daskgmm._model.covariance import Structure
 from daskgmm._model.density import Density, Mixture
 from daskgmm._model.moments import Moments
 from daskgmm._model.sample import Sample
+from daskgmm._types import FloatArray
 
 if TYPE_CHECKING:
     from daskgmm._fit.sketchpad import Sketchpad
@@ -35,6 +33,10 @@ class Rule:
         covariances = structure.estimate(centred.second, centred.weight)
         covariances = self.floor.clamp(structure, self.floor.widen(structure, covariances))
         return Mixture.of(structure, centred.weight, centred.centre, covariances)
+
+    def update_from(self, values: FloatArray, resp: FloatArray) -> Mixture:
+        """The M-step on complete rows, given their (k, n) weighted responsibilities."""
+        return self.update(Moments.of(self.structure, values, resp))
 
     def density(self, mixture: Mixture) -> Density:
         """What the E-step scores rows with."""
@@ -59,16 +61,3 @@ def online_update(
     rule = replace(rule, floor=rule.floor.thawed(batch))
     memory = (batch + memory * (1 - forgetting)).centred()
     return rule, memory, rule.update(memory)
-
-
-def floor_for(subject: Subject, structure: Structure, k: int, reg_covar: float | str) -> Floor:
-    if not isinstance(reg_covar, str):
-        return Floor.fixed(reg_covar, subject.columns.constant)
-    floor = Floor.automatic(structure, k, subject.sample, subject.columns, subject.scales)
-    added, least = floor.added + subject.added_variance, subject.least_variance
-    if least is None:
-        return replace(floor, added=added)
-    # A lent variance is in the column's unit, which a constant column's fixed one is not.
-    added = np.where(floor.constant & (least > 0), OWN_SHARE * least, added)
-    lent = structure.restrict(least) + (0 if floor.least is None else floor.least)
-    return replace(floor, added=added, least=lent, collapsed=np.minimum(floor.collapsed, 2 * added))

@@ -16,7 +16,6 @@ from daskgmm._fit.merging import apply_merges, merge_pairs
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.subject import Subject
 from daskgmm._model.density import Density, Mixture
-from daskgmm._model.moments import Moments
 from daskgmm._model.sample import Sample
 from daskgmm._types import FloatArray
 
@@ -48,7 +47,7 @@ class Sketchpad:
         return np.where(np.isnan(self.small.values), self.subject.columns.mean, self.small.values)
 
     def mixture(self, rule: Rule, resp: FloatArray) -> Mixture:
-        return rule.update(Moments.of(rule.structure, self.values, resp * self.small.weights))
+        return rule.update_from(self.values, resp * self.small.weights)
 
     def scaled(self, values: FloatArray) -> FloatArray:
         """The columns that vary, in units of their local scale."""
@@ -121,10 +120,10 @@ class Sketchpad:
         """A small sample that holds all the rows of `sample` that the density explains worst."""
         if len(sample) <= 1.4 * self.size:
             return sample
-        scores, n_worst = density.unit_free_score(sample.rows), self.size // 12
+        swept, n_worst = density.evaluate(sample.rows, scores=True), self.size // 12
+        scores, labels = swept.unit_free_score, swept.labels
         cutoff = np.partition(scores, n_worst)[n_worst]
         # Each component gets rows, however light it is.
-        labels = density.evaluate(sample.rows, scores=True).labels
         shares = np.bincount(labels, sample.weights)[labels] / sample.weight
         boost = np.maximum(0.2 / len(density.means) / shares, 1)
         rest = scores >= cutoff

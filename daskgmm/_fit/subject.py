@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._engine.table import Table
-from daskgmm._fit.floor import Scales
+from daskgmm._fit.floor import OWN_SHARE, Floor, Scales
+from daskgmm._model.covariance import Structure
 from daskgmm._model.queries import Distinct, Questions, Selection
 from daskgmm._model.sample import Sample
 from daskgmm._model.survey import SAMPLE_ROWS, Census, Columns, Survey
@@ -53,6 +54,20 @@ class Subject:
     @cached_property
     def scales(self) -> Scales:
         return Scales.of(self.sample, self.columns)
+
+    def floor(self, structure: Structure, k: int, reg_covar: float | str) -> Floor:
+        """The variance floor for k components of these rows."""
+        if not isinstance(reg_covar, str):
+            return Floor.fixed(reg_covar, self.columns.constant)
+        floor = Floor.automatic(structure, k, self.sample, self.columns, self.scales)
+        added, least = floor.added + self.added_variance, self.least_variance
+        if least is None:
+            return replace(floor, added=added)
+        # A lent variance is in the column's unit, which a constant column's fixed one is not.
+        added = np.where(floor.constant & (least > 0), OWN_SHARE * least, added)
+        lent = structure.restrict(least) + (0 if floor.least is None else floor.least)
+        collapsed = np.minimum(floor.collapsed, 2 * added)
+        return replace(floor, added=added, least=lent, collapsed=collapsed)
 
     def count_distinct(self, limit: int) -> int:
         """The distinct rows in the sample, up to `limit`."""

@@ -156,7 +156,7 @@ class Variational(Rule):
             dense, keep = self.structure.dense, len(resp) - 1
             resp = apply_merges(resp, pad.merges(small, values, resp, dense, keep))
             resp = np.r_[resp, np.zeros((k - keep, len(small)))] * small.weights
-            merged = self.update(Moments.of(self.structure, values, resp))
+            merged = self.update_from(values, resp)
             latest = climb(self, own, _heaviest_first(merged), tol, 15)
             best, failures = (
                 (latest, 0) if latest.objective > best.objective else (best, failures + 1)

@@ -35,6 +35,11 @@ class Swept:
     hole_entropy: FloatArray | float  # (n,): minus the expected log density of the missing cells
     imputed: FloatArray  # (n, d)
 
+    @property
+    def unit_free_score(self) -> FloatArray:
+        """The log density plus the missing cells' expected one: holes do not shift its unit."""
+        return self.log_density - self.hole_entropy
+
 
 class Kernel:
     """Evaluates cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for k components."""

@@ -84,3 +84,24 @@ class LowerSquares:
         shortfall = np.nan_to_num(self.mode - self.score(rows))
         weights = rows.explicit_weights() * (shortfall > 0)
         return [float((weights * shortfall**2).sum()), float(weights.sum())]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A score and its cut."""
+
+    score: MeanScore | OddsScore
+    offset: float
+
+    def scores(self, rows: Rows) -> Sequence[np.ndarray]:
+        return [Guarded(self.score, self.offset)(rows)]
+
+    def margins(self, rows: Rows) -> Sequence[np.ndarray]:
+        return [self.scores(rows)[0] - self.offset]
+
+    def signs(self, rows: Rows) -> Sequence[np.ndarray]:
+        return [np.where(self.margins(rows)[0] < 0, -1, 1)]
+
+    def everything(self, rows: Rows) -> Sequence[np.ndarray]:
+        (margins,) = self.margins(rows)
+        return [margins < 0, -margins]

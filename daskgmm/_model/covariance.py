@@ -104,6 +104,16 @@ class Structure(ABC):
         return per_component.reshape((-1, 1, 1) if self.dense else (-1, 1))
 
 
+STRUCTURES: dict[str, Structure] = {}
+
+
+def register(kind: type[Structure]) -> type[Structure]:
+    """Make a class's `name` a `covariance_type` of every estimator."""
+    STRUCTURES[kind.name] = kind()
+    return kind
+
+
+@register
 class Full(Structure):
     name, form, dense = "full", sweep.TRIANGULAR, True
 
@@ -165,6 +175,7 @@ class Full(Structure):
         return noise @ np.linalg.cholesky(covariance).T
 
 
+@register
 class Tied(Full):
     name, form, shared = "tied", sweep.SHARED, True
 
@@ -184,6 +195,7 @@ class Tied(Full):
         return super().estimate(scatter, weight.sum(keepdims=True))
 
 
+@register
 class Diagonal(Structure):
     name, form, dense = "diag", sweep.DIAGONAL, False
 
@@ -229,6 +241,7 @@ class Diagonal(Structure):
         return noise * np.sqrt(covariance)
 
 
+@register
 class Spherical(Diagonal):
     name, form = "spherical", sweep.ISOTROPIC
 
@@ -245,5 +258,4 @@ class Spherical(Diagonal):
         return super().restrict(matrix).mean(axis=1, keepdims=True)
 
 
-FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()
-STRUCTURES: dict[str, Structure] = {each.name: each for each in (FULL, TIED, DIAGONAL, SPHERICAL)}
+FULL, TIED, DIAGONAL, SPHERICAL = STRUCTURES.values()

@@ -92,9 +92,7 @@ class Density:
         return self.evaluate(rows, scores=True).log_density
 
     def unit_free_score(self, rows: Rows) -> FloatArray:
-        """The log density plus the missing cells' expected one: holes do not shift its unit."""
-        swept = self.evaluate(rows, scores=True)
-        return swept.log_density - swept.hole_entropy
+        return self.evaluate(rows, scores=True).unit_free_score
 
     def impute(self, rows: Rows) -> FloatArray:
         """The rows' values, with each hole's conditional mean in it."""
@@ -107,8 +105,7 @@ class Density:
         """The rows' totals and, if asked for, their unit-free scores."""
         swept = self.evaluate(rows, moments=True, scores=scores)
         moments = Moments(self.structure, self.means, swept.weight, swept.first, swept.second)
-        totals = Totals(moments, swept.log_likelihood, swept.doubt)
-        return totals, swept.log_density - swept.hole_entropy
+        return Totals(moments, swept.log_likelihood, swept.doubt), swept.unit_free_score
 
     def expected_log_joint(self, moments: Moments) -> float:
         """EM's Q: Σⱼ wⱼcⱼ - ½ tr(Σⱼ⁻¹ Sⱼ), with S about this density's means."""

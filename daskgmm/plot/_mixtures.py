@@ -12,7 +12,7 @@ from daskgmm._mixtures import MixtureEstimator
 from daskgmm._model.covariance import STRUCTURES
 from daskgmm._model.density import Mixture
 from daskgmm._model.sample import Sample
-from daskgmm._types import BoolArray, Data, FloatArray, IntArray, Rows
+from daskgmm._types import BoolArray, Data, FloatArray, Rows
 from daskgmm.bayesian import BayesianGaussianMixture
 from daskgmm.mixture import GaussianMixture
 from daskgmm.plot import _canvas as canvas
@@ -63,7 +63,7 @@ def clusters(
     sample = data.read(model, X, max_points)[None]
     view, points, imputed = _project(model, sample, chosen)
     proba = sample.responsibilities(model._density())
-    labels, mixture, shown = proba.argmax(axis=0), model._mixture(), _occupied(model)
+    labels, mixture, shown = proba.argmax(axis=0), model._mixture(), model._occupied()
     # A toss-up between two components is the faintest.
     alpha = 0.15 + 0.7 * np.clip(2 * proba.max(axis=0) - 1, 0, 1) ** 2
 
@@ -127,9 +127,8 @@ def density(
         data.check_count(bins, "bins")
         if not single:
             raise ValueError("Only one feature gets a histogram: choose it, or leave out `bins`.")
-    sample = data.read(model, X, data.HISTOGRAM_ROWS if single else data.POINTS, sample_weight)[
-        None
-    ]
+    rows = data.HISTOGRAM_ROWS if single else data.POINTS
+    sample = data.read(model, X, rows, sample_weight)[None]
     if chosen and single:
         return _curves(model, sample, chosen[0], bins, ax)
     view, points, imputed = _project(model, sample, chosen)
@@ -155,16 +154,9 @@ def _project(
     return view, view.points(values), holes.sum(axis=1) > 0
 
 
-def _occupied(model: MixtureEstimator) -> IntArray:
-    """The components, without those that a Bayesian fit has emptied."""
-    if isinstance(model, BayesianGaussianMixture):
-        return np.flatnonzero(model._state().sizes > 0.5)
-    return np.arange(len(model._mixture().means))
-
-
 def _looks(model: MixtureEstimator) -> list[int]:
     """Each component's place in the palette: emptied ones come last, and so use up no colours."""
-    emptied = ~np.isin(np.arange(len(model._mixture().means)), _occupied(model))
+    emptied = ~np.isin(np.arange(len(model._mixture().means)), model._occupied())
     return emptied.argsort(kind="stable").argsort().tolist()
 
 
@@ -207,7 +199,7 @@ def _curves(
     entries: list[canvas.Entry] = [(ax.stairs(bars, edges, fill=True, color=canvas.GREY), "data")]
     (total,) = ax.plot(x, np.sum(curves, axis=0), color=canvas.INK, linestyle="--", zorder=3)
     entries.append((total, "mixture"))
-    for i, j in enumerate(_occupied(model)):
+    for i, j in enumerate(model._occupied()):
         dashes = ("-", "-.", ":")[i // len(canvas.PALETTE) % 3]
         (line,) = ax.plot(x, curves[j], color=canvas.colour(i), linewidth=2, linestyle=dashes)
         entries.append((line, f"component {_title(mixture, j)}"))

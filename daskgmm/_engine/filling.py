@@ -1,0 +1,46 @@
+"""Writes imputed values into the user's own table, and changes no other cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.kinds import is_frame
+from daskgmm._engine.lazy import map_table
+from daskgmm._types import FLOAT, Data, InputError, Rows
+
+
+def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
+    """X, with its features' missing cells taken from `fill`."""
+    function = partial(_fill_block, decoder, fill)
+    width = len(decoder.schema.columns)
+    return map_table(X, function, width, None if is_frame(X) else X.dtype)
+
+
+def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any) -> Any:
+    rows, _ = decoder.rows(block)
+    filled = fill(rows)
+    if not isinstance(block, pd.DataFrame):
+        result = np.array(np.ma.getdata(block))
+        row, feature = np.nonzero(np.isnan(rows.values))
+        result[row, np.array(decoder.schema.positions)[feature]] = filled[row, feature]
+        return result
+    result = block.copy()
+    for i, position in enumerate(decoder.schema.positions):
+        dtype = block.dtypes.iloc[position]
+        if isinstance(dtype, np.dtype) and dtype.kind in "biu":
+            continue  # it cannot hold a hole
+        if dtype.kind in "iu" and (abs(rows.values[:, i]) >= 2**53).any():
+            raise InputError(
+                f"Column {decoder.schema.features[i]!r} holds integers that floats cannot hold "
+                "exactly, so filling it would change them. Convert it first: to int64 if it has no "
+                "holes, else to float64."
+            )
+        dtype = dtype if dtype.kind == "f" else FLOAT if isinstance(dtype, np.dtype) else "Float64"
+        result.isetitem(position, pd.array(filled[:, i], dtype=dtype))
+    return result
