@@ -192,6 +192,19 @@ def test_rows_stay_on_their_workers(n_blocks, cache_size):
     assert max(size for _, size in traffic.graphs) < ROWS.nbytes + 5_000 + 500 * n_blocks
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("cache_size", "streamed"), [("auto", 0), (300_000, 159)])
+def test_a_task_scans_many_cached_blocks_to_the_same_bits(cache_size, streamed):
+    data = chunked(ROWS, len(ROWS) // 300)  # more blocks than one merge takes
+    with Client(n_workers=2, threads_per_worker=2, **IN_PROCESS) as client:
+        client.register_plugin(Traffic())
+        model = slow_fit(data, cache_size=cache_size, max_iter=3)
+        n_tasks, _ = client.cluster.scheduler.plugins["traffic"].graphs[-1]
+    # Two merges and their root, each of the two with a task for every thread.
+    assert 2 * streamed < n_tasks <= 2 * streamed + 3 + 2 * 4
+    assert_same_fit(model, slow_fit(data, cache_size=0, max_iter=3), 0)
+
+
 @pytest.mark.parametrize(("cache_size", "pinned"), [("auto", 6), (20_000, 2)])
 def test_cached_blocks_are_read_at_most_twice(client, tmp_path, expected, cache_size, pinned):
     assert_same_fit(slow_fit(logged(tmp_path), cache_size=cache_size), expected, 0)

@@ -1,6 +1,7 @@
 """Reads, the cache, progress, and what a failed fit leaves behind."""
 
 import gc
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,12 +9,17 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.task_spec import Task
+from hypothesis import given
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture, GMMClassifier
+from daskgmm._engine.backend import Home
 from daskgmm._engine.blocks import Block
 from daskgmm._engine.memory import cgroup_limits
+from daskgmm._engine.tree import Leaf, _bundles
 from tests.helpers import assert_same_fit, chunked, counted, frame, textbook
 
 TABLE, LABELS = frame()
@@ -105,6 +111,24 @@ def test_thousands_of_partitions():
     data = chunked(TABLE.to_numpy(), 1)
     expected = GaussianMixture(3, random_state=0).fit(TABLE)
     assert_same_fit(GaussianMixture(3, random_state=0).fit(data), expected)
+
+
+@given(
+    places=st.lists(st.integers(0, 3), min_size=1, max_size=40),
+    n_threads=st.integers(1, 4),
+    room=st.integers(1, 50),
+)
+def test_bundles_keep_to_one_worker_and_its_room(places, n_threads, room):
+    leaves = [Leaf(i, Task(i, list), 1, n_bytes=1) for i in range(len(places))]
+    homes = {i: Home(str(at), n_threads, room) for i, at in enumerate(places) if at}
+    bundles = [[leaf.index for leaf in bundle] for bundle in _bundles(leaves, homes)]
+    assert sorted(i for bundle in bundles for i in bundle) == list(range(len(places)))
+    for bundle in bundles:
+        (place,) = {places[i] for i in bundle}
+        assert len(bundle) <= (math.ceil(room / n_threads) if place else 1)
+    for place in set(places):
+        n_tasks = sum(places[bundle[0]] == place for bundle in bundles)
+        assert n_tasks >= min(n_threads, places.count(place))
 
 
 def test_progress(capsys):

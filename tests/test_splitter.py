@@ -111,3 +111,9 @@ def test_bad_columns():
 def test_output_order_is_the_fitted_one():
     model = splitter(columns=["a", "b"]).fit(TABLE)
     assert_frame_equal(model.transform(TABLE[["note", "b", "a"]]), model.transform(TABLE))
+
+
+def test_an_unknown_output_set_after_the_fit():
+    model = splitter(columns=["a"]).fit(TABLE).set_params(output="sharp")
+    with pytest.raises(ValueError, match="'output' parameter"):
+        model.transform(TABLE)
