@@ -87,6 +87,8 @@ def test_sweep_with_holes(name, n, d, k, share):
     assert_allclose(swept.imputed, np.einsum("nk,nkd->nd", resp, filled), atol=1e-11)
     scatters = np.einsum("nk,nkde->kde", resp, doubts + centred[..., None] * centred[:, :, None])
     assert_allclose(swept.second, in_layout(mixture.structure, scatters), atol=1e-9)
+    weighted = mixture.density.unit_free_score(Rows(X, rng.random(n) + 0.1, True))
+    assert_allclose(weighted, swept.unit_free_score, atol=1e-11)
 
 
 @pytest.mark.parametrize("name", TYPES)

@@ -117,3 +117,10 @@ def test_empty_rows_do_not_move_the_cut(method):
         assert (model.set_params(threshold=0.7).fit_predict(rows)[:500] < 0).sum() == 300
     else:
         assert_allclose(model.fit(rows).offset_, model.fit(X[:500]).offset_, rtol=1e-3)
+
+
+def test_a_detectors_quantile_with_holes_and_weights():
+    rows, weights = HOLED[:3000], np.arange(3000) % 5 + 1
+    model = GMMOutlierDetector(3, threshold=0.9, missing="marginalize", random_state=0)
+    flagged = model.fit_predict(rows, sample_weight=weights) < 0
+    assert 900 - 5 < weights[flagged].sum() <= 900

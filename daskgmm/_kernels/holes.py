@@ -233,6 +233,6 @@ def sweep_holes(
                 log_density[row], labels[row] = per_row[LOG_DENSITY, t], int(per_row[LABEL, t])
                 entropy[row] = 0.5 * found[index, COUNT]
                 for j in range(len(means)):
-                    entropy[row] += joint[j, t] * log_volumes[j, t]
+                    entropy[row] += joint[j, t] / per_row[WEIGHT, t] * log_volumes[j, t]
                     if len(proba):
                         proba[row, j] = joint[j, t]
