@@ -133,3 +133,11 @@ def test_too_few_rows_for_full_covariances():
 def test_a_fit_that_did_not_converge_says_so():
     with pytest.warns(ConvergenceWarning):
         assert not fit(blobs()[0], 3, max_iter=1).converged_
+
+
+@pytest.mark.parametrize(("d", "size"), [(10, 28), (20, 35), (30, 68)])
+def test_a_small_tight_cluster_takes_no_ordinary_rows(d, size):
+    rows = np.random.default_rng(0).normal(size=(2000, d))
+    rows[:size] = 6 + 0.05 * rows[:size]
+    labels = GaussianMixture(2, random_state=0).fit_predict(rows)
+    assert (labels == (np.arange(2000) < size)).all()

@@ -17,6 +17,7 @@ from daskgmm._types import BoolArray, FloatArray
 # One value that this many rows and this share of the weight repeat is a real point mass.
 _MASS_ROWS, _MASS_SHARE = 20, 0.01
 _SPIKE_COST = 10.0  # nats: more than a spare component gains by chance
+STRAY = 15.0  # nats below the low scores, which no Gaussian tail reaches
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Judge:
         rows = mixture.density.e_step(counted)[0].moments.weight
         real = (rows >= _MASS_ROWS) & (mixture.weights >= _MASS_SHARE)
         suspect, starved = np.where(flat, ~real, rows < few), rows < needed - 0.5
+        if (solid := suspect & ~flat & (rows >= 1.2 * needed + 4)).any():
+            suspect &= ~(solid & _stand_apart(mixture, ~suspect, sample))
         if structure.shared or not suspect.any():
             return mixture, starved
         log_dets = structure.log_det(mixture.factors, d)
@@ -105,3 +108,21 @@ class Judge:
             return np.zeros(self.subject.d, bool)
         single = self.rule.update_from(sample.values[whole], sample.weights[None, whole])
         return self._at_floor(single)[0]
+
+
+def _stand_apart(mixture: Mixture, others: BoolArray, sample: Sample) -> BoolArray:
+    """The components with no row that the `others` could explain: chance did not make them."""
+    if not others.any():
+        return others
+    rest, d = mixture.density.only(others), mixture.means.shape[1]
+    ordinary = rest.unit_free_score(sample.rows) > rest.constants.min() - d - STRAY
+    labels = mixture.density.evaluate(sample.rows, scores=True).labels
+    return np.bincount(labels[ordinary], minlength=len(others)) == 0
+
+
+def without_spikes(subject: Subject, mixture: Mixture) -> Mixture:
+    """Drop components on a few far rows, which would score those as the most normal of all."""
+    rows = mixture.weights * subject.weight / subject.row_weight
+    starved = (rows < mixture.structure.rows_needed(subject.d) - 0.5) & (mixture.weights <= 0.01)
+    kept = np.flatnonzero(~starved & (rows >= 1.5))
+    return mixture.reorder(kept) if len(kept) else mixture

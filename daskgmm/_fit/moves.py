@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from daskgmm._fit.accelerate import climb
-from daskgmm._fit.collapse import Judge
+from daskgmm._fit.collapse import STRAY, Judge
 from daskgmm._fit.kmeans import kmeans, one_hot
 from daskgmm._fit.merging import apply_merges
 from daskgmm._fit.sketchpad import Sketchpad
@@ -19,7 +19,6 @@ from daskgmm._model.sample import Sample
 from daskgmm._types import BoolArray, FloatArray
 
 MOST_MERGED = 200  # components; merging is quadratic in them, so more start from k-means alone
-STRAY = 15.0  # nats below the worst 0.1% of scores, which no Gaussian tail reaches
 CLEAR_GAIN = 5e-5  # nats a row; less may be the same optimum, reached another way
 
 

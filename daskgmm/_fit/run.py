@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm._fit.accelerate import Point, climb, evaluate, leap
-from daskgmm._fit.collapse import Judge
-from daskgmm._fit.moves import STRAY
+from daskgmm._fit.collapse import STRAY, Judge
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.sketchpad import Sketchpad
 from daskgmm._fit.start import Start
