@@ -15,14 +15,9 @@ import numpy as np
 
 from benchmarks.data import benchmark_data
 from benchmarks.harness import fair_process, fixed_start, medians, per_pass, seconds, textbook
+from benchmarks.speed import SHAPES as ALL_SHAPES
 
-SHAPES = [
-    ("full", 2, 4, 400_000),
-    ("full", 8, 8, 100_000),
-    ("full", 32, 16, 15_000),
-    ("full", 128, 16, 4_000),
-    ("diag", 64, 64, 10_000),
-]
+SHAPES = [shape for shape in ALL_SHAPES if shape[0] in ("full", "diag")]
 PASSES = 2
 
 

@@ -100,7 +100,7 @@ def workers():
             for client in one, two:
                 with dask.config.set(scheduler=client):
                     wait(held := client.persist(lazy))
-                    measures.append(under(per_pass(textbook, held, START, 6), scheduler=client))
+                    measures.append(under(per_pass(textbook, held, START, 12), scheduler=client))
             speed_up(f"{n_blocks} of {1024 // n_blocks} MB", *measures)
 
 

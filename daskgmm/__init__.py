@@ -9,7 +9,7 @@ from daskgmm.saving import load
 from daskgmm.search import GaussianMixtureSearch
 from daskgmm.splitter import GMMFeatureSplitter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BayesianGaussianMixture",

@@ -18,7 +18,7 @@ from sklearn.base import BaseEstimator
 
 from daskgmm._codec import Reader, encode
 
-FORMAT, VERSION = "daskgmm", 1
+FORMAT, VERSION = "daskgmm", 2
 _HEADER = "model.json"
 
 

@@ -27,6 +27,12 @@ class Composite(Estimator):
     covariance_type: str | None
     mixture: MixtureEstimator | None
 
+    def _validate_params(self) -> None:
+        if type(self.mixture).__module__.startswith("sklearn.mixture"):
+            name = type(self.mixture).__name__
+            raise ValueError(f"mixture is scikit-learn's {name}: import that from daskgmm instead.")
+        super()._validate_params()
+
     def _member(self, key: Hashable = None, schema: Schema | None = None) -> MixtureEstimator:
         """An unfitted mixture for one class or column."""
         member = GaussianMixture(self._default_components)

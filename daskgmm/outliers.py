@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from itertools import repeat
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,7 @@ from daskgmm._engine.table import Table
 from daskgmm._estimator import COMMON, COUNT, warn
 from daskgmm._fit import ensemble
 from daskgmm._fit.automatic import Automatic
+from daskgmm._fit.collapse import without_spikes
 from daskgmm._fit.group_start import GroupStart
 from daskgmm._fit.loop import Race, run_races
 from daskgmm._fit.subject import Subject, survey, with_distinct_rows
@@ -34,12 +36,13 @@ from daskgmm._model.anomaly import (
     Verdict,
     lightest,
     marked_down,
+    measure_leads,
 )
 from daskgmm._model.density import Density
 from daskgmm._model.queries import Questions, Selection, Sums
 from daskgmm._model.ranks import Ranks, RankScores
 from daskgmm._single import checked
-from daskgmm._types import BOOLEAN, FLOAT, INTEGER, Data
+from daskgmm._types import BOOLEAN, FLOAT, INTEGER, Data, FloatArray
 from daskgmm.mixture import GaussianMixture
 
 _THRESHOLDS = {"quantile": 0.99, "stddev": 3.0, "component": 0.5}
@@ -51,8 +54,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
 
     With no `n_components` and no `mixture`, the first two methods score by an ensemble of
     mixtures, whose light components are marked down. With either, the score is that mixture's log
-    density. `columns`, `missing`, `cache_size`, `prefix` and `verbose` are as in
-    `GaussianMixture`, and override the template's.
+    density, without components on a few far rows. `columns`, `missing`, `cache_size`, `prefix` and
+    `verbose` are as in `GaussianMixture`, and override the template's.
 
     Args:
         n_components: None is the template's, the ensemble, or 2 for the method "component".
@@ -86,6 +89,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
 
     _method: str  # as fitted
     _stray_level: float | None
+    _leads: Sequence[FloatArray] = ()  # for each mixture; models of format 1 have none
     _mode: float  # of the fitted scores, and their deviation below it: for "stddev"
     _deviation: float
 
@@ -140,7 +144,13 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return self.fit(X, y, sample_weight).predict(X)
 
     def set_threshold(self, threshold: float, X: Data = None, sample_weight: Data = None) -> Self:
-        """Move the cut, without fitting again. The quantile is taken on X, which only it needs."""
+        """Move the cut, without fitting again.
+
+        Args:
+            threshold: The new one, for the fitted method.
+            X: The rows to take the quantile on, fitted or new. The other methods need none.
+            sample_weight: Their weights. Those of the fit are not remembered.
+        """
         check_is_fitted(self)
         with self._draft(threshold=threshold) as draft:
             if self._method != "quantile":
@@ -215,8 +225,13 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         member.n_passes_ = table.n_passes
         member._adopt(race)
         marks = self.method == "component" or self.max_group_weight is not None
+        if not marks and race.runs[0].rule.may_collapse:
+            kept = without_spikes(subject, member._mixture())
+            if len(kept.sizes) < len(member._mixture().sizes):
+                member._fitted()._keep(kept)
         self.gmms_: list[MixtureEstimator] = [member]
         self.light_ = [lightest(member._mixture().weights, self._group_weight) & marks]
+        self._measure_leads(subject)
         if self.method == "component" and not self.light_[0].any():
             warn(
                 f"No component is light: each holds more than max_group_weight="
@@ -247,8 +262,10 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         for member, race, k in zip(members, races, sizes, strict=True):
             member.n_passes_ = table.n_passes if table else 0
             member._adopt_run(race.runs[0])  # unwarned: a component on a few strays is expected
-            member._keep(ensemble.without_loners(subject, race.runs[0].mixture))
+            kept = ensemble.without_loners(subject, race.runs[0].mixture)
+            member._keep(ensemble.steadied(subject, kept))
             self.light_.append(ensemble.light(member.weights_, self._group_weight, k))
+        self._measure_leads(subject)
         if sizes[-1] not in ensemble.COARSE:
             self._stray_level = ensemble.stray_level(subject, self._marked_densities()[-1])
 
@@ -262,7 +279,14 @@ class GMMOutlierDetector(OutlierMixin, Composite):
             run.start = GroupStart(run.start.k, score, self._group_weight)
 
     def _marked_densities(self) -> list[Density]:
-        return list(map(marked_down, (member._density() for member in self.gmms_), self.light_))
+        densities = (member._density() for member in self.gmms_)
+        return list(map(marked_down, densities, self.light_, self._leads or repeat(0.0)))
+
+    def _measure_leads(self, subject: Subject) -> None:
+        self._leads = [
+            measure_leads(member._density(), light, subject.sample.rows)
+            for member, light in zip(self.gmms_, self.light_, strict=True)
+        ]
 
     def _scorer(self) -> MeanScore | OddsScore:
         if self._method == "component":
@@ -284,10 +308,12 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         else:
             score = Guarded(self._scorer(), 1e9)  # empty rows are never flagged, so they rank last
             ranks = _ranks(table, RankScores(score))
-            flagged = (1 - threshold) * ranks.weights.sum()
+            total = ranks.weights.sum()
+            flagged = (1 - threshold) * total
             if ranks.error:
                 ranks = _ranks(table, RankScores(score, 2**23, *ranks.bracket(flagged)))
             self.offset_ = float(ranks.cut(flagged))
+            _warn_of_ties(ranks, self.offset_, flagged, total)
 
     def _verdict(self) -> Verdict:
         return Verdict(self._scorer(), self.offset_)
@@ -305,6 +331,19 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         self._threshold()
         for member, light in zip(self.gmms_, self.light_, strict=True):
             checked(light, "light_", member._mixture().sizes.shape)
+        for leads, light in zip(self._leads, self.light_, strict=bool(self._leads)):
+            checked(leads, "leads", light.shape)
+
+
+def _warn_of_ties(ranks: Ranks, cut: float, wanted: float, total: float) -> None:
+    under = ranks.scores < cut
+    flagged, above = ranks.below + ranks.weights[under].sum(), ranks.weights[~under]
+    if len(above) and flagged < wanted / 2 and wanted >= 2 * above.min():
+        warn(
+            f"{flagged / total:.2%} of the rows are flagged, not {wanted / total:.2%}: the next "
+            f"{above[0] / total:.2%} share one score, as repeated rows do. Lower `threshold` to "
+            "flag them too."
+        )
 
 
 def _ranks(table: Table, question: RankScores) -> Ranks:

@@ -134,7 +134,10 @@ class GaussianMixtureSearch(Criteria):
             )
         self.results_ = pd.DataFrame(rows)
         k = winner.start.k
-        self.best_params_ = {"n_components": k, "covariance_type": winner.rule.structure.name}
+        self.best_params_: dict[str, Any] = {
+            "n_components": k,
+            "covariance_type": winner.rule.structure.name,
+        }
         settings = self.get_params() | self.best_params_
         del settings["criterion"]
         self.best_estimator_: GaussianMixture = GaussianMixture(**settings)

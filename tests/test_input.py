@@ -1,5 +1,6 @@
 """Ordinary data in every form gives the same fit, and bad data a clear error."""
 
+import io
 from decimal import Decimal
 from io import StringIO
 
@@ -198,3 +199,9 @@ def test_object_arrays():
 def test_an_array_whose_order_is_ambiguous():
     with pytest.raises(ValueError, match="pass a frame"):
         fit(TABLE.assign(c=1), columns=["b", "a"]).predict(X)
+
+
+def test_an_empty_column_from_a_trailing_separator():
+    table = pd.read_csv(io.StringIO("a,b,\n1,2,\n3,5,\n4,4,\n"))
+    with pytest.raises(ValueError, match=r"'Unnamed: 2' has only missing.*leave it out"):
+        GaussianMixture().fit(table)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sklearn.mixture
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -44,9 +45,11 @@ def test_two_scans_cut_by_weight(seed, share, decimals):
         return (question(rows[:100]) + question(rows[100:500])) + question(rows[500:])
 
     cut = scan(1000, *scan(16).bracket(target)).cut(target)
-    assert rows.weights[scores < cut].sum() <= target * (1 + 1e-9) + 1e-6
-    if (scores >= cut).any():
-        assert rows.weights[scores <= scores[scores >= cut].min()].sum() > target
+    possible = np.array([rows.weights[scores < level].sum() for level in [*scores, np.inf]])
+    down = possible[possible <= target * (1 + 1e-12)].max()
+    up = possible[possible > down].min(initial=np.inf)
+    expected = up if down < target / 2 and up - target < target - down else down
+    assert_allclose(rows.weights[scores < cut].sum(), expected)
 
 
 @pytest.mark.parametrize(
@@ -137,3 +140,53 @@ def test_the_edge_of_a_small_cluster_is_no_group(seed):
     rows = blobs(seed, (50, 50), [[0, 0], [8, 8]])[0]
     with pytest.warns(UserWarning, match="No component is light"):
         detector(method="component").fit(rows)
+
+
+@pytest.mark.parametrize("method", ["quantile", "stddev"])
+@pytest.mark.parametrize(("n", "d"), [(500, 3), (2000, 10), (5000, 20)])
+def test_new_rows_are_flagged_about_as_often_as_fitted_ones(n, d, method):
+    fitted, new = np.split(np.random.default_rng(0).normal(size=(n + 20_000, d)), [n])
+    assert (detector(method=method).fit(fitted).predict(new) < 0).mean() < 0.025
+
+
+def test_a_broken_total_is_found():
+    rows = np.random.default_rng(0).normal(size=(1000, 10))
+    rows[:, 0] = rows[:, 1] + rows[:, 2] + 0.5 * (np.arange(1000) < 10)
+    assert (detector().fit_predict(rows)[:10] < 0).sum() >= 9
+
+
+@pytest.mark.filterwarnings("ignore:In the fitted mixture")
+@pytest.mark.parametrize("options", [{}, {"n_components": 2, "max_group_weight": 0.2}])
+@pytest.mark.parametrize(("d", "spread"), [(3, 0), (30, 0), (30, 0.1)])
+def test_a_tight_group_in_many_columns(d, spread, options):
+    rows = np.random.default_rng(0).normal(size=(2000, d))
+    rows[:50] = 6 + spread * rows[:50]
+    assert (detector(threshold=0.97, **options).fit_predict(rows)[:50] < 0).all()
+
+
+@pytest.mark.filterwarnings("ignore:In the fitted mixture", "ignore:The best n_components")
+@pytest.mark.parametrize(
+    "options", [{}, {"n_components": 2}, {"mixture": GaussianMixtureSearch((1, 2, 3))}]
+)
+@pytest.mark.parametrize(("n", "far"), [(99, 1), (2000, 1), (2000, 3)])
+def test_a_few_far_rows_are_not_their_own_normal(n, far, options):
+    rows = np.random.default_rng(0).normal(size=(n, 3))
+    rows[:far] += 100
+    model = detector(**options).fit(rows)
+    assert (model.predict(rows)[:far] < 0).all()
+    if options:
+        assert_allclose(model.score_samples(rows), model.gmm_.score_samples(rows))
+
+
+def test_repeated_rows_at_the_cut():
+    rows = np.random.default_rng(0).normal(size=(2000, 3))
+    rows[:30] = 999
+    assert (detector().fit_predict(rows)[:30] < 0).all()
+    rows[:100] = 999
+    with pytest.warns(UserWarning, match="the next 5.00% share one score"):
+        assert (detector().fit_predict(rows)[:100] > 0).all()
+
+
+def test_scikit_learns_mixture_as_the_template():
+    with pytest.raises(ValueError, match="import that from daskgmm"):
+        detector(mixture=sklearn.mixture.GaussianMixture()).fit(X)

@@ -47,14 +47,21 @@ def test_round_trip(model, tmp_path):
     assert not any(value.tobytes() in content for value in TABLE.to_numpy()[3:].ravel())
 
 
-@pytest.mark.parametrize("name", [name for name in daskgmm.__all__ if name[0].isupper()])
-def test_files_of_format_1_still_open(name):
+@pytest.mark.parametrize(
+    "name", [*(name for name in daskgmm.__all__ if name[0].isupper()), "GMMOutlierDetector-2"]
+)
+def test_files_of_every_format_still_open(name):
     """Never write these files again: every release must open them as they are."""
     model, expected = daskgmm.load(FIXTURES / f"{name}.gmm"), pd.read_csv(FIXTURES / f"{name}.csv")
-    assert type(model) is getattr(daskgmm, name)
+    assert type(model) is getattr(daskgmm, name.split("-")[0])
     found = model.transform(expected[["a", "b"]], append=True)
     assert_frame_equal(found, expected, rtol=1e-9, check_dtype=False)  # CSV keeps no types
     assert len(model.summary()) >= 2
+
+
+def test_a_detector_of_format_1_is_saved_again():
+    model = daskgmm.load(FIXTURES / "GMMOutlierDetector.gmm")
+    assert_frame_equal(reloaded(model).transform(TABLE), model.transform(TABLE), check_exact=True)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +130,7 @@ def reshaped(shape):
 BAD_FILES = {
     "truncated": lambda: (FIXTURES / "GaussianMixture.gmm").read_bytes()[:-40],
     "another kind of file": lambda: pickle.dumps(GaussianMixture()),
-    "newer.*Upgrade": lambda: edited(lambda header, _: header.update(version=2)),
+    "newer.*Upgrade": lambda: edited(lambda header, _: header.update(version=3)),
     "does not fit its header": lambda: reshaped([10**9, 10**9]),
     "means_ should have the shape": lambda: reshaped([2, 3]),
     "Popen": lambda: edited(lambda _, model: model.update({"class": "subprocess.Popen"})),

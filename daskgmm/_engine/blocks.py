@@ -144,6 +144,12 @@ class Decoder:
         if not holes.any():
             return None
         if self.missing == "raise":
+            if (empty := holes.all(axis=0)).any() and not empty.all() and len(holes) > 1:
+                raise InputError(
+                    f"Column {self.schema.features[empty.argmax()]!r} has only missing values "
+                    f"(NaN) in {len(holes):,} rows. If it is empty, leave it out with `columns=`. "
+                    'Otherwise pass missing="skip" or missing="marginalize".'
+                )
             names = [self.schema.features[i] for i in np.flatnonzero(holes.any(axis=0))[:20]]
             raise InputError(
                 f"Column {', '.join(map(repr, names))} has missing values (NaN). Pass "

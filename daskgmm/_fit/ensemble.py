@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskgmm._fit.contest import count_parameters
 from daskgmm._fit.rules import Rule
 from daskgmm._fit.sketchpad import Sketchpad
 from daskgmm._fit.start import Start
@@ -23,6 +24,8 @@ COARSE, FINE = (1, 2, 4, 8), 32  # components
 TOL = 1e-3  # ranks settle long before the likelihood does
 _RIDGE = 1e-3  # of each column's variance: a thin direction should not outvote the others
 _STRAY_SHARE = 0.03
+# New rows score p/n nats below the fitted ones on average, and this many times that in the tail.
+_TAIL_OPTIMISM = 10
 
 
 def sizes(subject: Subject) -> list[int]:
@@ -44,6 +47,25 @@ def without_loners(subject: Subject, mixture: Mixture) -> Mixture:
     return mixture.reorder(np.flatnonzero(rows >= min(1.5, rows.max())))
 
 
+def steadied(subject: Subject, mixture: Mixture) -> Mixture:
+    """Pull each covariance to the shape P that all share: Σ ← (nΣ + p·sP) / (n + p).
+
+    With n rows for its p parameters, a component would else fit its own rows far better than new
+    ones, and too many of those would be flagged. It keeps its size s = tr(P⁻¹Σ) / d.
+    """
+    structure, covariances = mixture.structure, mixture.covariances
+    if structure.shared:
+        return mixture
+    expand, p = structure.expand, count_parameters(structure, 1, subject.d)
+    rows = expand(mixture.sizes / subject.row_weight)
+    breadth = expand((mixture.variances / subject.scales.local**2).mean(axis=1))
+    shape = (rows * covariances / breadth).sum(axis=0, keepdims=True)
+    precision = structure.square(structure.factorize(shape))
+    traces = (precision * covariances).reshape(len(covariances), -1).sum(axis=1)
+    target = expand(traces / (precision * shape).sum()) * shape
+    return mixture.with_covariances((rows * covariances + p * target) / (rows + p))
+
+
 def light(weights: FloatArray, together: float, k: int) -> BoolArray:
     """Among k equal clusters, the lightest are no more anomalous than the rest."""
     return lightest(weights, together) & (weights < (0.75 if k in COARSE else 0.1) / k)
@@ -52,7 +74,9 @@ def light(weights: FloatArray, together: float, k: int) -> BoolArray:
 def stray_level(subject: Subject, fine: Density) -> float:
     """The fine mixture's score below which a row is a stray."""
     scores, weights = fine.unit_free_score(subject.sample.rows), subject.sample.weights
-    return float(np.quantile(scores, _STRAY_SHARE, weights=weights, method="inverted_cdf"))
+    level = np.quantile(scores, _STRAY_SHARE, weights=weights, method="inverted_cdf")
+    n_parameters = count_parameters(fine.structure, *fine.means.shape)
+    return float(level - _TAIL_OPTIMISM * n_parameters * subject.row_weight / subject.weight)
 
 
 @dataclass

@@ -22,9 +22,24 @@ def lightest(weights: FloatArray, together: float) -> BoolArray:
     return light
 
 
-def marked_down(density: Density, light: BoolArray) -> Density:
+def marked_down(density: Density, light: BoolArray, leads: FloatArray | float) -> Density:
     """Anomalies may have a component of their own. Dropping it would condemn ordinary ones too."""
-    return replace(density, offsets=density.offsets - MARKDOWN * light)
+    return replace(density, offsets=density.offsets - (MARKDOWN + leads) * light)
+
+
+def measure_leads(density: Density, light: BoolArray, rows: Rows) -> FloatArray:
+    """By how many nats each light component's rows outscore the heavy ones', on average.
+
+    A tight group gains nats in every column, so no fixed markdown would bring it down.
+    """
+    swept, k = density.evaluate(rows, scores=True), len(light)
+    weights = rows.explicit_weights()
+    sizes = np.bincount(swept.labels, weights, k)
+    totals = np.bincount(swept.labels, weights * swept.unit_free_score, k)
+    leads, judged = np.zeros(k), light & (sizes > 0) & sizes[~light].any()
+    if judged.any():
+        leads[judged] = totals[judged] / sizes[judged] - totals[~light].sum() / sizes[~light].sum()
+    return np.maximum(leads, 0)
 
 
 @dataclass(frozen=True)

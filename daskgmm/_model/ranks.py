@@ -56,9 +56,15 @@ class Ranks:
         )
 
     def cut(self, weight: float) -> float:
-        """A score below which lies as much as `weight`, or as near as ties allow without more."""
+        """A score below which lies as much as `weight`, rounded down to whole rows and ties.
+
+        Where that would lose more than half, it rounds up instead, if that is nearer.
+        """
         cumulative = self.below + np.cumsum(self.weights)
         n = int(np.searchsorted(cumulative, weight + 1e-6 * self.weights.min() + 1e-13 * weight))
+        down = cumulative[n - 1] if n else self.below
+        if n < len(cumulative) and weight - down > max(down, cumulative[n] - weight):
+            n += 1
         if n == 0 or n == len(self.scores):
             edge = self.scores[min(n, len(self.scores) - 1)]
             return edge + (1e-9 if n else -1e-9) * (1 + abs(edge))

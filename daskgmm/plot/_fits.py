@@ -56,7 +56,7 @@ def selection(
             ax.scatter(k[hollow], value[hollow], 25, facecolors="white", zorder=3, **style)
     if doubtful.any():
         entries.append((canvas.swatch(canvas.INK, mfc="white"), "collapsed or stopped early"))
-    k, name = search.best_estimator_.n_components, search.best_estimator_.covariance_type
+    k, name = search.best_params_["n_components"], search.best_params_["covariance_type"]
     best = results[(results["n_components"] == k) & (results["covariance_type"] == name)]
     (ring,) = ax.plot(k, best[criterion].item(), "o", color=canvas.INK, ms=13, mfc="none")
     canvas.count_on_x(ax)
