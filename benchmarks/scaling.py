@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -90,18 +91,18 @@ def cores():
 
 def workers():
     """the same on one and two worker processes, which share the cores with their scheduler"""
+
+    def measure(n_workers, n_blocks):
+        rows = 32 * PART
+        lazy = da.random.default_rng(0).normal(size=(rows, 8), chunks=(rows // n_blocks, 8))
+        with local_cluster(n_workers):  # one at a time: an idle cluster takes its share of a core
+            wait(held := lazy.persist())
+            return per_pass(textbook, held, START, 12)()
+
     header("Partitions", "One", "Two", "Speed-up")
-    with local_cluster(1) as one, local_cluster(2) as two:
-        for n_blocks in 32, 8:
-            lazy = da.random.default_rng(0).normal(
-                size=(32 * PART, 8), chunks=(32 * PART // n_blocks, 8)
-            )
-            measures = []
-            for client in one, two:
-                with dask.config.set(scheduler=client):
-                    wait(held := client.persist(lazy))
-                    measures.append(under(per_pass(textbook, held, START, 12), scheduler=client))
-            speed_up(f"{n_blocks} of {1024 // n_blocks} MB", *measures)
+    for n_blocks in 32, 8:
+        measures = (partial(measure, n_workers, n_blocks) for n_workers in (1, 2))
+        speed_up(f"{n_blocks} of {1024 // n_blocks} MB", *measures)
 
 
 def streaming():
@@ -121,7 +122,7 @@ def partitions():
     header("Input", "Cached", "Streaming")
     inputs = da.from_array(table.to_numpy(), chunks=(20, 8)), dd.from_pandas(table, 10_000)
     for name, data in zip(("array", "frame"), inputs, strict=True):
-        times = medians(*(per_pass(textbook, data, s, 2) for s in (START, STREAMING)), runs=1)
+        times = medians(*(per_pass(textbook, data, s, 2) for s in (START, STREAMING)))
         row(name, *(f"{each / 10:.2f}" for each in times))
 
 
@@ -135,7 +136,7 @@ def cost_model():
         alone = table.map_partitions(lambda part: len(part), meta=(None, int))
         read = under(timed(alone.compute), scheduler="synchronous")
         with dask.config.set(scheduler=one):
-            overhead = under(per_pass(textbook, tiny, START, 3), scheduler=one)
+            overhead = under(per_pass(textbook, tiny, STREAMING, 3), scheduler=one)
         measures = []
         for client in one, two:
             with dask.config.set(scheduler=client):
