@@ -91,6 +91,26 @@ def test_sweep_with_holes(name, n, d, k, share):
     assert_allclose(weighted, swept.unit_free_score, atol=1e-11)
 
 
+@given(n=EDGES, d=st.integers(13, 21), gap=st.sampled_from([2, 4, 50]), unit=st.integers(-30, 30))
+def test_negligible_rows_change_no_sum(n, d, gap, unit):
+    """Not even those of a component that has no row of its own, whatever the weights' unit."""
+    rng = np.random.default_rng((n, d))
+    means, covariances = gap * rng.normal(size=(6, d)), np.array([np.eye(d)] * 6)
+    X, weights = rng.normal(means[rng.integers(5, size=n)]), 10.0 ** (unit + rng.normal(size=n))
+    centred = X[:, None] - means
+    resp = softmax(-0.5 * (centred**2).sum(axis=2), axis=1) * weights[:, None]
+    density = Mixture.of(STRUCTURES["full"], np.ones(6), means, covariances).density
+
+    swept = density.evaluate(Rows(X, weights), moments=True, proba=True)
+
+    assert_allclose(swept.proba, resp, rtol=1e-10, atol=1e-170)
+    for j in np.flatnonzero(resp.sum(axis=0) > 1e-150):
+        shares = resp[:, j] / resp[:, j].sum()
+        assert_allclose(swept.first[j] / swept.weight[j], shares @ centred[:, j], atol=1e-11)
+        scatter = shares * centred[:, j].T @ centred[:, j]
+        assert_allclose(swept.second[j] / swept.weight[j], scatter, atol=1e-10)
+
+
 @pytest.mark.parametrize("name", TYPES)
 def test_clusters_far_apart_keep_their_variance(name):
     structure, noise = STRUCTURES[name], np.random.default_rng(0).normal(size=(2, 500, 2))

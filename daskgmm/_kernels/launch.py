@@ -81,7 +81,8 @@ class Kernel:
         matrices, height = (len(self.factors), width) if self.dense else (1, k)
         second = np.zeros((matrices, height * summed, width))
         by_row = np.empty(scored), np.empty(scored, np.int64), np.empty((n * proba, k))
-        buffers = _buffers(width, width, k, 3, *(width, k) * rows.has_holes)
+        copies_rows = rows.has_holes or (summed and self.dense)
+        buffers = _buffers(width, width, k, 3, width * copies_rows, *(k,) * rows.has_holes)
         arguments = (
             *(rows.values, _NO_WEIGHTS if rows.weights is None else rows.weights),
             *(self.form, self.constants, self.means, self.panels, self.scales),
@@ -99,7 +100,7 @@ class Kernel:
             order = np.argsort(keys, kind="stable")
             sweep_holes(*arguments, order, self.precisions, *spares, entropy, imputed)
         else:
-            sweep(*arguments, self.origin, self.white_means)
+            sweep(*arguments, self.origin, self.white_means, buffers[4])
             if moments and self.form == SHARED:  # see `add_pooled`
                 second[0] -= np.einsum("ji,jl->il", first, self.means - self.means[self.origin])
         if moments and self.dense:

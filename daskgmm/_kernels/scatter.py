@@ -19,6 +19,7 @@ from daskgmm._kernels.vectors import (
     stack,
     store,
     total,
+    where_less,
 )
 from daskgmm._types import FloatArray
 
@@ -30,6 +31,31 @@ def row_sum(resp: FloatArray, n: int, j: int) -> float:
     for t in range(0, n, WIDTH):
         weight += load(resp, j, t)
     return total(weight)
+
+
+@block
+def count_above(resp: FloatArray, n: int, j: int, least: float) -> float:
+    """How many r exceed `least`."""
+    count = splat(0.0)
+    for t in range(0, n, WIDTH):
+        count += where_less(least, load(resp, j, t), 1.0, 0.0)
+    return total(count)
+
+
+@block
+def keep_above(
+    tile: FloatArray, n: int, resp: FloatArray, j: int, least: float, kept: FloatArray
+) -> int:
+    """Copy the rows whose r exceeds `least` to `kept`, move their r likewise, and count them."""
+    count = 0
+    for t in range(n):
+        if resp[j, t] > least:
+            resp[j, count] = resp[j, t]
+            for i in range(len(tile)):
+                kept[i, count] = tile[i, t]
+            count += 1
+    store(resp, j, count, splat(0.0))  # the rest of the last vector weighs nothing
+    return count
 
 
 @block

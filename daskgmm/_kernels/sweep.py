@@ -15,6 +15,10 @@ from daskgmm._types import FloatArray, IntArray
 
 TILE = 256  # rows a tile
 
+# Below this share of a component's weight in a tile, a row is lost in the rounding of its sums.
+_NEGLIGIBLE = 1e-20
+_WIDE = 16  # features from which it pays to leave such rows out
+
 # The forms that a precision factor takes.
 TRIANGULAR, SHARED, DIAGONAL, ISOTROPIC = range(4)
 
@@ -55,7 +59,7 @@ def _gather(values: FloatArray, weights: FloatArray, tile: FloatArray, per_row: 
     return pad(tile, len(values), per_row)
 
 
-@kernel(*ARGUMENTS, types.intp, given(2))
+@kernel(*ARGUMENTS, types.intp, given(2), written(2))
 def sweep(
     values: FloatArray,
     weights: FloatArray,
@@ -77,6 +81,7 @@ def sweep(
     proba: FloatArray,
     origin: int,
     white_means: FloatArray,
+    kept: FloatArray,
 ) -> None:
     """Score `values` and add up their moments. A shared factor whitens about `means[origin]`."""
     for start in range(0, len(values), TILE):
@@ -95,19 +100,22 @@ def sweep(
             distances.isotropic(tile, n, means, scales, constants, joint)
         softmax(joint, n, per_row, sums)
 
-        for j in range(len(weight)):
-            share = scatter.row_sum(joint, n, j)
-            weight[j] += share
-            if share > 0 and form == TRIANGULAR:
-                scatter.add_dense(tile, n, joint, means, j, spare, first, second[j])
-        if len(weight) and form == SHARED:
-            scatter.add_pooled(tile, n, joint, means, origin, spare, first, second[0])
-        elif len(weight) and form >= DIAGONAL:
-            scatter.add_diagonal(tile, n, joint, means, first, second[0])
-
         for t in range(min(stop, len(labels)) - start):
             log_density[start + t] = per_row[LOG_DENSITY, t]
             labels[start + t] = int(per_row[LABEL, t])
         for t in range(min(stop, len(proba)) - start):
             for j in range(len(means)):
                 proba[start + t, j] = joint[j, t]
+
+        for j in range(len(weight)):
+            share = scatter.row_sum(joint, n, j)
+            weight[j] += share
+            if share > 0 and form == TRIANGULAR:
+                rows, count, least = tile, n, _NEGLIGIBLE * share
+                if len(tile) >= _WIDE and scatter.count_above(joint, n, j, least) < n / 4:
+                    rows, count = kept, scatter.keep_above(tile, n, joint, j, least, kept)
+                scatter.add_dense(rows, count, joint, means, j, spare, first, second[j])
+        if len(weight) and form == SHARED:
+            scatter.add_pooled(tile, n, joint, means, origin, spare, first, second[0])
+        elif len(weight) and form >= DIAGONAL:
+            scatter.add_diagonal(tile, n, joint, means, first, second[0])
