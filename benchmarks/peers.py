@@ -131,7 +131,7 @@ def report(times, folder):
     print(f"ns a row, and how many times faster daskgmm is\n\n{table}")
 
     plt.style.use("tableau-colorblind10")
-    _, ax = plt.subplots(figsize=(9, 4), layout="constrained")
+    figure, ax = plt.subplots(figsize=(9, 4), layout="constrained")
     width = 0.8 / len(times)
     for index, (name, pairs) in enumerate(times.items()):
         ratios = np.array([pair[0] / pair[1] if pair else np.nan for pair in pairs])
@@ -140,7 +140,8 @@ def report(times, folder):
         ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], fontsize=8)
     ax.set(yscale="log", ylabel="times as long as daskgmm", title="One EM pass")
     ax.set_xticks(range(len(shapes)), shapes)
-    ax.legend(frameon=False, ncols=2, loc="upper right")
+    ax.yaxis.set_major_formatter("{x:g}")
+    figure.legend(frameon=False, ncols=len(times), loc="outside lower center")
     plt.savefig(folder / "peers.png", dpi=100)
 
 
