@@ -1,15 +1,8 @@
-import hashlib
 import os
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-# Numba's cache misses a change in another file, so each state of the kernels gets its own.
-_kernels = sorted((Path(__file__).parents[1] / "daskgmm" / "_kernels").glob("*.py"))
-_digest = hashlib.sha256(b"".join(file.read_bytes() for file in _kernels)).hexdigest()[:12]
-os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"daskgmm-{_digest}"))
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any
+from typing import Any, get_type_hints
 
 from numba import njit, types
+
+from daskgmm._kernels.cache import compile_cached
 
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 # One signature serves C, Fortran, strided and read-only input.
 ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
+ANY_SINGLES = types.Array(types.float32, 2, "A", readonly=True)
+ANY_MATRICES = types.Array(types.float64, 3, "A", readonly=True)
 ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
 
 
@@ -24,6 +28,12 @@ def given(ndim: int, dtype: Any = types.float64) -> Any:
 def written(ndim: int, dtype: Any = types.float64) -> Any:
     """A contiguous array that a kernel writes to."""
     return types.Array(dtype, ndim, "C")
+
+
+def grouped(group: type) -> Any:
+    """A named tuple whose fields are `Annotated` with their exact Numba types."""
+    hints = get_type_hints(group, include_extras=True)
+    return types.BaseTuple.from_types([hint.__metadata__[0] for hint in hints.values()], group)
 
 
 def block(function: Callable[..., Any]) -> Any:
@@ -42,10 +52,7 @@ def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @cache
         def compiled() -> Any:
-            try:
-                return njit([signature], cache=True, **_OPTIONS)(function)
-            except RuntimeError:  # no cache folder is writable
-                return njit([signature], **_OPTIONS)(function)
+            return compile_cached(function, signature, _OPTIONS)
 
         @wraps(function)
         def call(*arguments: Any) -> Any:

@@ -15,15 +15,29 @@ of patterns is kept.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
 from daskgmm._kernels import distances, scatter
-from daskgmm._kernels.compiler import ANY_MATRIX, block, given, kernel, written
+from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, block, grouped, kernel, written
+from daskgmm._kernels.layout import (
+    TILE,
+    Buffers,
+    ByRow,
+    Components,
+    Floats1,
+    Floats2,
+    Floats3,
+    Integers1,
+    Integers2,
+    SingleArray,
+    Sums,
+)
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
-from daskgmm._kernels.sweep import ARGUMENTS, DIAGONAL, TILE, pad
+from daskgmm._kernels.sweep import ROWS, SHARED, is_dense, pad, take
 from daskgmm._kernels.vectors import WIDTH, load, splat, store, where_less
 from daskgmm._types import FloatArray, IntArray
 
@@ -31,13 +45,24 @@ from daskgmm._types import FloatArray, IntArray
 START, STOP, COUNT, HOLES = range(4)
 
 
-@kernel(ANY_MATRIX, written(1, types.uint16))
-def hash_patterns(values: FloatArray, keys: NDArray[np.uint16]) -> None:
+class Holes(NamedTuple):
+    """What a sweep over rows with holes needs besides."""
+
+    order: Integers1  # (n,): the rows, sorted by pattern
+    precisions: Floats3  # (k or 1, d, d), or (k, 1, width) for diagonals
+    covariance: Floats2  # (d, d): room for C
+    runs: Integers2  # (TILE, HOLES + d)
+    entropy: Floats1  # (n,): gets Σ r ½ log|2πeC|
+    imputed: Floats2  # (n, d): gets Σ r x̂
+
+
+@kernel(ANY_MATRIX, ANY_SINGLES, written(1, types.uint16))
+def hash_patterns(doubles: FloatArray, singles: SingleArray, keys: NDArray[np.uint16]) -> None:
     """Give rows with the same holes the same key. A collision only shortens runs."""
-    for row in range(len(values)):
+    for row in range(len(keys)):
         key = 0
-        for i in range(values.shape[1]):
-            key = 2 * key + math.isnan(values[row, i])
+        for i in range(max(doubles.shape[1], singles.shape[1])):
+            key = 2 * key + math.isnan(doubles[row, i] if len(doubles) else singles[row, i])
             key = (key & 0xFFFF) + (key >> 16) * 0x1021
         keys[row] = key
 
@@ -109,116 +134,91 @@ def _regress(
 
 @block
 def _complete(
-    tile: FloatArray,
+    components: Components,
+    j: int,
+    buffers: Buffers,
     n: int,
+    holes: Holes,
     runs: IntArray,
-    dense: bool,
-    mean: FloatArray,
-    precision: FloatArray,
     resp: FloatArray,
-    filled: FloatArray,
-    log_volumes: FloatArray,
     second: FloatArray,
-    covariance: FloatArray,
-    spare: FloatArray,
 ) -> None:
-    """Fill the tile for one component, and keep each row's ½ log|2πC|.
+    """Copy the tile with component j's filling, and keep each row's ½ log|2πC|.
 
     Given the rows' responsibilities `resp`, also add Σ r C to `second`.
     """
+    tile, spare, filled, _, _, log_volumes = buffers
+    dense = is_dense(components.form)
+    mean, covariance = components.means[j], holes.covariance
+    precision = holes.precisions[0 if components.form == SHARED else j]
     for i in range(len(tile)):
         for t in range(0, n, WIDTH):
             cells = load(tile, i, t)
             store(filled, i, t, where_less(cells, math.inf, cells, mean[i]))
     for index in range(len(runs)):
         run = runs[index]
-        holes = run[HOLES : HOLES + run[COUNT]]
+        absent = run[HOLES : HOLES + run[COUNT]]
         share = 0.0
         for t in range(run[START], min(run[STOP], len(resp))):
             share += resp[t]
         log_volume = 0.0
         if dense:
-            log_volume = _condition(precision, holes, covariance)
+            log_volume = _condition(precision, absent, covariance)
             _regress(filled, run, mean, precision, covariance, spare)
-        for a in range(len(holes)):
+        for a in range(len(absent)):
             if not dense:
-                log_volume += 0.5 * math.log(2 * math.pi / precision[0, holes[a]])
+                log_volume += 0.5 * math.log(2 * math.pi / precision[0, absent[a]])
             if share > 0 and dense:
                 for b in range(a + 1):
-                    second[holes[a], holes[b]] += share * covariance[a, b]
+                    second[absent[a], absent[b]] += share * covariance[a, b]
             elif share > 0:
-                second[0, holes[a]] += share / precision[0, holes[a]]
+                second[0, absent[a]] += share / precision[0, absent[a]]
         for t in range(run[START], run[STOP]):
-            log_volumes[t] = log_volume
+            log_volumes[j, t] = log_volume
 
 
-@kernel(
-    *ARGUMENTS,
-    *(given(1, types.int64), given(3)),
-    *(written(2), written(2), written(2), written(2, types.int64)),
-    *(written(1), written(2)),
-)
+@kernel(*ROWS, *map(grouped, (Components, Buffers, Sums, ByRow, Holes)))
 def sweep_holes(
-    values: FloatArray,
+    doubles: FloatArray,
+    singles: SingleArray,
     weights: FloatArray,
-    form: int,
-    constants: FloatArray,
-    means: FloatArray,
-    panels: FloatArray,
-    scales: FloatArray,
-    tile: FloatArray,
-    spare: FloatArray,
-    joint: FloatArray,
-    per_row: FloatArray,
-    sums: FloatArray,
-    weight: FloatArray,
-    first: FloatArray,
-    second: FloatArray,
-    log_density: FloatArray,
-    labels: IntArray,
-    proba: FloatArray,
-    order: IntArray,
-    precisions: FloatArray,
-    filled: FloatArray,
-    log_volumes: FloatArray,
-    covariance: FloatArray,
-    runs: IntArray,
-    entropy: FloatArray,
-    imputed: FloatArray,
+    components: Components,
+    buffers: Buffers,
+    sums: Sums,
+    by_row: ByRow,
+    holes: Holes,
 ) -> None:
-    """`sweep`, in the given `order`. Can add up Σ r ½ log|2πeC| and Σ r x̂ for each row too."""
-    d, dense = values.shape[1], form < DIAGONAL
-    for start in range(0, len(values), TILE):
+    """`sweep`, for rows with holes."""
+    form, constants, means, panels, scales, _, _ = components
+    tile, spare, filled, per_row, joint, log_volumes = buffers
+    totals, weight, first, second = sums
+    log_density, labels, proba = by_row
+    order, _, _, runs, entropy, imputed = holes
+    d, dense = imputed.shape[1], is_dense(form)
+    for start in range(0, len(order), TILE):
         rows = order[start : start + TILE]
+        take(doubles, singles, rows, tile)
         for t in range(len(rows)):
             per_row[WEIGHT, t] = weights[rows[t]] if len(weights) else 1.0
-            for i in range(d):
-                tile[i, t] = values[rows[t], i]
         n = pad(tile, len(rows), per_row)
         found = runs[: _find_runs(tile, len(rows), d, runs)]
 
         for j in range(len(means)):
-            one, own = slice(j, j + 1), min(j, len(precisions) - 1)  # tied ones share a matrix
-            _complete(
-                tile, n, found, dense, means[j], precisions[own], joint[j][:0],
-                filled, log_volumes[j], second[0], covariance, spare,
-            )  # fmt: skip
+            one, own = slice(j, j + 1), 0 if form == SHARED else j
+            _complete(components, j, buffers, n, holes, found, joint[j][:0], spare)
             if dense:
                 distances.triangular(filled, n, means[j], panels[own], constants[j], joint, j)
             else:
                 distances.diagonal(filled, n, means[one], scales[one], constants[one], joint[one])
             for t in range(0, n, WIDTH):
                 store(joint, j, t, load(joint, j, t) + load(log_volumes, j, t))
-        softmax(joint, n, per_row, sums)
+        softmax(joint, n, per_row, totals)
 
         for j in range(len(weight)):
-            one, own = slice(j, j + 1), min(j, len(precisions) - 1)
+            one, own = slice(j, j + 1), 0 if form == SHARED else j
             sink = second[own] if dense else second[0][one]
             weight[j] += scatter.row_sum(joint, n, j)
-            _complete(
-                tile, n, found, dense, means[j], precisions[own], joint[j],
-                filled, log_volumes[j], sink, covariance, spare,
-            )  # fmt: skip
+            _complete(components, j, buffers, n, holes, found, joint[j], sink)
             if dense:
                 scatter.add_dense(filled, n, joint, means, j, spare, first, sink)
             else:

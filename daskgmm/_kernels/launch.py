@@ -1,27 +1,27 @@
-"""The kernels' interface: pads a density, lends buffers and trims the results."""
+"""The kernels' interface: checks shapes, pads a density, lends buffers and trims the results."""
 
 from __future__ import annotations
 
-import threading
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from daskgmm._kernels.distances import PANEL
-from daskgmm._kernels.holes import HOLES, hash_patterns, sweep_holes
-from daskgmm._kernels.sweep import DIAGONAL, SHARED, TILE, sweep
-from daskgmm._kernels.vectors import WIDTH
-from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
+from daskgmm._kernels.holes import HOLES, Holes, hash_patterns, sweep_holes
+from daskgmm._kernels.layout import TILE, ByRow, Components, SingleArray, Sums, scratch
+from daskgmm._kernels.packing import mirror, pack_panels
+from daskgmm._kernels.sparse import add_moments
+from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR, sweep
+from daskgmm._types import FloatArray, IntArray, Rows
 
-# Room for a vector that starts at the last row, and no power of two: those share cache sets.
-_STRIDE = TILE + WIDTH + 8
-_NO_WEIGHTS, _NO_PANELS = np.empty(0), np.empty((0, 0, 0, PANEL))
-_thread = threading.local()
+_NO_VECTOR, _NO_MATRIX, _NO_MATRICES = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
+_NO_PANELS, _NO_SINGLES = np.empty((0, 0, 0, PANEL)), np.empty((0, 0), np.float32)
+_NOTHING_BY_ROW = ByRow(_NO_VECTOR, np.empty(0, np.int64), _NO_MATRIX)
 
 
-@dataclass(frozen=True)
-class Swept:
+class Swept(NamedTuple):
     """What a sweep found. What was not asked for is empty."""
 
     log_likelihood: float  # Σ w log p(x)
@@ -42,29 +42,25 @@ class Swept:
 
 
 class Kernel:
-    """Evaluates cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for k components."""
+    """Evaluates cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for k components. One whose c is -inf gets no row."""
 
     def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
-        d = means.shape[1]
-        width = d + -d % PANEL
-        self.form, self.d, self.dense = form, d, form < DIAGONAL
-        self.constants = constants
-        self.means = _padded(means, width)
-        self.factors = factors
-        self.panels, self.scales = _NO_PANELS, np.ones((len(means), 1))
-        if self.dense:
-            panels = _padded(factors, width).reshape(len(factors), d, -1, PANEL)
-            self.panels = np.ascontiguousarray(panels.transpose(0, 2, 1, 3))
+        _check_components(form, constants, means, factors)
+        k, d = means.shape
+        self.form, self.d, self.factors = form, d, np.asarray(factors, float)
+        panels, scales, origin, white_means = _NO_PANELS, _NO_MATRIX, 0, _NO_MATRIX
+        if form in (TRIANGULAR, SHARED):
+            panels = np.zeros((len(factors), _width(d) // PANEL, d, PANEL))
+            pack_panels(self.factors, panels)
         else:
-            self.scales = _padded(np.broadcast_to(factors, means.shape), width)
-        self.origin, self.white_means = 0, self.means
+            scales = np.zeros((k, _width(d)))
+            scales[:, :d] = factors
         if form == SHARED:
-            self.origin = int(constants.argmax())
-            self.white_means = _padded((means - means[self.origin]) @ factors[0], width)
-
-    @cached_property
-    def precisions(self) -> FloatArray:
-        return self.factors @ self.factors.mT if self.dense else self.scales[:, None] ** 2
+            scales, origin = np.ones((k, 1)), int(constants.argmax())
+            white_means = _padded((means - means[origin]) @ self.factors[0])
+        self.components = Components(
+            int(form), constants.astype(float), _padded(means), panels, scales, origin, white_means
+        )
 
     def __call__(
         self,
@@ -74,66 +70,143 @@ class Kernel:
         scores: bool = False,
         proba: bool = False,
         impute: bool = False,
+        rough: bool = False,
     ) -> Swept:
-        (k, width), n, d = self.means.shape, len(rows), self.d
-        summed, scored = moments or impute, n * (scores or proba)
-        sums, weight, first = np.zeros(2), np.zeros(k * summed), np.zeros((k * summed, width))
-        matrices, height = (len(self.factors), width) if self.dense else (1, k)
-        second = np.zeros((matrices, height * summed, width))
-        by_row = np.empty(scored), np.empty(scored, np.int64), np.empty((n * proba, k))
-        copies_rows = rows.has_holes or (summed and self.dense)
-        buffers = _buffers(width, width, k, 3, width * copies_rows, *(k,) * rows.has_holes)
-        arguments = (
-            *(rows.values, _NO_WEIGHTS if rows.weights is None else rows.weights),
-            *(self.form, self.constants, self.means, self.panels, self.scales),
-            *buffers[:4],
-            *(sums, weight, first, second, *by_row),
-        )
+        """Sweep the rows. `rough` allows errors of about 0.01 nats a row, where that is faster."""
+        _check_rows(rows.values, rows.weights, self.d)
+        n, (k, width) = len(rows.values), self.components.means.shape
+        weights = _NO_VECTOR if rows.weights is None else np.asarray(rows.weights, float)
+        cells = _by_precision(rows.values)
+        if moments or impute:
+            sums = _zero_sums(self.form, k, width)
+        else:
+            sums = Sums(np.zeros(2), _NO_VECTOR, _NO_MATRIX, _NO_MATRICES)
+        by_row = _NOTHING_BY_ROW
+        if scores or proba:
+            by_row = ByRow(np.empty(n), np.empty(n, np.int64), np.zeros((n if proba else 0, k)))
+        buffers = scratch.buffers(width, k, rows.has_holes)
+
         entropy: FloatArray | float = 0.0
         imputed = rows.values
         if rows.has_holes:
-            entropy, imputed = np.empty(scored), np.zeros((n * impute, d))
-            keys = np.empty(n, np.uint16)
-            hash_patterns(rows.values, keys)
-            covariance = np.empty((d * self.dense, d))
-            spares = *buffers[4:], covariance, np.empty((TILE, HOLES + d), np.int64)
-            order = np.argsort(keys, kind="stable")
-            sweep_holes(*arguments, order, self.precisions, *spares, entropy, imputed)
+            holes = self._holes(cells, len(by_row.labels), impute)
+            sweep_holes(*cells, weights, self.components, buffers, sums, by_row, holes)
+            entropy, imputed = holes.entropy, holes.imputed
         else:
-            sweep(*arguments, self.origin, self.white_means, buffers[4])
-            if moments and self.form == SHARED:  # see `add_pooled`
-                second[0] -= np.einsum("ji,jl->il", first, self.means - self.means[self.origin])
-        if moments and self.dense:
-            second = second[:, :d, :d]
-            second = np.where(_lower_triangle(d), second, second.mT)
-        elif moments:
-            second = second[0, :, :d]
-        return Swept(sums[0], sums[1], weight, first[:, :d], second, *by_row, entropy, imputed)
+            sweep(*cells, weights, self.components, buffers, sums, by_row)
+        log_likelihood, doubt = sums.totals
+        found = _trimmed(self.form, sums, self.d)
+        return Swept(log_likelihood, doubt, *found, *by_row, entropy, imputed)
+
+    @cached_property
+    def _precisions(self) -> FloatArray:
+        if self.form in (TRIANGULAR, SHARED):
+            return np.ascontiguousarray(self.factors @ self.factors.mT)
+        return self.components.scales[:, None] ** 2
+
+    def _holes(self, cells: tuple[FloatArray, SingleArray], scored: int, impute: bool) -> Holes:
+        n, d = max(len(cells[0]), len(cells[1])), self.d
+        keys = np.empty(n, np.uint16)
+        hash_patterns(*cells, keys)
+        return Holes(
+            order=np.argsort(keys, kind="stable"),
+            precisions=self._precisions,
+            covariance=np.empty((d, d)) if self.form in (TRIANGULAR, SHARED) else _NO_MATRIX,
+            runs=np.empty((TILE, HOLES + d), np.int64),
+            entropy=np.empty(scored),
+            imputed=np.zeros((n if impute else 0, d)),
+        )
 
 
-def _padded(array: FloatArray, width: int) -> FloatArray:
-    out = np.zeros((*array.shape[:-1], width))
-    out[..., : array.shape[-1]] = array
+def weighted_moments(
+    form: int, values: FloatArray, resp: csr_array, centres: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Σ r, Σ r (x - c) and Σ r (x - c)(x - c)ᵀ of complete rows, laid out as in `Swept`.
+
+    `resp` is (k, n), and holds weighted responsibilities. The cost follows its non-zeros.
+    """
+    _check_form_and_means(form, centres)
+    k, d = centres.shape
+    _check_rows(values, None, d)
+    if resp.format != "csr" or resp.shape != (k, len(values)):
+        raise ValueError(
+            f"The responsibilities must be a CSR array of shape {(k, len(values))}, "
+            f"not {resp.format.upper()} of shape {resp.shape}."
+        )
+    sums = _zero_sums(form, k, _width(d))
+    starts, members = (np.ascontiguousarray(each, np.int64) for each in (resp.indptr, resp.indices))
+    shares, buffers = np.ascontiguousarray(resp.data, float), scratch.buffers(_width(d), 1)
+    cells = _by_precision(values)
+    add_moments(*cells, starts, members, shares, form, _padded(centres), buffers, sums)
+    return _trimmed(form, sums, d)
+
+
+def _check_form_and_means(form: int, means: FloatArray) -> None:
+    if form not in (TRIANGULAR, SHARED, DIAGONAL, ISOTROPIC):
+        raise ValueError(f"There is no form {form!r} of a precision factor.")
+    if means.ndim != 2 or not means.size:
+        raise ValueError(f"The means must have shape (components, features), not {means.shape}.")
+
+
+def _check_components(
+    form: int, constants: FloatArray, means: FloatArray, factors: FloatArray
+) -> None:
+    _check_form_and_means(form, means)
+    k, d = means.shape
+    if constants.shape != (k,):
+        raise ValueError(
+            f"There are {k} means, but the constants (weights) have shape {constants.shape}."
+        )
+    shape = {TRIANGULAR: (k, d, d), SHARED: (1, d, d), DIAGONAL: (k, d), ISOTROPIC: (k, 1)}[form]
+    if factors.shape != shape:
+        raise ValueError(
+            f"Means of shape {means.shape} need precision factors of shape {shape}, "
+            f"not {factors.shape}."
+        )
+    if constants[constants.argmax()] == -np.inf:
+        raise ValueError("Every component has a weight of 0.")
+
+
+def _check_rows(values: FloatArray, weights: FloatArray | None, d: int) -> None:
+    if values.ndim != 2 or values.shape[1] != d:
+        raise ValueError(f"The means have {d} features, but the rows have shape {values.shape}.")
+    if weights is not None and weights.shape != (len(values),):
+        raise ValueError(f"There are {len(values)} rows, but weights of shape {weights.shape}.")
+
+
+def _by_precision(values: Any) -> tuple[FloatArray, SingleArray]:
+    """The values as float64 and as float32, of which one is empty: one signature serves both."""
+    if values.dtype == np.float32:
+        return _NO_MATRIX, values
+    return np.asarray(values, float), _NO_SINGLES
+
+
+def _width(d: int) -> int:
+    return d + -d % PANEL
+
+
+def _padded(matrix: FloatArray) -> FloatArray:
+    k, d = matrix.shape
+    out = np.zeros((k, _width(d)))
+    out[:, :d] = matrix
     return out
 
 
-def _buffers(*heights: int) -> list[FloatArray]:
-    """Zeroed matrices with a column for each row of a tile, which start on cache lines."""
-    size = sum(heights) * _STRIDE
-    memory = getattr(_thread, "memory", np.empty(0))
-    if len(memory) < size + 8:  # each thread keeps its own, since fresh pages are slow to touch
-        memory = np.empty(size + 8)
-        if size < 2**20:
-            _thread.memory = memory
-    memory[: size + 8] = 0.0
-    start = -memory.ctypes.data % 64 // 8
-    rest, matrices = memory[start : start + size].reshape(-1, _STRIDE), []
-    for height in heights:
-        matrices.append(rest[:height])
-        rest = rest[height:]
-    return matrices
+def _zero_sums(form: int, k: int, width: int) -> Sums:
+    if form == TRIANGULAR:
+        second = np.zeros((k, width, width))
+    elif form == SHARED:
+        second = np.zeros((1, width, width))
+    else:
+        second = np.zeros((1, k, width))
+    return Sums(np.zeros(2), np.zeros(k), np.zeros((k, width)), second)
 
 
-@cache
-def _lower_triangle(d: int) -> BoolArray:
-    return np.tri(d, dtype=bool)
+def _trimmed(form: int, sums: Sums, d: int) -> tuple[FloatArray, FloatArray, FloatArray]:
+    _, weight, first, second = sums
+    if not len(weight):
+        return weight, first, second
+    if form in (DIAGONAL, ISOTROPIC):
+        return weight, first[:, :d], second[0, :, :d]
+    mirror(second)
+    return weight, first[:, :d], second[:, :d, :d]

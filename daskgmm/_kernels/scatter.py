@@ -165,3 +165,12 @@ def add_pooled(
                     moment += weighted
                 first[j, i + a] += total(moment)
         add_products(spare, tile, n, means, origin, second, i)
+
+
+@block
+def finish_pooled(means: FloatArray, origin: int, first: FloatArray, second: FloatArray) -> None:
+    """second -= Σⱼ first[j] (μⱼ - μₒ)ᵀ, once `add_pooled` has seen every tile."""
+    for j in range(len(means)):
+        for a in range(len(second)):
+            for b in range(a + 1):
+                second[a, b] -= first[j, a] * (means[j, b] - means[origin, b])

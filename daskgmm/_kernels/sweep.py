@@ -1,19 +1,16 @@
 """The fused E-step and moments: one sweep over complete rows, a tile at a time.
 
-Responsibilities live only as long as their tile. An output without rows is not wanted.
+Responsibilities live only as long as their tile.
 """
 
 from __future__ import annotations
 
-from numba import types
-
 from daskgmm._kernels import distances, scatter
-from daskgmm._kernels.compiler import ANY_MATRIX, ANY_VECTOR, block, given, kernel, written
+from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, ANY_VECTOR, block, grouped, kernel
+from daskgmm._kernels.layout import TILE, Buffers, ByRow, Components, SingleArray, Sums
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
 from daskgmm._kernels.vectors import WIDTH, prefetch
 from daskgmm._types import FloatArray, IntArray
-
-TILE = 256  # rows a tile
 
 # Below this share of a component's weight in a tile, a row is lost in the rounding of its sums.
 _NEGLIGIBLE = 1e-20
@@ -22,13 +19,13 @@ _WIDE = 16  # features from which it pays to leave such rows out
 # The forms that a precision factor takes.
 TRIANGULAR, SHARED, DIAGONAL, ISOTROPIC = range(4)
 
-ARGUMENTS = (
-    *(ANY_MATRIX, ANY_VECTOR),  # rows
-    *(types.intp, given(1), given(2), given(4), given(2)),  # density
-    *(written(2),) * 4,  # buffers
-    *(written(1), written(1), written(2), written(3)),  # sums
-    *(written(1), written(1, types.int64), written(2)),  # results by row
-)
+# The rows come as float64 and as float32, of which one is empty, and then their weights.
+ROWS = ANY_MATRIX, ANY_SINGLES, ANY_VECTOR
+
+
+@block
+def is_dense(form: int) -> bool:
+    return form <= SHARED
 
 
 @block
@@ -43,7 +40,17 @@ def pad(tile: FloatArray, count: int, per_row: FloatArray) -> int:
 
 
 @block
-def _gather(values: FloatArray, weights: FloatArray, tile: FloatArray, per_row: FloatArray) -> int:
+def take(doubles: FloatArray, singles: SingleArray, rows: IntArray, tile: FloatArray) -> None:
+    """Copy the given rows to the tile."""
+    for t in range(len(rows)):
+        for i in range(doubles.shape[1]):
+            tile[i, t] = doubles[rows[t], i]
+        for i in range(singles.shape[1]):
+            tile[i, t] = singles[rows[t], i]
+
+
+@block
+def _transpose(values: FloatArray | SingleArray, tile: FloatArray) -> None:
     # Eight rows at a time use whole cache lines on both sides, in C and in Fortran order.
     whole, ahead = len(values) // 8, 8 + 512 // values.shape[1]
     for group in range(whole):
@@ -54,39 +61,33 @@ def _gather(values: FloatArray, weights: FloatArray, tile: FloatArray, per_row: 
     for t in range(8 * whole, len(values)):
         for i in range(values.shape[1]):
             tile[i, t] = values[t, i]
-    for t in range(len(values)):
-        per_row[WEIGHT, t] = weights[t] if len(weights) else 1.0
-    return pad(tile, len(values), per_row)
 
 
-@kernel(*ARGUMENTS, types.intp, given(2), written(2))
+@kernel(*ROWS, grouped(Components), grouped(Buffers), grouped(Sums), grouped(ByRow))
 def sweep(
-    values: FloatArray,
+    doubles: FloatArray,
+    singles: SingleArray,
     weights: FloatArray,
-    form: int,
-    constants: FloatArray,
-    means: FloatArray,
-    panels: FloatArray,
-    scales: FloatArray,
-    tile: FloatArray,
-    spare: FloatArray,
-    joint: FloatArray,
-    per_row: FloatArray,
-    sums: FloatArray,
-    weight: FloatArray,
-    first: FloatArray,
-    second: FloatArray,
-    log_density: FloatArray,
-    labels: IntArray,
-    proba: FloatArray,
-    origin: int,
-    white_means: FloatArray,
-    kept: FloatArray,
+    components: Components,
+    buffers: Buffers,
+    sums: Sums,
+    by_row: ByRow,
 ) -> None:
-    """Score `values` and add up their moments. A shared factor whitens about `means[origin]`."""
-    for start in range(0, len(values), TILE):
-        stop = min(start + TILE, len(values))
-        n = _gather(values[start:stop], weights[start:stop], tile, per_row)
+    """Score the rows and add up their moments."""
+    form, constants, means, panels, scales, origin, white_means = components
+    tile, spare, kept, per_row, joint, _ = buffers
+    totals, weight, first, second = sums
+    log_density, labels, proba = by_row
+    n_rows = max(len(doubles), len(singles))
+    for start in range(0, n_rows, TILE):
+        stop = min(start + TILE, n_rows)
+        if len(doubles):
+            _transpose(doubles[start:stop], tile)
+        else:
+            _transpose(singles[start:stop], tile)
+        for t in range(stop - start):
+            per_row[WEIGHT, t] = weights[start + t] if len(weights) else 1.0
+        n = pad(tile, stop - start, per_row)
 
         if form == TRIANGULAR:
             for j in range(len(means)):
@@ -98,7 +99,7 @@ def sweep(
             distances.diagonal(tile, n, means, scales, constants, joint)
         else:
             distances.isotropic(tile, n, means, scales, constants, joint)
-        softmax(joint, n, per_row, sums)
+        softmax(joint, n, per_row, totals)
 
         for t in range(min(stop, len(labels)) - start):
             log_density[start + t] = per_row[LOG_DENSITY, t]
@@ -117,5 +118,7 @@ def sweep(
                 scatter.add_dense(rows, count, joint, means, j, spare, first, second[j])
         if len(weight) and form == SHARED:
             scatter.add_pooled(tile, n, joint, means, origin, spare, first, second[0])
-        elif len(weight) and form >= DIAGONAL:
+        elif len(weight) and form != TRIANGULAR:
             scatter.add_diagonal(tile, n, joint, means, first, second[0])
+    if len(weight) and form == SHARED:
+        scatter.finish_pooled(means, origin, first, second[0])

@@ -16,16 +16,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
+from numba import types
+from numba.core import cgutils  # private, like `context.make_array`: used in this file alone
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from daskgmm._kernels.cache import FEATURES
 
 Vector: TypeAlias = Any
 
 # Four vectors of sums and their operands must fit the registers: 32 with AVX-512, else 16.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES, DEPTH = (8, 4) if "+avx512f" in _FEATURES else (4, 2)
+LANES, DEPTH = (8, 4) if "+avx512f" in FEATURES else (4, 2)
 WIDTH = LANES * DEPTH
 
 _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -129,9 +129,10 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         item, word = _pointer(context, builder, matrix, args[0], args[1:], 1), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(fetch, [builder.bitcast(item, cgutils.voidptr_t), word(0), word(3), word(1)])
+        address = builder.bitcast(item, ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(fetch, [address, word(0), word(3), word(1)])
 
     return types.void(matrix, types.intp, types.intp), emit
 
