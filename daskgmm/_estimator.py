@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral, Real
@@ -20,12 +18,13 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm import _archive
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Column, Decoder
-from daskgmm._engine.kinds import is_frame, is_lazy
+from daskgmm._engine.kinds import is_frame
 from daskgmm._engine.lazy import as_frame
 from daskgmm._engine.progress import Progress
 from daskgmm._engine.schema import Schema, as_table
 from daskgmm._engine.source import beside
 from daskgmm._engine.table import Table, cache_bytes, open_table
+from daskgmm._engine.warning import warn as warn
 from daskgmm._model.covariance import STRUCTURES
 from daskgmm._types import Data
 
@@ -78,12 +77,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         container = container or get_config()["transform_output"]
         if container == "default":
             return result
-        frame = as_frame(result, outputs.column_names(decoder.schema, output, append))
-        if container == "polars" and not is_lazy(frame):
-            import polars
-
-            return polars.from_pandas(frame)
-        return frame
+        return as_frame(result, outputs.column_names(decoder.schema, output, append), container)
 
     def fit_transform(self, X: Data, y: Data = None, append: bool = False, **fitting: Any) -> Data:
         """Fit, then `transform` the same rows."""
@@ -204,11 +198,3 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         """Open X for a fitted model to scan."""
         X, decoder = self._reading(X)
         return open_table(X, decoder, beside(X, sample_weight, "sample_weight"), beside(X, y, "y"))
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the line that called into this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals["__name__"].startswith(("daskgmm.", "contextlib")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)

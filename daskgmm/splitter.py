@@ -131,12 +131,12 @@ class GMMFeatureSplitter(Composite):
             append: Whether to keep the chosen columns too, and X's own order.
         """
         check_is_fitted(self)
-        fitted = list(self._schema.columns)
+        X, fitted = as_table(X), list(self._schema.columns)
         if is_frame(X) and self._schema.named and not append and list(X.columns) != fitted:
             # A pipeline's next step may go by position.
             known = [name for name in fitted if name in X.columns]
             order = iter(known)
-            if X.columns.is_unique and len(set(known)) == len(known):
+            if len(set(X.columns)) == len(X.columns) and len(set(known)) == len(known):
                 X = X[[next(order) if name in known else name for name in X.columns]]
         return super().transform(X, append)
 
@@ -147,7 +147,7 @@ class GMMFeatureSplitter(Composite):
         forward = self._output(own)
         names = outputs.column_names(own, forward, append=False)
         layout = Schema(tuple(names), tuple(map(names.index, forward.columns)), own.named)
-        schema = layout.find(X, "inverse_transform")
+        schema = layout.match(X, "inverse_transform")
         schema.check_types(X)
         places = iter(schema.positions)
         replaces: dict[int, Sequence[Hashable]] = {}

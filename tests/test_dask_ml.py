@@ -144,7 +144,7 @@ def test_searches_score_as_scikit_learn_does(searcher, kind, distributed, lazy, 
     assert search.best_score_ == pytest.approx(expected, abs=1e-4)
     with nothing_computed():
         found = search.predict(X)
-    np.testing.assert_array_equal(floats(found), search.best_estimator_.predict(table))
+    np.testing.assert_array_equal(floats(found), search.best_estimator_.predict(X.compute()))
 
 
 def test_a_search_over_a_pipeline(lazy):
@@ -178,6 +178,7 @@ def test_parallel_post_fit(estimator, lazy):
 
 
 @each_estimator
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_set_output_keeps_dask_input_lazy(estimator, lazy):
     X, model = lazy(TABLE), clone(estimator).fit(TABLE, LABELS)
     with nothing_computed():

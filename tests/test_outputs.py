@@ -31,10 +31,11 @@ def test_frames_stay_lazy_and_read_only_the_features(model, method):
     computed = result.compute()
     assert sorted(reads) == [(part, ["a", "b"]) for part in range(6)]
     assert computed.index.equals(table.index)
-    assert_allclose(computed, getattr(model, method)(TABLE.to_numpy()))
+    assert_allclose(computed, getattr(model, method)(TABLE))
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_arrays_keep_their_chunks(model, method):
     lazy = da.from_array(TABLE.to_numpy(), chunks=((0, 1000, 1400), 1))
     result, expected = getattr(model, method)(lazy), getattr(model, method)(TABLE.to_numpy())
@@ -52,6 +53,7 @@ def test_parquet_partitions_are_not_merged(model, tmp_path):
     assert (assigned.cluster.to_numpy() == model.predict(TABLE)).all()
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_append_and_prefix(model):
     appended = model.transform(TABLE, append=True)
     assert list(appended) == ["a", "b", *NAMES] == ["a", "b", *model.get_feature_names_out()]
@@ -62,6 +64,7 @@ def test_append_and_prefix(model):
     assert "one_cluster" in other.transform(appended, append=True)
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_a_skipped_row_keeps_its_place():
     holed = TABLE.copy()
     holed.iloc[3, 0] = np.nan

@@ -129,6 +129,7 @@ def test_clusters_groups_rows_as_predict_does(lazy, named):
         assert_same_rows(drawn.get_offsets(), X[model.predict(X) == j])
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_doubtful_rows_are_faint(model):
     ends = model.means_[:2]
     line = pd.DataFrame(np.linspace(*ends, 400), columns=PAIR)
@@ -212,6 +213,7 @@ def test_large_data_is_one_bounded_repeatable_sample(model):
     np.testing.assert_array_equal(points(plot.clusters(model, lazy, max_points=300)), drawn)
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_the_sample_is_fair_to_data_made_with_a_common_seed(model):
     first = np.random.default_rng(0).random(20_000) < 0.3
     ax = plot.clusters(model, model.means_[np.where(first, 0, 1)], max_points=1000)
@@ -268,6 +270,7 @@ def test_split_draws_a_part_that_has_no_rows(splitter):
     assert [text.get_text()[7:] for text in ax.get_yticklabels()[1:]] == ["100%", "0%", "0%"]
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_regions_agree_with_predictions(classifier, detector):
     grid = np.random.default_rng(1).uniform(-2, [23, 13], (2000, 2))
     for model, verdicts in (classifier, [0, 1, 2]), (detector, [1, -1]):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskgmm._engine.foreign import with_missing
 from daskgmm._engine.schema import Schema, numbers
 from daskgmm._kernels.columns import add_power_sums
 from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
@@ -54,7 +55,7 @@ class Digest:
             return False
         for label, own in self.sums.items():
             n, _, squares = own
-            tolerance = 1e-12 * np.array([n * 0, np.sqrt(n * squares), squares])
+            tolerance = 1e-12 * np.array([np.zeros_like(n), np.sqrt(n * squares), squares])
             if (abs(own - other.sums[label]) > tolerance).any():
                 return False
         return True
@@ -95,7 +96,7 @@ class Decoder:
     def rows(self, block: Any) -> tuple[Rows, BoolArray | None]:
         """The rows to score and, if some were skipped, which are kept."""
         values = self.schema.values(block)
-        holes = None if _power_sums(values)[1].sum() < LARGEST**2 else self._holes(values)
+        holes = None if _all_ordinary(_power_sums(values)) else self._holes(values)
         if holes is None or self.missing == "marginalize":
             return Rows(values, None, holes is not None), None
         kept = np.asarray(~holes.any(axis=1))
@@ -116,22 +117,23 @@ class Decoder:
         groups: dict[Hashable, Rows] = {}
         sums: dict[Hashable, FloatArray] = {}
         for label, group in zip(classes, _split(rows, kept, codes, len(classes)), strict=True):
-            powers = _power_sums(group.values)
-            if (
-                not powers[1].sum() < LARGEST**2
-                and (holes := self._holes(group.values)) is not None
-            ):
-                skip = self.missing == "skip"
-                group = (
-                    group[~holes.any(axis=1)] if skip else Rows(group.values, group.weights, True)
-                )
-                powers = _power_sums(group.values if skip else np.where(holes, 0.0, group.values))
+            group, powers = self._checked(group)
             if len(group):
                 groups[label], sums[label] = group, np.zeros((3, powers.shape[1] + 1))
                 sums[label][0], sums[label][1:, 1:] = len(group), powers
                 if group.weights is not None:
                     sums[label][1:, :1] = _power_sums(group.weights[:, None])
         return Block(groups, Digest(sums))
+
+    def _checked(self, rows: Rows) -> tuple[Rows, FloatArray]:
+        """The rows under the policy for missing values, and their columns' Σx and Σx²."""
+        powers = _power_sums(rows.values)
+        if _all_ordinary(powers) or (holes := self._holes(rows.values)) is None:
+            return rows, powers
+        if self.missing == "skip":
+            complete = rows[~holes.any(axis=1)]
+            return complete, _power_sums(complete.values)
+        return Rows(rows.values, rows.weights, True), _power_sums(np.where(holes, 0.0, rows.values))
 
     def _holes(self, values: FloatArray) -> BoolArray | None:
         """Where values are missing, if they may be."""
@@ -189,6 +191,9 @@ def aligned(block: Any, given: Any, name: str) -> pd.Series:
     if len(given) != len(block):
         detail = f"a partition has {len(block)} rows and {len(given)} values"
         raise InputError(NOT_ALIGNED.format(name=name, detail=detail))
+    if np.ma.isMaskedArray(given):
+        values = pd.Series(given.data, copy=False)
+        return with_missing(values, np.ma.getmaskarray(given))
     if not isinstance(given, pd.Series):
         return pd.Series(given, copy=False)
     if isinstance(block, pd.DataFrame) and not block.index.equals(given.index):
@@ -200,8 +205,8 @@ def _weights(column: pd.Series) -> FloatArray:
     weights = numbers("sample_weight", column)
     if (wrong := ~((weights >= 0) & (weights < LARGEST))).any():
         raise InputError(
-            f"sample_weight must be finite and not negative, but holds {weights[wrong][0]}. "
-            "Give a row the weight 0 to leave it out."
+            "sample_weight must be finite and not negative, and none may be missing or masked, but "
+            f"it holds {weights[wrong][0]}. Give a row the weight 0 to leave it out."
         )
     return weights
 
@@ -214,6 +219,11 @@ def _split(rows: Rows, kept: BoolArray | None, codes: np.ndarray | None, n: int)
     bounds = np.r_[0, np.cumsum(np.bincount(narrow, minlength=n))]
     ordered = rows[np.argsort(narrow, kind="stable")[: bounds[n]]]
     return [ordered[bounds[code] : bounds[code + 1]] for code in range(n)]
+
+
+def _all_ordinary(powers: FloatArray) -> bool:
+    """Whether the sums of squares rule out NaN and huge values, which saves looking for them."""
+    return bool(powers[1].sum() < LARGEST**2)
 
 
 def _power_sums(values: FloatArray) -> FloatArray:

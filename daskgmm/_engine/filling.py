@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskgmm._engine import foreign
 from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.kinds import is_frame
+from daskgmm._engine.kinds import is_foreign, is_frame
 from daskgmm._engine.lazy import map_table
 from daskgmm._types import FLOAT, Data, InputError, Rows
 
 
 def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
     """X, with its features' missing cells taken from `fill`."""
+    if is_foreign(X):
+        features = foreign.to_pandas(X, decoder.schema.features)
+        filled = fill_holes(features, Decoder(decoder.schema.narrowed(), decoder.missing), fill)
+        return foreign.with_results(X, filled.loc[:, features.isna().any()], X.columns)
     function = partial(_fill_block, decoder, fill)
     width = len(decoder.schema.columns)
     return map_table(X, function, width, None if is_frame(X) else X.dtype)
@@ -41,6 +46,7 @@ def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any
                 "exactly, so filling it would change them. Convert it first: to int64 if it has no "
                 "holes, else to float64."
             )
-        dtype = dtype if dtype.kind == "f" else FLOAT if isinstance(dtype, np.dtype) else "Float64"
+        if dtype.kind != "f":
+            dtype = FLOAT if isinstance(dtype, np.dtype) else "Float64"
         result.isetitem(position, pd.array(filled[:, i], dtype=dtype))
     return result

@@ -6,6 +6,7 @@ need `dask.array` or `dask.dataframe` import them only once they have lazy input
 
 from __future__ import annotations
 
+import narwhals as nw
 import pandas as pd
 
 from daskgmm._types import Data
@@ -20,12 +21,17 @@ def example(X: Data) -> Data:
     return X._meta if is_lazy(X) else X
 
 
+def is_foreign(X: Data) -> bool:
+    """Whether X is a Polars or Arrow table, as `foreign.wrap` returns it."""
+    return isinstance(X, nw.DataFrame)
+
+
 def is_frame(X: Data) -> bool:
-    return isinstance(example(X), pd.DataFrame)
+    return isinstance(example(X), pd.DataFrame) or is_foreign(X)
 
 
 def is_series(X: Data) -> bool:
-    return isinstance(example(X), pd.Series)
+    return isinstance(example(X), pd.Series | nw.Series)
 
 
 def is_lazy_frame(X: Data) -> bool:

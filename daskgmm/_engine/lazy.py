@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from daskgmm._engine import foreign
 from daskgmm._engine.backend import unique_name
 from daskgmm._engine.blocks import plain_errors
-from daskgmm._engine.kinds import is_frame, is_lazy, is_lazy_array, is_lazy_frame
+from daskgmm._engine.kinds import is_foreign, is_frame, is_lazy, is_lazy_array, is_lazy_frame
 from daskgmm._types import FLOAT, INTEGER, Data
 
 
@@ -30,13 +32,15 @@ def map_column(X: Data, function: Callable[[Any], Any], dtype: Any) -> Data:
     return X.map_blocks(_Opaque(function), drop_axis=1, meta=np.empty(0, dtype))
 
 
-def as_frame(result: Data, names: Sequence[Hashable]) -> Data:
-    """A result as a frame, which stays lazy if it was."""
-    if is_frame(result):
-        return result
+def as_frame(result: Data, names: Sequence[Hashable], library: str = "pandas") -> Data:
+    """A result as a "pandas" or "polars" frame, or as a Dask frame if it is lazy."""
     if is_lazy(result):
-        return result.to_dask_dataframe(columns=list(names))
-    return pd.DataFrame(result, columns=names, copy=False)
+        return result if is_frame(result) else result.to_dask_dataframe(columns=list(names))
+    if is_foreign(table := foreign.wrap(result)):
+        return table.to_polars() if library == "polars" else foreign.to_pandas(table)
+    if not is_frame(result):
+        result = pd.DataFrame(result, columns=names, copy=False)
+    return nw.from_native(result).to_polars() if library == "polars" else result
 
 
 def generate(

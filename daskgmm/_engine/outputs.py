@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskgmm._engine import foreign
 from daskgmm._engine.backend import n_threads
 from daskgmm._engine.blocks import Decoder, plain_errors
-from daskgmm._engine.kinds import is_frame, is_lazy, is_lazy_frame
+from daskgmm._engine.kinds import is_foreign, is_frame, is_lazy, is_lazy_frame
 from daskgmm._engine.lazy import map_column, map_table
 from daskgmm._engine.schema import Schema, as_floats
 from daskgmm._engine.source import slices, take
@@ -65,6 +66,9 @@ def transform(X: Data, decoder: Decoder, output: Output, append: bool) -> Data:
     if clashes := [name for name in stay if name in output.columns]:
         cure = "Rename them" if output.replaces else "Set `prefix` to give the results other names"
         raise ValueError(f"X already has the column(s) {clashes}. {cure}.")
+    if is_foreign(X):
+        results = _map_frame(X, _Apply(decoder, output))
+        return foreign.with_results(X, results, column_names(decoder.schema, output, append))
     return _map_frame(X, _Apply(decoder, output, layout=layout))
 
 
@@ -80,8 +84,9 @@ def _layout(schema: Schema, output: Output, append: bool) -> list[Hashable] | No
         return [*own, *output.columns] if append else None
     layout: list[Hashable] = []
     for column in own:
-        kept = append or column.position not in output.replaces
-        layout += [column] * kept + list(output.replaces.get(column.position, ()))
+        if append or column.position not in output.replaces:
+            layout.append(column)
+        layout += output.replaces.get(column.position, ())
     return layout
 
 
@@ -205,6 +210,7 @@ def _map_array(X: Data, apply: _Apply, method: str, dtype: Any = FLOAT) -> Data:
 
 
 def _map_pieces(X: Data, apply: _Apply, function: Callable[[Any], Any]) -> list[Any]:
+    X = foreign.to_pandas(X, apply.decoder.schema.features)
     with plain_errors():
         if len(pieces := apply.slices(X)) == 1:
             return [function(X)]

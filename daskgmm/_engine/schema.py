@@ -13,12 +13,15 @@ from pandas.api import types as pdtypes
 from scipy import sparse
 from sklearn.utils import check_array
 
-from daskgmm._engine.kinds import example, is_frame, is_lazy, is_lazy_array, is_series
+from daskgmm._engine import foreign
+from daskgmm._engine.kinds import example, is_foreign, is_frame, is_lazy, is_lazy_array, is_series
+from daskgmm._engine.warning import warn
 from daskgmm._types import Data, FloatArray, InputError
 
 
 def as_table(X: Data) -> Data:
     """X as a frame or as a 2-D array of numbers whose chunks span all columns."""
+    X = foreign.wrap(X)
     if is_frame(X):
         return X
     if sparse.issparse(example(X)):
@@ -90,6 +93,19 @@ class Schema:
         return cls(tuple(range(d) if names is None else names), tuple(range(d)), names is not None)
 
     def find(self, X: Data, owner: str) -> Schema:
+        """`match`, with scikit-learn's warning if only one side has names."""
+        found = self.match(X, owner)
+        if self._has_text_names and not found.named:
+            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
+        if found._has_text_names and not self.named:
+            warn(f"X has feature names, but {owner} was fitted without feature names")
+        return found
+
+    @property
+    def _has_text_names(self) -> bool:
+        return self.named and all(isinstance(name, str) for name in self.features)
+
+    def match(self, X: Data, owner: str) -> Schema:
         """Where these features are in X: by name between frames, else by position."""
         columns = _columns(X)
         if self.named and is_frame(X):
@@ -113,9 +129,16 @@ class Schema:
     def in_order(self) -> bool:
         return self.positions == tuple(range(len(self.columns)))
 
+    def narrowed(self) -> Schema:
+        """The schema of a frame that holds just the features."""
+        return Schema.plain(len(self.positions), self.features)
+
     def check_types(self, X: Data) -> None:
         """Refuse columns that hold no numbers, by their types."""
         if not is_frame(X):
+            return
+        if is_foreign(X):
+            self.narrowed().check_types(foreign.to_pandas(X.head(_EXAMPLE_ROWS), self.features))
             return
         dtypes = X.dtypes.tolist()
         for position in self.positions:
@@ -151,6 +174,7 @@ class Schema:
         return values
 
 
+_EXAMPLE_ROWS = 1000  # in which to find text for a message; decoding checks all rows
 _CURES = {
     "M": "Turn dates into numbers, such as (column - start).dt.total_seconds()",
     "m": "Turn durations into numbers with .dt.total_seconds()",
@@ -189,7 +213,7 @@ def locate(columns: Sequence[Hashable], wanted: Sequence[Hashable]) -> tuple[int
 
 
 def _columns(X: Data) -> tuple[Any, ...]:
-    return tuple(X.columns.tolist() if is_frame(X) else range(X.shape[1]))
+    return tuple(X.columns if is_frame(X) else range(X.shape[1]))
 
 
 def _text_message(name: Hashable, column: pd.Series) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,10 +15,12 @@ from dask._task_spec import convert_legacy_graph
 from dask.task_spec import DataNode, Task, TaskRef
 from sklearn.exceptions import DataConversionWarning
 
+from daskgmm._engine import foreign
 from daskgmm._engine.backend import Graph, Local, unique_name
 from daskgmm._engine.blocks import NOT_ALIGNED, Column, aligned
 from daskgmm._engine.kinds import is_frame, is_lazy, is_lazy_array, is_series
 from daskgmm._engine.schema import Schema, locate
+from daskgmm._engine.warning import warn
 from daskgmm._types import Data
 
 _SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
@@ -51,16 +52,18 @@ def beside(X: Data, given: Data, name: str) -> Data:
     if isinstance(given, str) or (is_frame(X) and np.isscalar(given) and given in X.columns):
         if not is_frame(X):
             raise ValueError(f"{name}={given!r} names a column, but X is an array: pass values.")
-        locate(X.columns.tolist(), [given])
+        locate(list(X.columns), [given])
         return Column(given)
-    if not (is_lazy(given) or isinstance(given, pd.Series | pd.DataFrame)):
-        plain = not isinstance(given, pd.Index | pd.api.extensions.ExtensionArray)
-        values = np.asarray(given) if plain else pd.Series(given)
+    given = foreign.to_pandas(foreign.wrap(given))
+    if isinstance(given, pd.Index | pd.api.extensions.ExtensionArray):
+        given = pd.Series(given)
+    elif not (is_lazy(given) or is_series(given) or is_frame(given) or np.ma.isMaskedArray(given)):
+        values = np.asarray(given)
         # As text, a NaN among strings would become the class "nan".
         given = np.asarray(given, object) if values.dtype.kind == "U" else values
     if given.ndim == 2 and (len(given.columns) if is_frame(given) else given.shape[1]) == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn(message, DataConversionWarning)
         given = given.iloc[:, 0] if is_frame(given) else given[:, 0]
     if given.ndim != 1:
         raise ValueError(f"{name} should be a 1d array with one value a row, or a column's name.")
@@ -78,6 +81,9 @@ class Source:
 
     @classmethod
     def of(cls, X: Data, schema: Schema, weights: Data, labels: Data, backend: Local) -> Source:
+        named = [given.name for given in (weights, labels) if isinstance(given, Column)]
+        wanted = list(dict.fromkeys([*schema.features, *named]))
+        X = foreign.to_pandas(X, wanted)
         dtype = None if labels is None else _label_dtype(X, labels)
         extras = {"sample_weight": weights, "y": labels}
         separate = {
@@ -98,8 +104,6 @@ class Source:
             )
 
         if is_frame(X):
-            named = [given.name for given in extras.values() if isinstance(given, Column)]
-            wanted = list(dict.fromkeys([*schema.features, *named]))
             X = X if wanted == X.columns.tolist() else X[wanted]
             # Joined, series of the same frame are read with it, and optimised like it.
             for name, given in list(separate.items()):
@@ -210,7 +214,7 @@ def _recut(parts: list[TaskRef], lengths: list[int], wanted: list[int]) -> list[
 
 
 def _cut(start: int, length: int, *parts: Any) -> Any:
-    join = pd.concat if isinstance(parts[0], pd.Series) else np.concatenate
+    join = pd.concat if isinstance(parts[0], pd.Series) else np.ma.concatenate
     return take(join(parts), slice(start, start + length))
 
 

@@ -1,0 +1,60 @@
+"""Polars, Arrow and other tables that narwhals knows.
+
+They stay as they are, in a narwhals frame. Only the columns that a call reads become pandas
+columns, and only its results are converted back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from daskgmm._engine.kinds import is_foreign, is_lazy
+from daskgmm._types import BoolArray, Data
+
+
+def wrap(data: Data) -> Data:
+    """A foreign table or column in narwhals' wrapper, and anything else as it is."""
+    if isinstance(data, np.ndarray | pd.DataFrame | pd.Series) or is_lazy(data):
+        return data
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    is_arrow_source = hasattr(type(data), "to_table") or hasattr(type(data), "read_next_batch")
+    if isinstance(wrapped, nw.LazyFrame) or is_arrow_source:
+        raise TypeError(
+            f"A {type(data).__name__} cannot be scanned in blocks. Read its files with Dask, as in "
+            "dask.dataframe.read_parquet(path), or load it, as with collect() or to_table()."
+        )
+    if wrapped is data and hasattr(type(data), "column_names"):  # an Arrow record batch
+        return nw.from_arrow(data, backend="pyarrow")
+    return wrapped
+
+
+def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
+    """A wrapped column, or these columns of a wrapped table, in pandas. Other data is kept."""
+    if isinstance(data, nw.Series):
+        if data.null_count() and (data.dtype.is_integer() or data.dtype == nw.Boolean):
+            filler = False if data.dtype == nw.Boolean else 0  # or the column would change type
+            return with_missing(data.fill_null(filler).to_pandas(), data.is_null().to_numpy())
+        return data.to_pandas()
+    if not is_foreign(data):
+        return data
+    names = data.columns if columns is None else columns
+    return pd.DataFrame({name: to_pandas(data.get_column(name)) for name in names}, copy=False)
+
+
+def with_missing(values: pd.Series, missing: BoolArray) -> pd.Series:
+    """The values, without those that are marked. Integers and booleans keep their kind."""
+    if not missing.any():
+        return values
+    return (values.convert_dtypes() if values.dtype.kind in "iub" else values).mask(missing)
+
+
+def with_results(X: Data, results: pd.DataFrame, names: Sequence[Hashable]) -> Data:
+    """A table of the kind that X wraps, with these columns: the results, and otherwise X's own."""
+    if len(results.columns):
+        results = results.rename(columns=str).reset_index(drop=True)
+        X = X.with_columns(*nw.from_arrow(results, backend=X.implementation).iter_columns())
+    return X[[str(name) for name in names]].to_native()
