@@ -36,7 +36,7 @@ from benchmarks.harness import (
     textbook,
     timed,
 )
-from daskgmm._model.queries import EStep
+from daskgmm._em.e_step import EStep
 from daskgmm._types import Rows
 
 PART = 500_000  # rows a file: 32 MB

@@ -1,13 +1,13 @@
 """Gaussian mixture models for Dask, pandas and NumPy."""
 
 from daskgmm import plot
-from daskgmm.bayesian import BayesianGaussianMixture
-from daskgmm.classifier import GMMClassifier
-from daskgmm.mixture import GaussianMixture
-from daskgmm.outliers import GMMOutlierDetector
-from daskgmm.saving import load
-from daskgmm.search import GaussianMixtureSearch
-from daskgmm.splitter import GMMFeatureSplitter
+from daskgmm._estimators.bayesian import BayesianGaussianMixture
+from daskgmm._estimators.classifier import GMMClassifier
+from daskgmm._estimators.mixture import GaussianMixture
+from daskgmm._estimators.outliers import GMMOutlierDetector
+from daskgmm._estimators.saving import load
+from daskgmm._estimators.search import GaussianMixtureSearch
+from daskgmm._estimators.splitter import GMMFeatureSplitter
 
 __version__ = "0.2.0"
 

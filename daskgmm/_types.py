@@ -51,3 +51,15 @@ Groups: TypeAlias = Mapping[Hashable, Rows]
 
 class InputError(Exception):
     """Bad input that a task found. The driver raises it again as a plain ValueError."""
+
+
+def checked(given: Any, name: str, shape: tuple[int, ...]) -> FloatArray:
+    """What a user gave as `name`, if it is finite and has this shape."""
+    if given is None:
+        raise ValueError(f"{name} is not set.")
+    array = np.asarray(given, dtype=float)
+    if array.shape != shape:
+        raise ValueError(f"{name} should have the shape {shape}, but has {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} should hold finite numbers.")
+    return array

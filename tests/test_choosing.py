@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import sklearn.mixture
 from numpy.testing import assert_allclose
-from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.data import HARD_CASES, benchmark_data, blobs
 from daskgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch, GMMClassifier
-from daskgmm._fit import loop
+from daskgmm._em import fit as fitting
 from tests.helpers import TYPES, assert_same_fit, chunked
 
 X, LABELS = blobs()
@@ -51,7 +50,7 @@ def test_search_in_batches(monkeypatch):
         return GaussianMixtureSearch((2, 3, 4), covariance_type="full", random_state=0).fit(X)
 
     together = fit()
-    monkeypatch.setattr(loop, "BATCH_VALUES", 30)
+    monkeypatch.setattr(fitting, "BATCH_VALUES", 30)
     batched = fit()
     assert_same_fit(batched.best_estimator_, together.best_estimator_, 0)
     assert_allclose(batched.results_.bic, together.results_.bic, rtol=1e-3)
@@ -70,7 +69,7 @@ def test_weights_must_count_as_rows(kind):
             model.fit(X, LABELS, sample_weight=np.full(len(X), 0.5))
 
 
-@pytest.mark.filterwarnings("ignore", category=ConvergenceWarning)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("weight_prior", WEIGHT_PRIORS)
 @pytest.mark.parametrize("covariance_type", TYPES)
 def test_variational_steps_equal_scikit_learns(covariance_type, weight_prior):

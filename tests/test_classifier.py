@@ -138,3 +138,11 @@ def test_nan_in_a_list_of_words_is_no_class():
     assert model.classes_.tolist() == ["ant", "cat", "owl"]
     with pytest.raises(ValueError, match="convert it"):
         model.score(TABLE, LABELS)
+
+
+def test_a_class_of_prior_zero_is_never_predicted():
+    X, y = blobs(sizes=(100, 100), centres=[[0], [1000]])
+    model = GMMClassifier(priors=[0, 1]).fit(X, y)
+    assert (model.predict(X) == 1).all()
+    assert (model.predict_proba(X) == [0, 1]).all()
+    assert (model.predict_log_proba(X) == [-np.inf, 0]).all()

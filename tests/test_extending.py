@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import daskgmm
-from daskgmm._model.covariance import STRUCTURES, Diagonal, register
+from daskgmm._families.covariance import COVARIANCE_MODELS, Diagonal, register
 from tests.helpers import chunked, frame, with_holes
 
 TABLE, LABELS = frame(centres=[[0, 0], [20, 5], [40, 60]], sds=[[1, 3]] * 3)
@@ -25,7 +25,7 @@ def equal_variances():
             return np.tile(scatter.sum(axis=0) / weight.sum(), (len(weight), 1))
 
     yield
-    del STRUCTURES["equal"]
+    del COVARIANCE_MODELS["equal"]
 
 
 def test_it_fits_the_pooled_variance():

@@ -14,7 +14,7 @@ from daskgmm import (
     GaussianMixtureSearch,
     GMMOutlierDetector,
 )
-from daskgmm._model.ranks import RankScores
+from daskgmm._summaries.ranks import RankScores
 from daskgmm._types import Rows
 from tests.helpers import chunked
 
@@ -146,7 +146,7 @@ def test_the_edge_of_a_small_cluster_is_no_group(seed):
 @pytest.mark.parametrize(("n", "d"), [(500, 3), (2000, 10), (5000, 20)])
 def test_new_rows_are_flagged_about_as_often_as_fitted_ones(n, d, method):
     fitted, new = np.split(np.random.default_rng(0).normal(size=(n + 20_000, d)), [n])
-    assert (detector(method=method).fit(fitted).predict(new) < 0).mean() < 0.025
+    assert 0.003 < (detector(method=method).fit(fitted).predict(new) < 0).mean() < 0.025
 
 
 def test_a_broken_total_is_found():

@@ -96,7 +96,7 @@ def test_matplotlib_is_needed_only_to_draw():
         "daskgmm.plot.clusters(daskgmm.GaussianMixture(), [[0, 1]])"
     )
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert errors.endswith('plot.clusters needs matplotlib: pip install "daskgmm[plot]".\n')
+    assert errors.endswith("plot.clusters needs matplotlib: pip install matplotlib.\n")
 
 
 def test_each_plot_draws_on_the_given_axes(model, search, classifier, detector, splitter):

@@ -4,18 +4,24 @@ import io
 import json
 import os
 import pickle
+import threading
 import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn.mixture
+from dateutil import tz
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import daskgmm
 from daskgmm import BayesianGaussianMixture, GaussianMixture, GMMClassifier
+from daskgmm._storage.format import LAYOUTS
 from tests.helpers import TYPES, assert_same_fit, frame
 
 TABLE, LABELS = frame(sizes=(150, 150, 30))
@@ -76,6 +82,7 @@ def test_a_detector_of_format_1_is_saved_again():
         pd.Series(pd.PeriodIndex.from_ordinals(LABELS, freq="M")),
         pd.Series(pd.cut(LABELS, 3)),
         pd.Series(pd.to_datetime(LABELS, unit="D", utc=True)),
+        pd.Series(pd.to_datetime(LABELS, unit="D").tz_localize("Europe/Paris")),
     ],
     ids=lambda labels: str(labels.dtype),
 )
@@ -112,8 +119,10 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
 
 def edited(change):
     content = io.BytesIO()
+    daskgmm.load(FIXTURES / "GaussianMixture.gmm").save("memory://sound.gmm")
     with (
-        zipfile.ZipFile(FIXTURES / "GaussianMixture.gmm") as old,
+        fsspec.open("memory://sound.gmm") as sound,
+        zipfile.ZipFile(sound) as old,
         zipfile.ZipFile(content, "w") as new,
     ):
         header = json.loads(old.read("model.json"))
@@ -124,15 +133,18 @@ def edited(change):
 
 
 def reshaped(shape):
-    return edited(lambda _, model: model["state"]["means_"]["array"].update(shape=shape))
+    return edited(lambda _, model: model["fields"]["means_"]["array"].update(shape=shape))
 
 
 BAD_FILES = {
     "truncated": lambda: (FIXTURES / "GaussianMixture.gmm").read_bytes()[:-40],
     "another kind of file": lambda: pickle.dumps(GaussianMixture()),
-    "newer.*Upgrade": lambda: edited(lambda header, _: header.update(version=3)),
+    "newer.*Upgrade": lambda: edited(lambda header, _: header.update(version=4)),
     "does not fit its header": lambda: reshaped([10**9, 10**9]),
     "means_ should have the shape": lambda: reshaped([2, 3]),
+    "shape of array": lambda: reshaped(["a", 10**10]),
+    "'colour_'.*Upgrade": lambda: edited(lambda _, model: model["fields"].update(colour_=1)),
+    "means_ is missing": lambda: edited(lambda _, model: model["fields"].pop("means_")),
     "Popen": lambda: edited(lambda _, model: model.update({"class": "subprocess.Popen"})),
 }
 
@@ -154,6 +166,68 @@ def test_conversion(kind, covariance_type):
     for one, other in (ours, ours.to_sklearn()), (theirs, reloaded(kind.from_sklearn(theirs))):
         assert_allclose(one.predict_proba(TABLE), other.predict_proba(TABLE), atol=1e-12)
         assert_allclose(one.score_samples(TABLE), other.score_samples(TABLE), rtol=1e-12)
+
+
+@pytest.mark.parametrize("zone", [tz.gettz("Europe/Paris"), tz.tzoffset("X", 5400), tz.tzutc()])
+def test_labels_in_a_dateutil_time_zone(zone):
+    labels = pd.Series(pd.to_datetime(100 * LABELS, unit="D").tz_localize(zone))
+    assert (
+        reloaded(GMMClassifier().fit(TABLE, labels)).transform(TABLE).prediction == labels
+    ).all()
+
+
+@pytest.mark.parametrize("bits", [np.random.MT19937, np.random.PCG64, np.random.Philox])
+def test_any_random_state(bits):
+    model = GaussianMixture(random_state=np.random.RandomState(bits(1))).fit(TABLE)
+    assert (reloaded(model).sample(5)[0] == model.sample(5)[0]).all()
+
+
+def test_routing_and_output_settings():
+    with sklearn.config_context(enable_metadata_routing=True):
+        template = GaussianMixture().set_fit_request(sample_weight=True)
+        model = GMMClassifier(mixture=template).set_score_request(sample_weight="w")
+    twin = reloaded(model.set_output(transform="pandas").fit(TABLE.to_numpy(), LABELS))
+    assert twin.get_metadata_routing().score.requests["sample_weight"] == "w"
+    assert twin.mixture.get_metadata_routing().fit.requests["sample_weight"] is True
+    assert isinstance(twin.transform(TABLE.to_numpy()), pd.DataFrame)
+
+
+def test_a_subclass_is_saved_only_if_nothing_is_lost(tmp_path):
+    class Named(GaussianMixture):
+        """It adds nothing."""
+
+    class WithParameter(GaussianMixture):
+        def __init__(self, n_components=1, colour="red"):
+            super().__init__(n_components)
+            self.colour = colour
+
+    class Overriding(GaussianMixture):
+        def predict(self, X):
+            return -super().predict(X)
+
+    assert type(reloaded(Named().fit(TABLE))) is GaussianMixture
+    for kind, lost in (WithParameter, "colour"), (Overriding, "predict"):
+        with pytest.raises(TypeError, match=f"{lost}.*Pickle"):
+            kind().fit(TABLE).save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_format_declares_every_parameter(name):
+    assert set(LAYOUTS[name].parameters) == getattr(daskgmm, name)().get_params().keys()
+
+
+def test_a_server_without_ranges():
+    handler = partial(SimpleHTTPRequestHandler, directory=FIXTURES)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            assert len(daskgmm.load(f"{url}/GMMClassifier.gmm").classes_) == 3
+            with pytest.raises(FileNotFoundError):
+                daskgmm.load(f"{url}/absent.gmm")
+        finally:
+            server.shutdown()
 
 
 def test_summary():

@@ -117,3 +117,11 @@ def test_an_unknown_output_set_after_the_fit():
     model = splitter(columns=["a"]).fit(TABLE).set_params(output="sharp")
     with pytest.raises(ValueError, match="'output' parameter"):
         model.transform(TABLE)
+
+
+@pytest.mark.parametrize("output", NAMES)
+@pytest.mark.parametrize("missing", ["skip", "marginalize"])
+def test_with_one_component_a_hole_is_not_the_mean(output, missing):
+    table = pd.DataFrame({"a": [1.0, 2.0, np.nan, 3.0]})
+    model = splitter(n_components=1, output=output, missing=missing).fit(table)
+    assert_allclose(model.inverse_transform(model.transform(table)).a.astype(float), table.a)

@@ -1,4 +1,4 @@
-"""Pictures of fitted models. They need matplotlib: `pip install "daskgmm[plot]"`.
+"""Pictures of fitted models. They need matplotlib: `pip install matplotlib`.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. Data of any size is read
 as one bounded sample, which is the same each time.

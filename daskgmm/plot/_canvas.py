@@ -31,7 +31,7 @@ def require(function: str, model: Any, *kinds: type) -> None:
         import matplotlib  # noqa: F401
     except ImportError as error:
         raise ImportError(
-            f'daskgmm.plot.{function} needs matplotlib: pip install "daskgmm[plot]".'
+            f"daskgmm.plot.{function} needs matplotlib: pip install matplotlib."
         ) from error
     if not isinstance(model, kinds):
         names, given = " or ".join(kind.__name__ for kind in kinds), type(model)

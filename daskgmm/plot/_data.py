@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from pandas.api.types import is_list_like
 
-from daskgmm._estimator import Estimator
-from daskgmm._fit.subject import survey
-from daskgmm._model.density import Mixture
-from daskgmm._model.sample import Sample
+from daskgmm._estimators.base import Estimator
+from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.summary import survey
 from daskgmm._types import Data, FloatArray
 
 POINTS = 5000
@@ -27,9 +26,9 @@ def read(
     model: Estimator, X: Data, rows: int, sample_weight: Data = None, y: Data = None
 ) -> dict[Hashable, Sample]:
     """At most `rows` rows of each class, in one scan. Without y, the class is None."""
-    with model._scanning(X, sample_weight, y) as table:
+    with model._open_for_scan(X, sample_weight, y) as table:
         found = survey(table, SEED, rows)
-    return {label: subject.drawn[:rows] for label, subject in found.items()}
+    return {label: summary.drawn[:rows] for label, summary in found.items()}
 
 
 def check_count(value: object, name: str) -> None:
@@ -86,14 +85,6 @@ class View:
 
     def points(self, values: FloatArray) -> FloatArray:
         return (values - self.origin) @ self.basis
-
-    def covariances(self, mixture: Mixture) -> FloatArray:
-        """(k, m, m): BᵀΣⱼB, without building the matrices of a diagonal type."""
-        if mixture.structure.dense:
-            seen = self.basis.T @ mixture.covariances @ self.basis
-        else:
-            seen = np.einsum("da,kd,db->kab", self.basis, mixture.variances, self.basis)
-        return np.broadcast_to(seen, (len(mixture.means), *seen.shape[1:]))
 
 
 def present(sample: Sample, position: int, name: Hashable) -> tuple[FloatArray, FloatArray]:

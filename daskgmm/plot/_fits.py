@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskgmm._estimator import Estimator
-from daskgmm._fit.contest import CRITERIA
-from daskgmm._model.covariance import STRUCTURES
-from daskgmm.bayesian import BayesianGaussianMixture
-from daskgmm.classifier import GMMClassifier
-from daskgmm.outliers import GMMOutlierDetector
+from daskgmm._em.selection import CRITERIA
+from daskgmm._estimators.base import Estimator
+from daskgmm._estimators.bayesian import BayesianGaussianMixture
+from daskgmm._estimators.classifier import GMMClassifier
+from daskgmm._estimators.members import Member
+from daskgmm._estimators.outliers import GMMOutlierDetector
+from daskgmm._estimators.search import GaussianMixtureSearch
+from daskgmm._estimators.splitter import GMMFeatureSplitter
+from daskgmm._families.covariance import COVARIANCE_MODELS
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot._mixtures import MIXTURES
-from daskgmm.search import GaussianMixtureSearch
-from daskgmm.splitter import GMMFeatureSplitter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +48,7 @@ def selection(
 
     ax = canvas.axes(ax, "number of components", f"{criterion.upper()} (lower is better)")
     entries: list[canvas.Entry] = []
-    for i, name in enumerate(STRUCTURES):
+    for i, name in enumerate(COVARIANCE_MODELS):
         if (own := results["covariance_type"] == name).any():
             style: dict[str, Any] = {"color": canvas.colour(i), "marker": canvas.MARKERS[i]}
             k, value = results["n_components"], results[criterion]
@@ -82,8 +83,10 @@ def convergence(model: Estimator, *, ax: Axes | None = None) -> Axes:
     canvas.require("convergence", model, *MIXTURES, *composites)
     members = model.gmms_ if isinstance(model, composites) else {None: model}
     if not isinstance(members, Mapping):
-        members = {f"k = {len(member._mixture().means)}": member for member in members}
-    fits = {name: member._fitted() for name, member in members.items()}
+        members = {f"k = {len(Member(member).mixture.means)}": member for member in members}
+    fits: dict[Any, Any] = {
+        name: getattr(member, "best_estimator_", member) for name, member in members.items()
+    }
     if not all(len(getattr(fit, "lower_bounds_", ())) for fit in fits.values()):
         raise ValueError("The model has no passes to draw: fit it with max_iter of at least 1.")
     bayesian = any(isinstance(fit, BayesianGaussianMixture) for fit in fits.values())

@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskgmm._mixtures import MixtureEstimator
-from daskgmm._model.covariance import STRUCTURES
-from daskgmm._model.density import Mixture
-from daskgmm._model.sample import Sample
+from daskgmm._estimators.bayesian import BayesianGaussianMixture
+from daskgmm._estimators.members import Member
+from daskgmm._estimators.mixture import GaussianMixture
+from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._estimators.search import GaussianMixtureSearch
+from daskgmm._families.covariance import FULL
+from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.mixture import Mixture
+from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, Data, FloatArray, Rows
-from daskgmm.bayesian import BayesianGaussianMixture
-from daskgmm.mixture import GaussianMixture
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot import _data as data
 from daskgmm.plot._data import View
-from daskgmm.search import GaussianMixtureSearch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,13 +59,13 @@ def clusters(
     """
     canvas.require("clusters", model, *MIXTURES)
     data.check_count(max_points, "max_points")
-    if model.n_features_in_ < 2:
+    if len(model._schema.positions) < 2:
         raise ValueError("plot.clusters needs two features. For one, use plot.density.")
     chosen = _choose(model, columns, (2,))
     sample = data.read(model, X, max_points)[None]
     view, points, imputed = _project(model, sample, chosen)
-    proba = sample.responsibilities(model._density())
-    labels, mixture, shown = proba.argmax(axis=0), model._mixture(), model._occupied()
+    proba = Member(model).density.responsibilities(sample.rows)
+    labels, mixture, shown = proba.argmax(axis=0), Member(model).mixture, Member(model).occupied
     # A toss-up between two components is the faintest.
     alpha = 0.15 + 0.7 * np.clip(2 * proba.max(axis=0) - 1, 0, 1) ** 2
 
@@ -78,7 +80,10 @@ def clusters(
             rims = [to_rgba(shade, each) for each in alpha[own]]
             hollow: dict[str, Any] = {"facecolors": "none", "edgecolors": rims, "linewidths": 0.7}
             canvas.dots(ax, points[own], len(points), marker=shape, **hollow)
-    means, covariances = view.points(mixture.means), view.covariances(mixture)
+    means, covariances = (
+        view.points(mixture.means),
+        mixture.parameters.projected_covariances(view.basis),
+    )
     for j in shown:
         _draw_component(ax, j, canvas.colour(looks[j]), means[j], covariances[j])
 
@@ -132,21 +137,21 @@ def density(
     if chosen and single:
         return _curves(model, sample, chosen[0], bins, ax)
     view, points, imputed = _project(model, sample, chosen)
-    return _contours(model._mixture(), view, points, imputed, ax)
+    return _contours(Member(model).mixture, view, points, imputed, ax)
 
 
 def _choose(model: MixtureEstimator, columns: Any, counts: tuple[int, ...]) -> list[int] | None:
     """The features to draw, or None for principal components."""
     if columns is not None:
         return data.find_features(model, columns, counts)
-    return list(range(model.n_features_in_)) if model.n_features_in_ <= 2 else None
+    return list(range(len(model._schema.positions))) if len(model._schema.positions) <= 2 else None
 
 
 def _project(
     model: MixtureEstimator, sample: Sample, chosen: list[int] | None
 ) -> tuple[View, FloatArray, BoolArray]:
     """The view, the rows in it, and which of them owe their place to imputation."""
-    values, holes = model._density().impute(sample.rows), np.isnan(sample.values)
+    values, holes = Member(model).density.impute(sample.rows), np.isnan(sample.values)
     if chosen is None:
         view = View.principal(values, sample.weights)
     else:
@@ -156,7 +161,7 @@ def _project(
 
 def _looks(model: MixtureEstimator) -> list[int]:
     """Each component's place in the palette: emptied ones come last, and so use up no colours."""
-    emptied = ~np.isin(np.arange(len(model._mixture().means)), model._occupied())
+    emptied = ~np.isin(np.arange(len(Member(model).mixture.means)), Member(model).occupied)
     return emptied.argsort(kind="stable").argsort().tolist()
 
 
@@ -187,9 +192,9 @@ def _curves(
     model: MixtureEstimator, sample: Sample, position: int, bins: int | None, ax: Axes | None
 ) -> Axes:
     name: Hashable = model._schema.labels()[position]
-    mixture, (values, weights) = model._mixture(), data.present(sample, position, name)
+    mixture, (values, weights) = Member(model).mixture, data.present(sample, position, name)
     edges = data.bin_edges(values, *data.bulk(values, weights), bins)
-    means, sds = mixture.means[:, position], np.sqrt(mixture.variances[:, position])
+    means, sds = mixture.means[:, position], np.sqrt(mixture.parameters.variances[:, position])
     low, high = data.padded(edges[:, None])[0]
     x = data.ticks(low, high, means, sds, 41)
     curves = [w * data.normal(x, m, s) for w, m, s in zip(mixture.weights, means, sds, strict=True)]
@@ -199,7 +204,7 @@ def _curves(
     entries: list[canvas.Entry] = [(ax.stairs(bars, edges, fill=True, color=canvas.GREY), "data")]
     (total,) = ax.plot(x, np.sum(curves, axis=0), color=canvas.INK, linestyle="--", zorder=3)
     entries.append((total, "mixture"))
-    for i, j in enumerate(model._occupied()):
+    for i, j in enumerate(Member(model).occupied):
         dashes = ("-", "-.", ":")[i // len(canvas.PALETTE) % 3]
         (line,) = ax.plot(x, curves[j], color=canvas.colour(i), linewidth=2, linestyle=dashes)
         entries.append((line, f"component {_title(mixture, j)}"))
@@ -213,17 +218,18 @@ def _curves(
 def _contours(
     mixture: Mixture, view: View, points: FloatArray, imputed: BoolArray, ax: Axes | None
 ) -> Axes:
-    roots = np.array([_root(covariance) for covariance in view.covariances(mixture)])
-    flat = Mixture.of(
-        STRUCTURES["full"], mixture.weights, view.points(mixture.means), roots @ roots.mT
+    roots = np.array(
+        [_root(covariance) for covariance in mixture.parameters.projected_covariances(view.basis)]
     )
+    seen = Gaussians.of(FULL, view.points(mixture.means), roots @ roots.mT)
+    flat = Mixture(Gaussian(FULL), mixture.weights, seen)
     # The contour that holds a share of the mixture is a quantile of its own draws' densities.
     rng = np.random.default_rng(data.SEED)
-    draws = flat.draw(rng.choice(len(roots), 20_000, p=flat.weights), rng)
+    draws = flat.draw(20_000, rng)[0]
     log_densities = flat.density.log_density(Rows(draws))
     levels = np.quantile(log_densities, 1 - np.array(list(_CONTOURS)))
     limits = data.padded(np.vstack([points, draws[log_densities > levels[0]]]))
-    sds, each = np.sqrt(flat.variances), max(500 // len(roots), 3) | 1
+    sds, each = np.sqrt(flat.parameters.variances), max(500 // len(roots), 3) | 1
     x, y = (
         data.ticks(low, high, flat.means[:, i], sds[:, i], min(each, 41))
         for i, (low, high) in enumerate(limits)

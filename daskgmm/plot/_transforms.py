@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskgmm._model.sample import Sample
+from daskgmm._estimators.classifier import GMMClassifier
+from daskgmm._estimators.outliers import GMMOutlierDetector
+from daskgmm._estimators.splitter import GMMFeatureSplitter
+from daskgmm._summaries.sample import Sample
 from daskgmm._types import Data, FloatArray, IntArray, Rows
-from daskgmm.classifier import GMMClassifier
-from daskgmm.outliers import GMMOutlierDetector
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot import _data as data
-from daskgmm.splitter import GMMFeatureSplitter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_FAR_BEHIND = 1e12  # nats; contours need finite leads, and a class of prior 0 has none
 _GRID = 200  # cells along each side of a boundary's picture
 
 
@@ -112,7 +113,7 @@ def boundary(
     """
     canvas.require("boundary", model, GMMClassifier, GMMOutlierDetector)
     data.check_count(max_points, "max_points")
-    if model.n_features_in_ < 2:
+    if len(model._schema.positions) < 2:
         raise ValueError("plot.boundary needs a model with at least two features.")
     pair = [0, 1] if columns is None else data.find_features(model, columns, (2,))
     names: list[Hashable]
@@ -184,7 +185,7 @@ def scores(
         data.check_count(bins, "bins")
     sample, cut = data.read(detector, X, data.HISTOGRAM_ROWS, sample_weight)[None], detector.offset_
     (values,), weights = detector._verdict().scores(sample.rows), sample.weights
-    flagged, odds = values < cut, detector._method == "component"
+    flagged, odds = values < cut, detector._rule.method == "component"
     if odds:
         edges = np.sinh(_edges_about(np.arcsinh(cut), np.arcsinh(values), weights, bins))
     else:
@@ -248,7 +249,7 @@ def _judge(model: GMMClassifier | GMMOutlierDetector, rows: Rows) -> tuple[IntAr
         (margins,) = model._verdict().margins(rows)
         return (margins < 0).astype(np.int64), abs(margins)
     joint = model._bayes().log_joint(rows)
-    ranked = np.sort(joint, axis=0)
+    ranked = np.sort(np.maximum(joint, joint.max(axis=0) - _FAR_BEHIND), axis=0)
     return joint.argmax(axis=0), ranked[-1] - ranked[-2] if len(joint) > 1 else np.ones(len(rows))
 
 
@@ -256,7 +257,7 @@ def _judge_plane(
     model: GMMClassifier | GMMOutlierDetector, pair: list[int], x: FloatArray, y: FloatArray
 ) -> tuple[IntArray, FloatArray]:
     """`_judge` on a grid, in strips, so that many features or classes need little memory."""
-    d, judged = model.n_features_in_, []
+    d, judged = len(model._schema.positions), []
     for strip in np.array_split(y, min(1 + (d + len(model.gmms_)) // 50, len(y))):
         values = np.full((len(strip) * len(x), d), np.nan)
         values[:, pair] = np.stack(np.meshgrid(x, strip), axis=-1).reshape(-1, 2)

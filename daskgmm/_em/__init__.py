@@ -1,0 +1,1 @@
+"""Expectation-maximisation: `fit.fit_many` takes specs and returns results."""

@@ -1,0 +1,89 @@
+"""The one way to fit. All runs of all specs go through one loop, and share its scans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from daskgmm._em.e_step import EStep, Totals
+from daskgmm._em.run import Run
+from daskgmm._em.selection import ModelSelection, Restarts, criteria
+from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
+from daskgmm._engine.table import Table
+from daskgmm._summaries.queries import Questions
+
+BATCH_VALUES = 2**24  # floats that the statistics of the runs under way may take
+
+Batch = dict[Restarts, list[Run]]
+
+
+def fit_many(table: Table, specs: Sequence[FitSpec]) -> list[FitResult]:
+    """Start each candidate on the sample, then scan until every run has stopped."""
+    selectors = [ModelSelection(spec) if spec.criterion else Restarts(spec) for spec in specs]
+    for batch in _batches(selectors):
+        for selector, runs in batch.items():
+            selector.prepare(runs)
+        while active := [run for runs in batch.values() for run in runs if not run.stopped]:
+            totals = table.scan(
+                Questions([(run.summary.selection, run.e_step()) for run in active])
+            )
+            for index, run in enumerate(active):
+                run.record(totals[index])
+            table.progress.show(_log_likelihood(batch))
+            for selector, runs in batch.items():
+                selector.review(runs)
+            for index, run in enumerate(active):
+                if not run.stopped:
+                    run.advance(totals[index])
+        for selector, runs in batch.items():
+            selector.finish(runs)
+    return [selector.result(table.n_passes) for selector in selectors]
+
+
+def rescored(table: Table, results: Sequence[FitResult]) -> list[FitResult]:
+    """Results whose mixtures were edited, with figures that are theirs. It may take a scan."""
+    steps = [EStep(result.m_step.density(result.mixture)) for result in results]
+    pairs = list(zip(results, steps, strict=True))
+    if all(result.summary.complete for result in results):
+        totals = [step.on(result.summary.sample) for result, step in pairs]
+    else:
+        found = table.scan(Questions([(result.summary.selection, step) for result, step in pairs]))
+        totals = [found[index] for index in range(len(results))]
+    return [_with_figures(*pair, table.n_passes) for pair in zip(results, totals, strict=True)]
+
+
+def _with_figures(result: FitResult, totals: Totals, n_passes: int) -> FitResult:
+    mixture, weight, scores = result.mixture, result.summary.weight, dict(result.scores)
+    if scores:
+        figures = criteria(totals.log_likelihood, totals.entropy, mixture.n_parameters, weight)
+        figures["log_likelihood"] = totals.log_likelihood
+        note = "a larger candidate, without its components on a few far rows"
+        scores[mixture.k, mixture.family.name] = CandidateScore(math.nan, figures, True, note)
+    bounds = *result.lower_bounds[:-1], totals.log_likelihood / weight
+    return replace(result, lower_bounds=bounds, n_passes=n_passes, scores=scores)
+
+
+def _batches(selectors: Sequence[Restarts]) -> Iterator[Batch]:
+    """As many runs as fit in memory together: all of them, but for very large models."""
+    batch: Batch = {}
+    size = 0
+    for selector in selectors:
+        for candidate in selector.spec.candidates:
+            values = candidate.m_step.family.n_values(candidate.start.k, selector.spec.summary.d)
+            if batch and size + values > BATCH_VALUES:
+                yield batch
+                batch, size = {}, 0
+            batch.setdefault(selector, []).append(Run(selector.spec, candidate))
+            size += values
+    yield batch
+
+
+def _log_likelihood(batch: Batch) -> float:
+    """Per row, of each spec's leader."""
+    total = sum(
+        selector.spec.summary.weight
+        * max((run.scanned.objective for run in runs if run.lower_bounds), default=0.0)
+        for selector, runs in batch.items()
+    )
+    return total / sum(selector.spec.summary.weight for selector in batch)

@@ -1,0 +1,161 @@
+"""Chooses among the runs of one spec: restarts by their objective, models by a criterion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from daskgmm._em.accelerate import evaluate
+from daskgmm._em.e_step import EStep
+from daskgmm._em.run import SINGULAR, Run
+from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
+
+CRITERIA = ("bic", "aic", "icl")
+_FAR_BEHIND = 0.1  # nats a row: more than a full start gains over its first stage
+_FEW_ROWS = 6000  # so few that every candidate may as well converge
+
+
+def criteria(
+    log_likelihood: float, entropy: float, n_parameters: int, n: float
+) -> dict[str, float]:
+    """BIC, AIC and ICL from totals over n rows. Lower is better."""
+    bic = -2 * log_likelihood + n_parameters * math.log(n)
+    return {"bic": bic, "aic": -2 * log_likelihood + 2 * n_parameters, "icl": bic + 2 * entropy}
+
+
+class Restarts:
+    """Every run goes to its end, and the best is kept. The hooks get the runs of one batch."""
+
+    def __init__(self, spec: FitSpec) -> None:
+        self.spec = spec
+        self.best: Run | None = None
+        self.scores: dict[tuple[int, str], CandidateScore] = {}
+
+    def prepare(self, runs: Sequence[Run]) -> None:
+        """Before the first scan."""
+        for run in runs:
+            run.initialize()
+            if not run.stopped:
+                run.fit_on_sample()
+
+    def review(self, runs: Sequence[Run]) -> None:
+        """After each scan, stop the runs that cannot win."""
+
+    def finish(self, runs: Sequence[Run]) -> None:
+        """After the last scan, let go of all but the best run so far."""
+        ended = [run for run in (self.best, *runs) if run and not run.failed]
+        if len(ended) > 1 and ended[0].lower_bounds:
+            self.best = min(ended, key=self.cost)
+        elif ended:
+            self.best = ended[0]
+
+    def cost(self, run: Run) -> float:
+        """In nats a row. The lowest wins."""
+        return run.spike_gain() - run.scanned.objective
+
+    def result(self, n_passes: int) -> FitResult:
+        run, summary = self.best, self.spec.summary
+        if run is None:
+            raise ValueError(summary.title + SINGULAR)
+        mixture, statistics = run.mixture, run.scanned.statistics if run.lower_bounds else None
+        if not run.start.given:
+            order = run.m_step.order(mixture)
+            mixture, statistics = mixture[order], statistics and statistics[order]
+        bounds = tuple(run.lower_bounds)
+        return FitResult(
+            summary, run.m_step, mixture, statistics, bounds, run.converged, n_passes, self.scores
+        )
+
+
+class ModelSelection(Restarts):
+    """Runs of different sizes or families. Only those near the lead get the full effort."""
+
+    def __init__(self, spec: FitSpec) -> None:
+        super().__init__(spec)
+        self._cheap = spec.summary.n_rows <= _FEW_ROWS
+        self._hopeless: set[Run] = set()
+        self._final_costs: dict[Run, float] = {}
+
+    def prepare(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            run.initialize()
+        costs = {run: self._estimate(run) for run in runs if not run.failed}
+        while costs:
+            leader = min(costs, key=costs.__getitem__)
+            waiting = [
+                run
+                for run, cost in costs.items()
+                if not run.fitted_on_sample and _could_lead(run, leader, cost - costs[leader])
+            ]
+            if not waiting:
+                break
+            run = min(waiting, key=costs.__getitem__)
+            run.fit_on_sample(lag=0.0 if self._cheap else costs[run] - costs[leader])
+            costs[run] = math.inf if run.failed else self._estimate(run)
+        for run in costs:
+            if not run.fitted_on_sample and (self._cheap or run.start.k == 1):
+                run.fit_on_sample(thorough=False)
+
+    def review(self, runs: Sequence[Run]) -> None:
+        if self._cheap:
+            return
+        rivals = (run for run in (self.best, *runs) if run and run.lower_bounds and not run.failed)
+        costs = {run: self.cost(run) for run in rivals}
+        for run, cost in costs.items():
+            lag = cost - min(costs.values())
+            run.fall_behind(lag)
+            clear = lag * self.spec.summary.weight > 10 and lag > 10 * run.gain
+            far = not run.fitted_on_sample and lag > 0
+            if not run.stopped and run.gain >= self.spec.tol and (clear or far):
+                run.settle()
+                self._hopeless.add(run)
+
+    def finish(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            known = self.scores.get(run.candidate.key)
+            if run.failed or (known and known.cost <= self.cost(run)):
+                continue
+            defects = run.m_step.defects(run.mixture[run.mixture.ascending()], run.summary)
+            notes = [f"collapsed: {defect}" for defect in defects[:1]]
+            if run in self._hopeless:
+                notes.append("stopped early: too far behind to win")
+            figures, note = self._figures(run), "; ".join(notes)
+            self.scores[run.candidate.key] = CandidateScore(
+                self.cost(run), figures, run.converged, note
+            )
+        super().finish(runs)
+        self._hopeless, self._final_costs = set(), {}
+
+    def cost(self, run: Run) -> float:
+        if run in self._final_costs:
+            return self._final_costs[run]
+        assert self.spec.criterion
+        cost = self._figures(run)[self.spec.criterion] / (2 * run.summary.weight) + run.spike_gain()
+        if run.stopped:
+            self._final_costs[run] = cost
+        return cost
+
+    def _figures(self, run: Run) -> dict[str, float]:
+        n = run.summary.weight
+        total = run.scanned.objective * n
+        return {"log_likelihood": total} | criteria(
+            total, run.entropy * n, run.mixture.n_parameters, n
+        )
+
+    def _estimate(self, run: Run) -> float:
+        """The cost that all rows will give, as the small sample predicts it."""
+        assert self.spec.criterion
+        small, n, p = run.start.partitioner.small, run.summary.weight, run.mixture.n_parameters
+        merit = run.collapse_check.merit(evaluate(run.m_step, small, run.mixture), small)
+        # The start was fitted to these very rows, which flatters it by up to a nat a parameter.
+        optimism = 0.0 if run.fitted_on_sample else p * max(1 / small.counts.sum() - 1 / n, 0)
+        entropy = EStep(run.mixture.density).on(small).entropy
+        return criteria((merit - optimism) * n, entropy, p, n)[self.spec.criterion] / (2 * n)
+
+
+def _could_lead(run: Run, leader: Run, lag: float) -> bool:
+    """The lead moves a step or two at a time, so much larger candidates can wait for it."""
+    surplus = run.start.k - leader.start.k
+    if run.m_step.family.name != leader.m_step.family.name:
+        return lag < _FAR_BEHIND
+    return abs(surplus) <= 1 or (surplus <= 2 and lag < _FAR_BEHIND)

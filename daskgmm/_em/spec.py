@@ -1,0 +1,95 @@
+"""What to fit to which rows, and what came of it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from daskgmm._em.m_step import MStep
+from daskgmm._families.family import Statistics
+from daskgmm._families.mixture import Mixture
+from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import FloatArray
+
+
+class Start(ABC):
+    """Where a run begins. It has two stages, so that a search can drop it after the cheap one."""
+
+    k: int
+    partitioner: Any
+    given = False  # by the user: the first scan then scores it as it is, and its order stays
+    repairs = False  # whether `improve` can use rows that the first scan finds
+
+    @abstractmethod
+    def initialize(self, m_step: MStep) -> Mixture:
+        """A first mixture, quickly."""
+
+    def improve(self, m_step: MStep, sample: Sample, mixture: Mixture) -> Mixture:
+        """Leave a poor local optimum, if this start knows how."""
+        return mixture
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One run of EM. Restarts are candidates with the same `key`."""
+
+    m_step: MStep
+    start: Start
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.start.k, self.m_step.family.name
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """Fit each candidate to the rows that `summary` describes, and keep the best."""
+
+    summary: DataSummary
+    candidates: Sequence[Candidate]
+    tol: float = 1e-6
+    max_iter: int = 500
+    accelerate: bool = True
+    criterion: str | None = None  # that ranks the candidates; None is their objective
+    previous_objective: float = -math.inf  # of the fit that a warm start continues
+
+
+@dataclass(frozen=True)
+class CandidateScore:
+    """What a search keeps of a candidate."""
+
+    cost: float  # in nats a row
+    figures: Mapping[str, float]  # `log_likelihood` and the criteria
+    converged: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """The best candidate's fit."""
+
+    summary: DataSummary
+    m_step: MStep
+    mixture: Mixture
+    statistics: Statistics | None  # of the last scan, if there was one
+    lower_bounds: Sequence[float]  # one for each scan
+    converged: bool
+    n_passes: int  # over the table so far, for all specs together
+    scores: Mapping[tuple[int, str], CandidateScore] = field(default_factory=dict)  # by key
+
+    @property
+    def weights(self) -> FloatArray:
+        return self.m_step.weights(self.mixture)
+
+    @property
+    def defects(self) -> list[str]:
+        """What a user should know about collapsed components."""
+        return self.m_step.defects(self.mixture, self.summary)
+
+    def with_mixture(self, mixture: Mixture) -> FitResult:
+        """With an edited mixture. `fit.rescored` then brings its figures up to date."""
+        return replace(self, mixture=mixture[mixture.ascending()], statistics=None)

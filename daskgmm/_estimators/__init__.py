@@ -1,0 +1,1 @@
+"""The public classes: from parameters to specs, and from results to attributes."""

@@ -1,0 +1,251 @@
+"""What every estimator shares: the common parameters, safe fits and matching columns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import (
+    BaseEstimator,
+    TransformerMixin,
+)
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm._engine import outputs
+from daskgmm._engine.blocks import Column, Decoder
+from daskgmm._engine.kinds import is_frame
+from daskgmm._engine.lazy import as_frame
+from daskgmm._engine.progress import Progress
+from daskgmm._engine.schema import Schema, as_table
+from daskgmm._engine.source import beside
+from daskgmm._engine.table import Table, cache_bytes, open_table
+from daskgmm._estimators import saving
+from daskgmm._estimators.constraints import (
+    AUTO,
+    NOT_NEGATIVE,
+    one_of,
+)
+from daskgmm._summaries.summary import DataSummary, survey
+from daskgmm._summaries.survey import SAMPLE_ROWS
+from daskgmm._types import Data
+
+MISSING = {"raise", "skip", "marginalize"}
+COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
+
+
+class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """A scikit-learn estimator for NumPy, pandas and Dask input."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "columns": ["array-like", Collection, str, Integral, None],
+        "missing": [one_of(*MISSING)],
+        "cache_size": [str, NOT_NEGATIVE],
+        "prefix": [str],
+        "random_state": ["random_state"],
+        "verbose": ["verbose", AUTO],
+    }
+
+    columns: Any
+    missing: str
+    cache_size: int | str
+    prefix: str
+    random_state: Any
+    verbose: int | str
+    n_passes_: int
+    _fitted_schema: Schema | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # scikit-learn's wrapper for `set_output` would load Dask results into memory.
+        super().__init_subclass__(auto_wrap_output_keys=None, **options)
+
+    def transform(self, X: Data, append: bool = False) -> Data:
+        """Return the result columns, lazily for Dask input.
+
+        Args:
+            X: The rows. A frame's columns are matched by name.
+            append: Whether to return X's own columns too, with the results added.
+
+        Returns:
+            A table of X's kind, with X's index and partitions.
+        """
+        X, decoder = self._match_features(X)
+        output = self._output(decoder.schema)
+        result = outputs.transform(X, decoder, output, append)
+        container = self._transform_output or get_config()["transform_output"]
+        if container == "default":
+            return result
+        return as_frame(result, outputs.column_names(decoder.schema, output, append), container)
+
+    def fit_transform(self, X: Data, y: Data = None, append: bool = False, **fitting: Any) -> Data:
+        """Fit, then `transform` the same rows."""
+        return self.fit(X, y, **fitting).transform(X, append)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With "pandas", make `transform` return frames for arrays too. Dask input stays lazy."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise ValueError(f'transform must be "default", "pandas" or "polars": {transform!r}')
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns."""
+        check_is_fitted(self)
+        schema = self._schema
+        if input_features is not None:
+            given = list(input_features)
+            if len(given) not in (len(schema.columns), len(schema.positions)):
+                raise ValueError(
+                    "input_features should have length equal to number of features "
+                    f"({self.n_features_in_}), got {len(given)}"
+                )
+            if schema.named and given not in (list(schema.columns), schema.features):
+                raise ValueError("input_features is not equal to feature_names_in_")
+            schema = schema.renamed(given)
+        return np.fromiter(outputs.column_names(schema, self._output(schema), False), object)
+
+    def save(self, path: Any, storage_options: dict[str, Any] | None = None) -> None:
+        """Write the fitted model to one file, which `daskgmm.load` opens.
+
+        Args:
+            path: A local path or an fsspec URL.
+            storage_options: Passed to fsspec, as in Dask's readers.
+        """
+        check_is_fitted(self)
+        saving.save(self, path, storage_options or {})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted_schema is not None
+
+    @abstractmethod
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self: ...
+
+    @abstractmethod
+    def _output(self, schema: Schema) -> outputs.Output:
+        """What `transform` computes for data with these columns."""
+
+    @abstractmethod
+    def _check_width(self, d: int) -> None:
+        """Refuse, before any scan, what cannot be fitted to d features."""
+
+    def _export_fields(self) -> dict[str, Any]:
+        """The saved fields that are no public attribute as it stands. `format.py` declares them."""
+        return asdict(self._schema)
+
+    def _import_fields(self, fields: Mapping[str, Any]) -> None:
+        """The inverse, once the public attributes are set. It checks that they fit together."""
+        self._set_schema(Schema(fields["columns"], fields["positions"], fields["named"]))
+
+    @property
+    def _schema(self) -> Schema:
+        if self._fitted_schema is None:
+            check_is_fitted(self)
+        assert self._fitted_schema is not None
+        return self._fitted_schema
+
+    @property
+    def _transform_output(self) -> str | None:
+        # scikit-learn's `clone` copies an attribute of this name.
+        return getattr(self, "_sklearn_output_config", {}).get("transform")
+
+    @contextmanager
+    def _all_or_nothing(self, **parameters: Any) -> Iterator[None]:
+        """Set and check parameters. If the block fails, the estimator is as it was before."""
+        before = dict(vars(self))
+        try:
+            self._assign(parameters)
+            self._validate_params()
+            cache_bytes(self.cache_size)
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _assign(self, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def _seed(self) -> int:
+        return draw_seed(self.random_state)
+
+    @contextmanager
+    def _surveyed(
+        self, X: Data, sample_weight: Data, labels: Data = None, unused: Data = None
+    ) -> Iterator[tuple[Table, dict[Hashable, DataSummary], int]]:
+        """How every fit begins: the open table, each class's summary, and the fit's seed."""
+        with self._all_or_nothing(), self._open_for_fit(X, sample_weight, labels, unused) as table:
+            seed = self._seed()
+            yield table, survey(table, seed, self._sample_rows()), seed
+            self.n_passes_ = table.n_passes
+
+    def _open_for_fit(
+        self, X: Data, sample_weight: Data, labels: Data, unused: Data
+    ) -> AbstractContextManager[Table]:
+        """Choose the features of X, and open it. A column that `unused` names is no feature."""
+        X = as_table(X)
+        weights, labels = beside(X, sample_weight, "sample_weight"), beside(X, labels, "y")
+        reserved = [each.name for each in (weights, labels) if isinstance(each, Column)]
+        if is_frame(X) and np.isscalar(unused):
+            reserved.append(beside(X, unused, "y").name)
+        schema = Schema.of(X, self.columns, reserved)
+        if self._continues():
+            chosen, schema = schema, self._schema.find(X, type(self).__name__)
+            if self.columns is not None and set(chosen.positions) != set(schema.positions):
+                raise ValueError(
+                    f"A warm start keeps the fitted features, {schema.features}. Set "
+                    "warm_start=False to fit other `columns`."
+                )
+        schema.check_types(X)
+        self._check_width(len(schema.positions))
+        self._set_schema(schema)
+        progress = Progress(self.verbose, getattr(self, "verbose_interval", 10))
+        decoder = Decoder(schema, self.missing)
+        return open_table(X, decoder, weights, labels, self.cache_size, progress)
+
+    def _continues(self) -> bool:
+        """Whether a fit goes on from the fitted model, and so keeps its features."""
+        return False
+
+    def _sample_rows(self) -> int:
+        """The most rows of each class that the survey keeps."""
+        return SAMPLE_ROWS
+
+    def _set_schema(self, schema: Schema) -> None:
+        self._fitted_schema = schema
+        self.n_features_in_ = len(schema.positions)
+        self.__dict__.pop("feature_names_in_", None)
+        if schema.named and all(isinstance(name, str) for name in schema.features):
+            self.feature_names_in_ = np.array(schema.features, object)
+
+    def _match_features(self, X: Data) -> tuple[Data, Decoder]:
+        """X, and how to find the fitted features in it."""
+        fitted = self._schema
+        if self.missing not in MISSING:
+            self._validate_params()
+        X = as_table(X)
+        schema = fitted.find(X, type(self).__name__)
+        schema.check_types(X)
+        return X, Decoder(schema, self.missing)
+
+    def _open_for_scan(
+        self, X: Data, sample_weight: Data, y: Data = None
+    ) -> AbstractContextManager[Table]:
+        """Open X for a fitted model to scan."""
+        X, decoder = self._match_features(X)
+        return open_table(X, decoder, beside(X, sample_weight, "sample_weight"), beside(X, y, "y"))
+
+
+def draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))

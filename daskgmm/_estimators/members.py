@@ -1,0 +1,135 @@
+"""How mixtures are fitted and read by the estimators that hold them.
+
+A template is a mixture estimator, so `Member` is the one caller of its hooks from outside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import clone
+
+from daskgmm._em.fit import fit_many
+from daskgmm._em.spec import FitResult, FitSpec
+from daskgmm._engine.schema import Schema
+from daskgmm._engine.table import Table
+from daskgmm._engine.warning import warn
+from daskgmm._families.family import Density, Family
+from daskgmm._families.mixture import Mixture
+from daskgmm._summaries.summary import DataSummary, with_distinct_rows
+from daskgmm._summaries.survey import Columns
+from daskgmm._types import IntArray
+
+if TYPE_CHECKING:
+    from daskgmm._estimators.mixture_base import MixtureEstimator
+
+MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d for the others
+
+
+@dataclass(frozen=True)
+class Member:
+    estimator: MixtureEstimator
+
+    @classmethod
+    def of(cls, template: MixtureEstimator, parameters: Mapping[str, Any]) -> Member:
+        """An unfitted copy of a template, with some other parameters."""
+        estimator = clone(template).set_params(**parameters)
+        estimator._validate_params()
+        return cls(estimator)
+
+    @property
+    def grid(self) -> list[tuple[int, Family]]:
+        return self.estimator._grid()
+
+    @property
+    def most_components(self) -> int:
+        return max(k for k, _ in self.grid)
+
+    @property
+    def fewest_components(self) -> int:
+        return min(k for k, _ in self.grid)
+
+    def fewest_values(self, d: int) -> int:
+        return min(family.n_values(k, d) for k, family in self.grid)
+
+    def check(self, d: int) -> None:
+        self.estimator._check_width(d)
+
+    def check_weights(self, summaries: Sequence[DataSummary]) -> None:
+        mean = sum(each.weight for each in summaries) / sum(each.n_rows for each in summaries)
+        if self.estimator._counts_weights and mean < 1 - 1e-9:
+            raise ValueError(
+                f"{type(self.estimator).__name__} counts weights as rows, but the nonzero values "
+                f"of sample_weight average {mean:.3g}. Rescale them to average at least 1."
+            )
+
+    def limited(self, most: int) -> Member:
+        """With at most this many components."""
+        if most >= self.most_components:
+            return self
+        return Member.of(self.estimator, self.estimator._parameters_for_at_most(most))
+
+    def spec(self, summary: DataSummary, seed: int) -> FitSpec:
+        return self.estimator._spec(summary, seed)
+
+    def warn_of(self, result: FitResult) -> None:
+        self.estimator._warn_of(result)
+
+    def fitted(self, result: FitResult, schema: Schema) -> Any:
+        """The estimator, with the result for its attributes."""
+        self.estimator._set_schema(schema)
+        self.estimator._set_fitted(result)
+        return self.estimator
+
+    @property
+    def mixture(self) -> Mixture:
+        return self.estimator._mixture()
+
+    @property
+    def density(self) -> Density:
+        return self.estimator._density()
+
+    @property
+    def occupied(self) -> IntArray:
+        """The components, without those that the fit has emptied."""
+        return self.estimator._occupied()
+
+
+def prepare(
+    table: Table, members: Sequence[Member], summaries: Sequence[DataSummary]
+) -> list[DataSummary]:
+    """Each member's summary, checked, and with rows enough in its sample for every component."""
+    members[0].check_weights(summaries)
+    check_size(sum(m.fewest_values(s.d) for m, s in zip(members, summaries, strict=True)))
+    return with_distinct_rows(table, summaries, [member.most_components for member in members])
+
+
+def fit_members(
+    table: Table, members: Sequence[Member], summaries: Sequence[DataSummary], seed: int
+) -> list[FitResult]:
+    """Fit each member to its rows, all in the same scans, and warn of what is amiss."""
+    specs = [member.spec(summary, seed) for member, summary in zip(members, summaries, strict=True)]
+    results = fit_many(table, specs)
+    for member, result in zip(members, results, strict=True):
+        member.warn_of(result)
+    return results
+
+
+def check_size(n_values: int) -> None:
+    if n_values > MAX_VALUES:
+        raise ValueError(
+            f"The model is too large for memory: it has {n_values:,} values (n_components × "
+            f"features² for full covariances), and the limit is {MAX_VALUES:,}. Use fewer "
+            'components or features, or covariance_type="diag".'
+        )
+
+
+def warn_of_constants(features: Sequence[Hashable], columns: Columns) -> None:
+    if names := [features[i] for i in np.flatnonzero(columns.constant).tolist()]:
+        warn(
+            f"Column {', '.join(map(repr, names[:20]))} is constant, so it tells no components "
+            "apart. Leave it out with `columns=`."
+        )

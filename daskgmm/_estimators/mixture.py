@@ -1,0 +1,292 @@
+"""The Gaussian mixture by maximum likelihood."""
+
+from __future__ import annotations
+
+import copy
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from daskgmm._em.m_step import MStep
+from daskgmm._em.online import online_update
+from daskgmm._em.spec import FitResult, FitSpec, Start
+from daskgmm._estimators import attributes
+from daskgmm._estimators.constraints import (
+    COUNT,
+    COUNT_OR_ZERO,
+    COVARIANCE_TYPE,
+    between,
+)
+from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._estimators.saving import saved
+from daskgmm._families.family import Family
+from daskgmm._families.floor import Floor
+from daskgmm._families.gaussian import Gaussian, Gaussians, family_named
+from daskgmm._families.mixture import Mixture
+from daskgmm._starts.classic import Given, Partial
+from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import Data, FloatArray, checked
+
+_INITS = "weights_init", "means_init", "precisions_init"
+
+
+@saved
+class GaussianMixture(MixtureEstimator):
+    """A Gaussian mixture, fitted by EM in a few scans of NumPy, pandas or Dask data.
+
+    With `accelerate=False`, a numeric `reg_covar` and the three `*_init`, it follows
+    scikit-learn's iterates and stopping rule.
+
+    Args:
+        n_components: The number of components.
+        covariance_type: "full", "tied", "diag" or "spherical".
+        tol: Stop when an iteration gains less than this, in nats a row, or with `accelerate`
+            when the sample predicts that less is left to gain.
+        reg_covar: "auto" is a floor that follows each column's unit and resolution. A number is
+            added to every variance, as in scikit-learn.
+        max_iter: The most iterations over all rows.
+        n_init: The number of starts, which share their scans. The best is kept.
+        init_params: "auto", or scikit-learn's "kmeans", "k-means++", "random" or
+            "random_from_data". Each works on a sample from all blocks.
+        weights_init: The weights to start from, (k,).
+        means_init: The means to start from, (k, d).
+        precisions_init: The precisions to start from, shaped as `precisions_`.
+        random_state: Makes the fit and `sample` repeatable, on any scheduler.
+        warm_start: Whether `fit` continues from the fitted model.
+        verbose: "auto" shows a progress bar after 2 s in a terminal or notebook, 0 never, and 1
+            always. 2 also prints a line every `verbose_interval` passes.
+        verbose_interval: See `verbose`.
+        accelerate: Whether to do most EM steps on a sample, and few on all rows.
+        forgetting: The share of the earlier batches' weight that each `partial_fit` drops.
+        columns: The names or positions of the features. None is all columns.
+        missing: "raise", "skip" to leave incomplete rows out, or "marginalize" to use the values
+            that they have.
+        cache_size: Bytes (or text such as "2GB") of decoded blocks to keep between scans. "auto"
+            is a quarter of the free memory, and 0 reads the data for every scan.
+        prefix: Put before the names of `transform`'s columns.
+
+    Attributes:
+        weights_: (k,). Components are ordered by ascending mean, unless a start was given.
+        means_: (k, d).
+        covariances_: (k, d, d), (d, d), (k, d) or (k,), by `covariance_type`.
+        precisions_: Their inverses.
+        precisions_cholesky_: Upper triangular U with U Uᵀ = precision.
+        converged_: Whether `tol` was reached on all rows.
+        n_iter_: Iterations over all rows.
+        lower_bound_: The mean log-likelihood of all rows at the last iteration.
+        lower_bounds_: The same for each iteration.
+        n_passes_: Scans over all rows, the first survey included.
+        weight_seen_: The total weight of the fitted rows: their number, without weights.
+        n_features_in_: d.
+        feature_names_in_: The features' names, if they are strings.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **MixtureEstimator._parameter_constraints,
+        "n_components": [COUNT],
+        "covariance_type": [COVARIANCE_TYPE],
+        "max_iter": [COUNT_OR_ZERO],
+        "warm_start": ["boolean"],
+        "verbose_interval": [COUNT],
+        **{name: ["array-like", None] for name in _INITS},
+        "forgetting": [between(0, 1, "left")],
+    }
+
+    # What `partial_fit` continues from: the floor, and the scatter before the floor.
+    _floor: Floor | None = None
+    _scatter: FloatArray | None = None
+    _scatter_owner = 0  # a checksum of the parameters that the scatter belongs to
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-6,
+        reg_covar: float | str = "auto",
+        max_iter: int = 500,
+        n_init: int = 1,
+        init_params: str = "auto",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int | str = "auto",
+        verbose_interval: int = 10,
+        accelerate: bool = True,
+        forgetting: float = 0.0,
+        columns: Any = None,
+        missing: str = "raise",
+        cache_size: int | str = "auto",
+        prefix: str = "",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.accelerate = accelerate
+        self.forgetting = forgetting
+        self.columns = columns
+        self.missing = missing
+        self.cache_size = cache_size
+        self.prefix = prefix
+
+    def partial_fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        """Update the model with one batch, by online EM. The first batch gets a whole `fit`.
+
+        Batches should each be a fair sample: a stream that is sorted by cluster needs `fit`. A
+        later batch without rows changes nothing.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        with self._all_or_nothing():
+            mixture = self._continued("Call fit to begin again.")
+            floor = self._floor
+            if floor is None or not attributes.is_auto(self.reg_covar):
+                added = 0.0 if attributes.is_auto(self.reg_covar) else float(self.reg_covar)
+                floor = Floor.fixed(added, np.zeros(mixture.means.shape[1], bool))
+            family = replace(family_named(mixture.family.name), floor=floor)
+            with self._open_for_scan(X, sample_weight) as table:
+                update = online_update(
+                    table,
+                    replace(mixture, family=family),
+                    self._weight_seen(),
+                    self._current_scatter(mixture),
+                    self.forgetting,
+                )
+            if update is not None:
+                self._set_schema(self._schema)
+                self._set_mixture(update.mixture, update.statistics)
+                self.weight_seen_ = float(update.statistics.weight.sum())
+                self.lower_bound_, self.lower_bounds_ = update.objective, [update.objective]
+                self.n_iter_, self.n_passes_ = 1, table.n_passes
+        return self
+
+    def bic(self, X: Data, sample_weight: Data = None) -> float:
+        """-2 log L + p log n, for p parameters and a total weight of n. Lower is better."""
+        return self._criterion("bic", X, sample_weight)
+
+    def aic(self, X: Data, sample_weight: Data = None) -> float:
+        """-2 log L + 2p."""
+        return self._criterion("aic", X, sample_weight)
+
+    def icl(self, X: Data, sample_weight: Data = None) -> float:
+        """BIC - 2 Σ log(each row's highest probability): it favours clusters that stand apart."""
+        return self._criterion("icl", X, sample_weight)
+
+    def to_sklearn(self) -> Any:
+        """The same fitted model as scikit-learn's class, which needs neither Dask nor daskgmm.
+
+        It takes just the features, in the order of `feature_names_in_`, with no missing values.
+        """
+        import sklearn.mixture
+
+        return attributes.to_sklearn(self, sklearn.mixture.GaussianMixture(), self._mixture())
+
+    @classmethod
+    def from_sklearn(cls, model: Any) -> Self:
+        """A fitted scikit-learn mixture as this class, with its parameters and predictions."""
+        import sklearn.mixture
+
+        fitted = attributes.attributes_from_sklearn(model, sklearn.mixture.GaussianMixture)
+        new = cls(**copy.deepcopy(model.get_params()))
+        new._assign(fitted | {"_fitted_type": model.covariance_type})
+        return new
+
+    def _grid(self) -> list[tuple[int, Family]]:
+        return [(self.n_components, family_named(self.covariance_type))]
+
+    def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
+        family = family_named(self.covariance_type)
+        m_step = MStep(family.regularized(summary, self.n_components, self.reg_covar))
+        spec = self._single_spec(summary, seed, m_step)
+        return replace(spec, previous_objective=self.lower_bound_) if self._continues() else spec
+
+    def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
+        weights, means, covariances = self._given(partitioners[0].summary.d)
+        starts = super()._starts(k, partitioners)
+        if weights is None and means is None and covariances is None:
+            return starts
+        if weights is None or means is None or covariances is None:
+            return [Partial(start, weights, means, covariances) for start in starts]
+        family = family_named(self.covariance_type)
+        parameters = Gaussians.of(family.model, means, covariances)
+        return [Given(Mixture(family, weights, parameters), partitioners[0])]
+
+    def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, FloatArray | None]:
+        """The checked weights, means and covariances that the user gave."""
+        k, family = self.n_components, family_named(self.covariance_type)
+        weights = means = covariances = None
+        if self.weights_init is not None:
+            weights = checked(self.weights_init, "weights_init", (k,))
+            if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
+                raise ValueError("weights_init should be in the range [0, 1], and sum to 1.")
+        if self.means_init is not None:
+            means = checked(self.means_init, "means_init", (k, d)).copy()
+        if self.precisions_init is not None:
+            precisions = family.checked(self.precisions_init, "precisions_init", k, d)
+            covariances = family.model.invert(precisions)
+        return weights, means, covariances
+
+    def _check_width(self, d: int) -> None:
+        super()._check_width(d)
+        self._given(d)
+
+    def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
+        return {"n_components": most} | dict.fromkeys(_INITS)
+
+    def _sample_rows(self) -> int:
+        given = self._continues() or all(getattr(self, name) is not None for name in _INITS)
+        textbook = given and not self.accelerate and self.reg_covar != "auto"
+        return 16 * self.n_components + 256 if textbook else super()._sample_rows()
+
+    def _set_fitted(self, result: FitResult) -> None:
+        self._assign(attributes.fitted_attributes(result))
+        self._remember(replace(result.mixture, family=result.m_step.family), result.statistics)
+
+    def _set_mixture(self, mixture: Mixture, statistics: Any) -> None:
+        self._assign(attributes.parameter_attributes(mixture))
+        self._remember(mixture, statistics)
+
+    def _remember(self, mixture: Mixture, statistics: Any) -> None:
+        assert isinstance(mixture.family, Gaussian)
+        self._fitted_type, self._floor = mixture.family.name, mixture.family.floor
+        self._scatter = None if statistics is None else statistics.centred().second
+        self._scatter_owner = _checksum(mixture)
+
+    def _current_scatter(self, mixture: Mixture) -> FloatArray | None:
+        """None once the attributes have been set by hand: they are the model."""
+        return self._scatter if self._scatter_owner == _checksum(mixture) else None
+
+    def _export_fields(self) -> dict[str, Any]:
+        mixture = self._mixture()
+        online = {
+            "scatter": self._current_scatter(mixture),
+            "floor": self._floor and asdict(self._floor),
+        }
+        return super()._export_fields() | attributes.saved_fields(self, mixture) | online
+
+    def _import_fields(self, fields: Mapping[str, Any]) -> None:
+        super()._import_fields(fields)
+        self._fitted_type, self._scatter = fields["covariance_type"], fields.get("scatter")
+        self._floor = Floor(**fields["floor"]) if "floor" in fields else None
+        self._scatter_owner = _checksum(self._mixture())
+
+
+def _checksum(mixture: Mixture) -> int:
+    return zlib.crc32(np.ascontiguousarray(mixture.parameters.covariances).data)

@@ -1,0 +1,297 @@
+"""What the three mixture estimators share: how they are fitted, and what they can then do."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import (
+    DensityMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm._em.m_step import MStep
+from daskgmm._em.selection import criteria
+from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
+from daskgmm._engine import outputs
+from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.filling import fill_holes
+from daskgmm._engine.lazy import generate
+from daskgmm._engine.outputs import Output
+from daskgmm._engine.schema import Schema
+from daskgmm._engine.warning import warn
+from daskgmm._estimators import attributes
+from daskgmm._estimators.base import Estimator
+from daskgmm._estimators.constraints import (
+    AUTO,
+    COUNT,
+    NOT_NEGATIVE,
+    one_of,
+)
+from daskgmm._estimators.members import (
+    Member,
+    check_size,
+    fit_members,
+    prepare,
+    warn_of_constants,
+)
+from daskgmm._families.family import Density, Family
+from daskgmm._families.mixture import Mixture
+from daskgmm._starts.automatic import Automatic
+from daskgmm._starts.classic import Classic, Given
+from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.queries import Sums, check_scored
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
+
+
+class MixtureEstimator(DensityMixin, Estimator):
+    """One mixture density. Fitting is `_spec` and `_set_fitted`, so that many can share scans."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **Estimator._parameter_constraints,
+        "tol": [NOT_NEGATIVE],
+        "reg_covar": [NOT_NEGATIVE, AUTO],
+        "n_init": [COUNT],
+        "init_params": [one_of("auto", "kmeans", "k-means++", "random", "random_from_data")],
+        "accelerate": ["boolean"],
+    }
+    _counts_weights = False  # whether the result depends on the weights' scale
+
+    n_components: Any
+    covariance_type: Any
+    tol: float
+    reg_covar: float | str
+    max_iter: int
+    n_init: int
+    init_params: str
+    accelerate: bool
+    means_: FloatArray
+    _fitted_type: str | None = None  # `covariance_type` may have been set since the fit
+
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        """Fit the mixture in a few scans. If this fails, the estimator stays as it was.
+
+        Args:
+            X: A Dask or pandas frame, or a Dask or NumPy array.
+            y: Ignored. A column that it names is no feature.
+            sample_weight: How often each row counts: values, or the name of a column of X.
+        """
+        with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
+            members = [Member(self)]
+            (summary,) = prepare(table, members, [found[None]])
+            warn_of_constants(summary.names, summary.columns)
+            (result,) = fit_members(table, members, [summary], seed)
+            self._set_fitted(result)
+        return self
+
+    def fit_predict(self, X: Data, y: Data = None, sample_weight: Data = None) -> Data:
+        """Fit, then `predict` the same rows."""
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def predict(self, X: Data) -> Data:
+        """Each row's likeliest component. A skipped row has -1 in an array, <NA> in a Series."""
+        X, decoder = self._match_features(X)
+        output = Output({"cluster": INTEGER}, partial(_labels, self._density()))
+        return outputs.predict(X, decoder, output, skipped=-1)
+
+    def predict_proba(self, X: Data) -> Data:
+        """The probability of each component, for each row."""
+        X, decoder = self._match_features(X)
+        density = self._density()
+        columns = {f"cluster_proba_{j}": FLOAT for j in range(len(density.offsets))}
+        return outputs.predict_matrix(X, decoder, Output(columns, partial(_proba, density)))
+
+    def score_samples(self, X: Data) -> Data:
+        """Each row's log density."""
+        X, decoder = self._match_features(X)
+        output = Output({"log_density": FLOAT}, partial(_log_density, self._density()))
+        return outputs.predict(X, decoder, output)
+
+    def score(self, X: Data, y: Data = None, sample_weight: Data = None) -> float:
+        """The mean log density, in one scan."""
+        log_likelihood, _, weight = self._totals(X, sample_weight)
+        return log_likelihood / weight
+
+    def impute(self, X: Data) -> Data:
+        """X with each missing feature replaced by its mean given the row's other features.
+
+        It is lazy for Dask input, works whatever `missing` is, and changes no other cell. A
+        column that can hold holes but not fractions, such as Int64, becomes Float64.
+        """
+        X, decoder = self._match_features(X)
+        return fill_holes(X, Decoder(decoder.schema, "marginalize"), self._density().impute)
+
+    def sample(self, n_samples: int = 1, chunks: Any = None) -> tuple[Data, Data]:
+        """Draw rows of the features, in the order of `means_`, and their components.
+
+        Args:
+            n_samples: How many.
+            chunks: Rows a chunk, for lazy Dask arrays in random order. Without it the result is
+                NumPy, grouped by component as in scikit-learn.
+        """
+        check_is_fitted(self)
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise ValueError(f"n_samples must be a whole number of at least 1, not {n_samples!r}.")
+        draw = partial(_draw, self._mixture(), self._seed(), chunks is None)
+        if chunks is None:
+            return draw(0, n_samples)
+        return generate(draw, n_samples, len(self._schema.positions), chunks)
+
+    def summary(self) -> pd.DataFrame:
+        """One row a component: `weight`, `rows`, and `<name>_mean` and `<name>_sd` by feature."""
+        check_is_fitted(self)
+        mixture = self._mixture()
+        table = {"weight": mixture.weights, "rows": mixture.weights * self._weight_seen()}
+        for i, name in enumerate(self._schema.labels()):
+            table[f"{name}_mean"] = mixture.means[:, i]
+            table[f"{name}_sd"] = np.sqrt(mixture.parameters.variances[:, i])
+        return pd.DataFrame(table).rename_axis("component")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_") or super().__sklearn_is_fitted__()
+
+    @abstractmethod
+    def _grid(self) -> list[tuple[int, Family]]:
+        """The sizes and families that a fit tries."""
+
+    @abstractmethod
+    def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
+        """What the parameters ask for, on these rows."""
+
+    @abstractmethod
+    def _set_fitted(self, result: FitResult) -> None:
+        """Take the attributes from a result."""
+
+    def _mixture(self) -> Mixture:
+        """The model that the public attributes describe, whoever set them."""
+        covariance_type = self._fitted_type or self.covariance_type
+        return attributes.read_mixture(vars(self), covariance_type, len(self._schema.positions))
+
+    def _density(self) -> Density:
+        return self._mixture().density
+
+    def _occupied(self) -> IntArray:
+        return np.arange(self._mixture().k)
+
+    def _weight_seen(self) -> float:
+        return getattr(self, "weight_seen_", math.nan)
+
+    @property
+    def _schema(self) -> Schema:
+        if self._fitted_schema is None and hasattr(self, "means_"):  # set by hand, or converted
+            return Schema.plain(np.shape(self.means_)[-1], getattr(self, "feature_names_in_", None))
+        return super()._schema
+
+    def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
+        return {"n_components": most}
+
+    def _check_width(self, d: int) -> None:
+        check_size(Member(self).fewest_values(d))
+
+    def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
+        """One for each restart."""
+        if self.init_params == "auto":
+            return [Automatic(k, each) for each in partitioners]
+        return [Classic(k, each, self.init_params) for each in partitioners]
+
+    def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:
+        most = Member(self).most_components
+        return [Partitioner(summary, seed + restart, most) for restart in range(self.n_init)]
+
+    def _single_spec(self, summary: DataSummary, seed: int, m_step: MStep) -> FitSpec:
+        """The spec of one size and family: restarts, or the fitted model's continuation."""
+        k, partitioners = self.n_components, self._partitioners(summary, seed)
+        if (distinct := summary.count_distinct(k)) < k:
+            raise ValueError(
+                f"{summary.title}X has only {distinct} distinct row(s) (n_samples = "
+                f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
+            )
+        if self._continues():
+            fitted = self._continued("Set warm_start=False to begin again.")
+            starts: list[Start] = [Given(replace(fitted, family=m_step.family), partitioners[0])]
+        else:
+            starts = self._starts(k, partitioners)
+        candidates = [Candidate(m_step, start) for start in starts]
+        return FitSpec(summary, candidates, self.tol, self.max_iter, self.accelerate)
+
+    def _continues(self) -> bool:
+        return getattr(self, "warm_start", False) and hasattr(self, "converged_")
+
+    def _continued(self, cure: str) -> Mixture:
+        """The fitted mixture, if the parameters still describe it."""
+        mixture = self._mixture()
+        if (mixture.k, mixture.family.name) != (self.n_components, self.covariance_type):
+            raise ValueError(
+                f"The fitted model has {mixture.k} {mixture.family.name} components, so it cannot "
+                f"continue with n_components={self.n_components}, {self.covariance_type}. {cure}"
+            )
+        return mixture
+
+    def _warn_of(self, result: FitResult) -> None:
+        title = result.summary.title
+        if not result.converged and self.max_iter > 0:
+            warn(
+                f"{title}The fit did not converge in max_iter={self.max_iter} iterations. Raise "
+                "max_iter or tol, or use fewer components.",
+                ConvergenceWarning,
+            )
+        if defects := result.defects:
+            warn(
+                f"{title}In the fitted mixture, {'; '.join(defects[:5])}. Check for sentinel or "
+                "repeated values, or use fewer components or a simpler covariance_type."
+            )
+
+    def _criterion(self, name: str, X: Data, sample_weight: Data) -> float:
+        log_likelihood, entropy, weight = self._totals(X, sample_weight)
+        return criteria(log_likelihood, entropy, self._mixture().n_parameters, weight)[name]
+
+    def _output(self, schema: Schema) -> Output:
+        density = self._density()
+        names = [f"cluster_proba_{j}" for j in range(len(density.offsets))]
+        kinds = {"cluster": INTEGER, **dict.fromkeys(names, FLOAT), "log_density": FLOAT}
+        columns: dict[Hashable, Any] = {self.prefix + name: kind for name, kind in kinds.items()}
+        return Output(columns, partial(_everything, density))
+
+    def _totals(self, X: Data, sample_weight: Data) -> list[float]:
+        """Σ w log p, -Σ w log max r and Σ w."""
+        with self._open_for_scan(X, sample_weight) as table:
+            totals = table.scan(Sums(partial(_sums, self._density()), 3))
+        check_scored(totals[2])
+        return totals.tolist()
+
+
+def _labels(density: Density, rows: Rows) -> list[np.ndarray]:
+    return [density.evaluate(rows, scores=True).labels]
+
+
+def _proba(density: Density, rows: Rows) -> list[np.ndarray]:
+    return [density.evaluate(rows, proba=True).proba]
+
+
+def _log_density(density: Density, rows: Rows) -> list[np.ndarray]:
+    return [density.log_density(rows)]
+
+
+def _everything(density: Density, rows: Rows) -> list[np.ndarray]:
+    posterior = density.evaluate(rows, proba=True)
+    return [posterior.labels, posterior.proba, posterior.log_density]
+
+
+def _sums(density: Density, _: Hashable, rows: Rows) -> list[float]:
+    posterior = density.evaluate(rows)
+    return [posterior.log_likelihood, posterior.entropy, rows.explicit_weights().sum()]
+
+
+def _draw(
+    mixture: Mixture, seed: int, grouped: bool, index: int, n: int
+) -> tuple[FloatArray, IntArray]:
+    return mixture.draw(n, np.random.default_rng((seed, index)), grouped)

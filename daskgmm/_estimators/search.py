@@ -1,0 +1,205 @@
+"""A search over component counts and covariance types, in shared scans."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from daskgmm._em.m_step import MStep
+from daskgmm._em.selection import CRITERIA
+from daskgmm._em.spec import Candidate, CandidateScore, FitResult, FitSpec
+from daskgmm._engine.warning import warn
+from daskgmm._estimators.constraints import (
+    COUNT,
+    COVARIANCE_TYPE,
+    one_of,
+)
+from daskgmm._estimators.members import (
+    MAX_VALUES,
+    Member,
+)
+from daskgmm._estimators.mixture import GaussianMixture
+from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._estimators.saving import saved
+from daskgmm._families.covariance import COVARIANCE_MODELS
+from daskgmm._families.family import Family
+from daskgmm._families.gaussian import family_named
+from daskgmm._families.mixture import Mixture, count_parameters
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import Data
+
+
+@saved
+class GaussianMixtureSearch(MixtureEstimator):
+    """Fits a grid of mixtures in the same scans, and predicts as the best.
+
+    Weights count as rows, so their nonzero values must average at least 1. Parameters that are
+    not listed here are `GaussianMixture`'s, and hold for every candidate.
+
+    Args:
+        n_components: One count, or any sequence of them.
+        covariance_type: One type, or any sequence of them.
+        criterion: "bic", "aic" or "icl". The lowest wins, but what a candidate gains by
+            collapsing onto a few rows does not count.
+
+    Attributes:
+        best_estimator_: The winner, a fitted `GaussianMixture`.
+        best_params_: Its `n_components` and `covariance_type`.
+        results_: A pandas frame with one row a candidate, in the grid's order: `n_components`,
+            `covariance_type`, `log_likelihood` (the total), `n_parameters`, `bic`, `aic`, `icl`,
+            `converged`, and a `note` if it failed, collapsed or stopped early.
+        n_passes_: Scans over all rows, for all candidates together.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **MixtureEstimator._parameter_constraints,
+        "n_components": [COUNT, "array-like", range],
+        "covariance_type": [COVARIANCE_TYPE, "array-like"],
+        "criterion": [one_of(*CRITERIA)],
+        "max_iter": [COUNT],
+    }
+    _counts_weights = True
+
+    best_estimator_: GaussianMixture
+    best_params_: dict[str, Any]
+
+    def __init__(
+        self,
+        n_components: Any = (1, 2, 3, 4, 5, 6, 7, 8, 9),
+        *,
+        covariance_type: Any = ("full", "tied", "diag", "spherical"),
+        criterion: str = "bic",
+        tol: float = 1e-6,
+        reg_covar: float | str = "auto",
+        max_iter: int = 500,
+        n_init: int = 1,
+        init_params: str = "auto",
+        accelerate: bool = True,
+        random_state: Any = None,
+        verbose: int | str = "auto",
+        columns: Any = None,
+        missing: str = "raise",
+        cache_size: int | str = "auto",
+        prefix: str = "",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.criterion = criterion
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.accelerate = accelerate
+        self.random_state = random_state
+        self.verbose = verbose
+        self.columns = columns
+        self.missing = missing
+        self.cache_size = cache_size
+        self.prefix = prefix
+
+    def bic(self, X: Data, sample_weight: Data = None) -> float:
+        """-2 log L + p log n, for p parameters and a total weight of n. Lower is better."""
+        return self._criterion("bic", X, sample_weight)
+
+    def aic(self, X: Data, sample_weight: Data = None) -> float:
+        """-2 log L + 2p."""
+        return self._criterion("aic", X, sample_weight)
+
+    def icl(self, X: Data, sample_weight: Data = None) -> float:
+        """BIC - 2 Σ log(each row's highest probability): it favours clusters that stand apart."""
+        return self._criterion("icl", X, sample_weight)
+
+    def _counts(self) -> list[int]:
+        given = self.n_components
+        counts = [given] if isinstance(given, Integral) else list(given)
+        if not counts or not all(isinstance(k, Integral) and int(k) >= 1 for k in counts):
+            raise ValueError(f"n_components must hold whole numbers of at least 1, not {given!r}.")
+        return list(dict.fromkeys(map(int, counts)))
+
+    def _grid(self) -> list[tuple[int, Family]]:
+        given = self.covariance_type
+        names = list(dict.fromkeys([given] if isinstance(given, str) else given))
+        if not names or not COVARIANCE_MODELS.keys() >= set(names):
+            raise ValueError(
+                f"covariance_type must hold some of {list(COVARIANCE_MODELS)}, not {given!r}."
+            )
+        return [(k, family_named(name)) for name in names for k in self._counts()]
+
+    def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
+        return {"n_components": [k for k in self._counts() if k <= most] or [most]}
+
+    def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
+        partitioners, candidates = self._partitioners(summary, seed), []
+        for k, family in self._grid():
+            if not _obstacle(summary, k, family):
+                m_step = MStep(family.regularized(summary, k, self.reg_covar))
+                candidates += [Candidate(m_step, start) for start in self._starts(k, partitioners)]
+        if not candidates:
+            k, family = self._grid()[0]
+            raise ValueError(
+                f"{summary.title}No candidate could be fitted; the first, with n_components = "
+                f"{k}, failed: {_obstacle(summary, k, family)}. Use fewer components."
+            )
+        return FitSpec(
+            summary, candidates, self.tol, self.max_iter, self.accelerate, self.criterion
+        )
+
+    def _set_fitted(self, result: FitResult) -> None:
+        k, family = result.mixture.k, result.mixture.family
+        tried = {(size, each.name): each for size, each in [*self._grid(), (k, family)]}
+        self.results_ = pd.DataFrame(_row(result, size, each) for (size, _), each in tried.items())
+        self.best_params_ = {"n_components": k, "covariance_type": family.name}
+        settings = self.get_params() | self.best_params_
+        del settings["criterion"]
+        self.best_estimator_ = Member(GaussianMixture(**settings)).fitted(result, self._schema)
+        self.n_iter_, self.n_passes_ = len(result.lower_bounds), result.n_passes
+
+    def _warn_of(self, result: FitResult) -> None:
+        super()._warn_of(result)
+        if (k := result.mixture.k) == max(self._counts()) > min(self._counts()):
+            warn(
+                f"{result.summary.title}The best n_components, {k}, is the largest that was tried. "
+                "More may fit better: widen the range."
+            )
+
+    def _mixture(self) -> Mixture:
+        check_is_fitted(self)
+        return Member(self.best_estimator_).mixture
+
+    def _weight_seen(self) -> float:
+        return self.best_estimator_.weight_seen_
+
+    def _import_fields(self, fields: Mapping[str, Any]) -> None:
+        super()._import_fields(fields)
+        if self.best_estimator_.n_features_in_ != self.n_features_in_:
+            raise ValueError("the best model has other features than the search")
+
+
+def _obstacle(summary: DataSummary, k: int, family: Family) -> str:
+    """Why a candidate cannot even be tried, if there is a reason."""
+    if (distinct := summary.count_distinct(k)) < k:
+        return f"only {distinct} distinct row(s) (n_samples = {summary.n_rows})"
+    return "too large for memory" if family.n_values(k, summary.d) > MAX_VALUES else ""
+
+
+def _row(result: FitResult, k: int, family: Family) -> dict[str, Any]:
+    score = result.scores.get((k, family.name))
+    if score is None:
+        cause = _obstacle(result.summary, k, family) or "a singular covariance"
+        unknown = dict.fromkeys(("log_likelihood", *CRITERIA), np.nan)
+        score = CandidateScore(np.inf, unknown, False, f"failed: {cause}")
+    return {
+        "n_components": k,
+        "covariance_type": family.name,
+        "log_likelihood": score.figures["log_likelihood"],
+        "n_parameters": count_parameters(family, k, result.summary.d),
+        **{name: score.figures[name] for name in CRITERIA},
+        "converged": bool(score.converged),
+        "note": score.note,
+    }

@@ -1,0 +1,272 @@
+"""Covariance types: one class each, in one table.
+
+Covariances and their precision factors U (with Σ⁻¹ = U Uᵀ) always have a leading axis here:
+
+               covariances   scatter
+    full       (k, d, d)     (k, d, d)
+    tied       (1, d, d)     (1, d, d)
+    diag       (k, d)        (k, d)
+    spherical  (k, 1)        (k, d)
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from scipy.linalg import rq
+
+from daskgmm._families.family import DegenerateError
+from daskgmm._kernels import sweep
+from daskgmm._kernels.cholesky import factorize
+from daskgmm._types import FloatArray
+
+
+class CovarianceModel(ABC):
+    """What a covariance type must know."""
+
+    name: ClassVar[str]
+    form: ClassVar[int]  # which kernel evaluates it
+    dense: ClassVar[bool]  # whether it has correlations
+    shared: ClassVar[bool] = False  # whether all components have the same one
+
+    @abstractmethod
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        """The shape of `covariances_`, as in scikit-learn."""
+
+    @abstractmethod
+    def n_parameters(self, k: int, d: int) -> int:
+        """Free parameters of the covariances."""
+
+    @abstractmethod
+    def rows_needed(self, d: int) -> int:
+        """The fewest rows that determine a component."""
+
+    @abstractmethod
+    def internal(self, public: FloatArray) -> FloatArray:
+        """From scikit-learn's shape to ours."""
+
+    @abstractmethod
+    def outer(self, a: FloatArray, b: FloatArray) -> FloatArray:
+        """aⱼbⱼᵀ for each component, laid out as a scatter."""
+
+    @abstractmethod
+    def estimate(self, scatter: FloatArray, weight: FloatArray) -> FloatArray:
+        """The likeliest covariances of this type."""
+
+    @abstractmethod
+    def restrict(self, matrix: FloatArray) -> FloatArray:
+        """One (d, d) matrix or (d,) diagonal, as the covariance of one component."""
+
+    @abstractmethod
+    def diagonal(self, covariances: FloatArray) -> FloatArray:
+        """The variances, which broadcast to (k, d)."""
+
+    @abstractmethod
+    def widen(self, covariances: FloatArray, share: float, added: FloatArray) -> FloatArray:
+        """Σ + share·diag(Σ) + diag(added)"""
+
+    @abstractmethod
+    def clamp(self, covariances: FloatArray, least: FloatArray) -> FloatArray:
+        """The likeliest covariances that are nowhere narrower than `least`."""
+
+    @abstractmethod
+    def factorize(self, covariances: FloatArray) -> FloatArray:
+        """U, or DegenerateError."""
+
+    @abstractmethod
+    def square(self, factors: FloatArray) -> FloatArray:
+        """U Uᵀ"""
+
+    @abstractmethod
+    def colour(self, noise: FloatArray, covariance: FloatArray) -> FloatArray:
+        """Give rows of standard normal noise one component's covariance."""
+
+    def upper(self, factors: FloatArray) -> FloatArray:
+        """U from any F with F Fᵀ = Σ⁻¹: upper triangular, with a positive diagonal."""
+        return abs(factors)
+
+    def invert(self, covariances: FloatArray) -> FloatArray:
+        return self.square(self.factorize(covariances))
+
+    def log_det(self, factors: FloatArray, d: int) -> FloatArray:
+        """log|U|"""
+        logs = np.log(self.diagonal(factors))
+        return logs.sum(axis=1) * (d / logs.shape[1])
+
+    def n_values(self, k: int, d: int) -> int:
+        """How many floats the moments of k components take."""
+        n_scatters = 1 if self.shared else k
+        return k * d + n_scatters * (d * d if self.dense else d)
+
+    def scatter(self, covariances: FloatArray, weight: FloatArray, d: int) -> FloatArray:
+        """A scatter from which `estimate` gives these covariances."""
+        scatter = covariances * self.expand(weight.sum(keepdims=True) if self.shared else weight)
+        return scatter * np.ones(d)
+
+    def expand(self, per_component: FloatArray) -> FloatArray:
+        """Let one number a component broadcast against covariances or scatters."""
+        return per_component.reshape((-1, 1, 1) if self.dense else (-1, 1))
+
+
+COVARIANCE_MODELS: dict[str, CovarianceModel] = {}
+
+
+def register(kind: type[CovarianceModel]) -> type[CovarianceModel]:
+    """Make a class's `name` a `covariance_type` of every fit by maximum likelihood."""
+    COVARIANCE_MODELS[kind.name] = kind()
+    return kind
+
+
+@register
+class Full(CovarianceModel):
+    name, form, dense = "full", sweep.TRIANGULAR, True
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k, d, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d * (d + 1) // 2
+
+    def rows_needed(self, d: int) -> int:
+        return d + 1
+
+    def internal(self, public: FloatArray) -> FloatArray:
+        return public.reshape(-1, *public.shape[-2:])
+
+    def outer(self, a: FloatArray, b: FloatArray) -> FloatArray:
+        return a[:, :, None] * b[:, None, :]
+
+    def estimate(self, scatter: FloatArray, weight: FloatArray) -> FloatArray:
+        return (scatter + scatter.mT) / self.expand(2 * weight)
+
+    def restrict(self, matrix: FloatArray) -> FloatArray:
+        return (matrix if matrix.ndim == 2 else np.diag(matrix))[None]
+
+    def diagonal(self, covariances: FloatArray) -> FloatArray:
+        return covariances.diagonal(axis1=1, axis2=2)
+
+    def widen(self, covariances: FloatArray, share: float, added: FloatArray) -> FloatArray:
+        widened = covariances.copy()
+        variances = np.einsum("jii->ji", widened)
+        variances += share * variances + added
+        return widened
+
+    def clamp(self, covariances: FloatArray, least: FloatArray) -> FloatArray:
+        """With Uᵀ least U = V diag(m) Vᵀ, add U⁻ᵀ V diag(m - 1)₊ Vᵀ U⁻¹."""
+        factors = self.factorize(covariances)
+        relative = factors.mT @ least @ factors
+        narrow = self.diagonal(relative).sum(axis=1) > 1  # the trace bounds every m
+        if not narrow.any():
+            return covariances
+        excess, axes = np.linalg.eigh(relative[narrow])
+        lift = np.linalg.cholesky(covariances[narrow]) @ axes
+        lift *= np.sqrt(np.maximum(excess - 1, 0))[:, None, :]
+        clamped = covariances.copy()
+        clamped[narrow] += lift @ lift.mT
+        return clamped
+
+    def factorize(self, covariances: FloatArray) -> FloatArray:
+        try:
+            return factorize(covariances)
+        except np.linalg.LinAlgError:
+            raise DegenerateError from None
+
+    def upper(self, factors: FloatArray) -> FloatArray:
+        if np.tril(factors, -1).any():  # F = U Q with an orthogonal Q, so F Fᵀ = U Uᵀ
+            factors = np.array([rq(factor, mode="r") for factor in factors])
+        signs = np.sign(self.diagonal(factors))
+        return factors if signs.min() > 0 else factors * signs[:, None, :]
+
+    def square(self, factors: FloatArray) -> FloatArray:
+        return factors @ factors.mT
+
+    def colour(self, noise: FloatArray, covariance: FloatArray) -> FloatArray:
+        return noise @ np.linalg.cholesky(covariance).T
+
+
+@register
+class Tied(Full):
+    name, form, shared = "tied", sweep.SHARED, True
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (d, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return super().n_parameters(1, d)
+
+    def rows_needed(self, d: int) -> int:
+        return 2
+
+    def outer(self, a: FloatArray, b: FloatArray) -> FloatArray:
+        return (a.T @ b)[None]
+
+    def estimate(self, scatter: FloatArray, weight: FloatArray) -> FloatArray:
+        return super().estimate(scatter, weight.sum(keepdims=True))
+
+
+@register
+class Diagonal(CovarianceModel):
+    name, form, dense = "diag", sweep.DIAGONAL, False
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d
+
+    def rows_needed(self, d: int) -> int:
+        return 2
+
+    def internal(self, public: FloatArray) -> FloatArray:
+        return public.reshape(len(public), -1)
+
+    def outer(self, a: FloatArray, b: FloatArray) -> FloatArray:
+        return a * b
+
+    def estimate(self, scatter: FloatArray, weight: FloatArray) -> FloatArray:
+        return scatter / self.expand(weight)
+
+    def restrict(self, matrix: FloatArray) -> FloatArray:
+        return (matrix.diagonal() if matrix.ndim == 2 else matrix)[None]
+
+    def diagonal(self, covariances: FloatArray) -> FloatArray:
+        return covariances
+
+    def widen(self, covariances: FloatArray, share: float, added: FloatArray) -> FloatArray:
+        return covariances * (1 + share) + self.restrict(added)
+
+    def clamp(self, covariances: FloatArray, least: FloatArray) -> FloatArray:
+        return np.maximum(covariances, least)
+
+    def factorize(self, covariances: FloatArray) -> FloatArray:
+        if not covariances.min() > 0:
+            raise DegenerateError
+        return 1 / np.sqrt(covariances)
+
+    def square(self, factors: FloatArray) -> FloatArray:
+        return factors**2
+
+    def colour(self, noise: FloatArray, covariance: FloatArray) -> FloatArray:
+        return noise * np.sqrt(covariance)
+
+
+@register
+class Spherical(Diagonal):
+    name, form = "spherical", sweep.ISOTROPIC
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k,)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k
+
+    def estimate(self, scatter: FloatArray, weight: FloatArray) -> FloatArray:
+        return super().estimate(scatter.mean(axis=1, keepdims=True), weight)
+
+    def restrict(self, matrix: FloatArray) -> FloatArray:
+        return super().restrict(matrix).mean(axis=1, keepdims=True)
+
+
+FULL, TIED, DIAGONAL, SPHERICAL = COVARIANCE_MODELS.values()

@@ -1,0 +1,198 @@
+"""The interface between EM and a kind of component.
+
+A family says what one component is. It holds no parameters: they are passed in, as any value
+with a leading axis of components that takes an index array, such as a NumPy array.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import logsumexp
+
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import FloatArray, IntArray, Rows
+
+Parameters: TypeAlias = Any
+
+
+class DegenerateError(ArithmeticError):
+    """Statistics or parameters that describe no mixture, such as a singular covariance."""
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Sufficient statistics of k components. A family adds fields that are sums over rows.
+
+    They are linear, so blocks add, and samples scale and subtract.
+    """
+
+    weight: FloatArray  # (k,): Σ r
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(*(sums * factor for sums in vars(self).values()))
+
+    def __sub__(self, other: Self) -> Self:
+        return self + other * -1
+
+    def __getitem__(self, components: np.ndarray) -> Self:
+        return type(self)(*(sums[components] for sums in vars(self).values()))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The components of all parts, one after another."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+class Family(ABC):
+    """A kind of component. The abstract methods suffice for the scan, starts and acceleration."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What a search's results call it."""
+
+    @abstractmethod
+    def log_prob(self, parameters: Parameters, rows: Rows) -> FloatArray:
+        """(n, k): each row's log density under each component."""
+
+    @abstractmethod
+    def statistics(self, values: FloatArray, resp: csr_array) -> Any:
+        """The `Statistics` of complete rows, given their (k, n) weighted responsibilities."""
+
+    @abstractmethod
+    def maximize(self, statistics: Any, previous: Parameters | None) -> Parameters:
+        """The M-step, or DegenerateError. One that iterates begins at `previous`, if given."""
+
+    @abstractmethod
+    def expected_log_prob(self, parameters: Parameters, statistics: Any) -> FloatArray:
+        """(k,): Σ r log p(x), but for terms that do not depend on the parameters."""
+
+    @abstractmethod
+    def n_parameters(self, k: int, d: int) -> int:
+        """The free parameters of k components, without their weights."""
+
+    @abstractmethod
+    def means(self, parameters: Parameters) -> FloatArray:
+        """(k, d)"""
+
+    @abstractmethod
+    def draw(
+        self, parameters: Parameters, labels: IntArray, rng: np.random.Generator
+    ) -> FloatArray:
+        """A random row from the component that each label names."""
+
+    def condition(self, density: Density, rows: Rows) -> FloatArray:
+        """(n, d): each cell's expectation, given the cells that its row has."""
+        raise ValueError(f"{self.name} components cannot fill missing values.")
+
+    def density(self, offsets: FloatArray, parameters: Parameters) -> Density:
+        """What scores rows. A family with a compiled sweep returns its own subclass."""
+        return Density(self, offsets, parameters)
+
+    def regularized(self, summary: DataSummary, k: int, reg_covar: float | str) -> Family:
+        """This family, with what keeps its components from collapsing on these rows."""
+        return self
+
+    def n_values(self, k: int, d: int) -> int:
+        """About how many floats the statistics of k components take."""
+        return self.n_parameters(k, d)
+
+    def rows_needed(self, d: int) -> int:
+        """The fewest rows that determine a component."""
+        return 1
+
+    def squared_change(self, change: Any, parameters: Parameters) -> FloatArray:
+        """(k,): the squared size of a difference of statistics, in each component's own units."""
+        return change.weight**2
+
+    def defects(self, parameters: Parameters, rows: FloatArray, summary: DataSummary) -> list[str]:
+        """What a user should know about collapsed components, which hold this many `rows` each."""
+        return []
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """What a density says of some rows. What was not asked for is empty."""
+
+    log_likelihood: float  # Σ w log p(x)
+    entropy: float  # -Σ w log max r, which ICL adds to BIC
+    statistics: Any
+    log_density: FloatArray  # (n,)
+    labels: IntArray  # (n,)
+    proba: FloatArray  # (n, k), times the rows' weights
+    hole_entropy: FloatArray | float = 0.0  # (n,): minus the expected log density of missing cells
+
+    @property
+    def unit_free_score(self) -> FloatArray:
+        """The log density plus the missing cells' expected one: holes do not shift its unit."""
+        return self.log_density - self.hole_entropy
+
+
+@dataclass(frozen=True)
+class Density:
+    """Σⱼ exp(offsetⱼ) p(x | θⱼ). For maximum likelihood the offsets are the log weights."""
+
+    family: Family
+    offsets: FloatArray  # (k,)
+    parameters: Parameters
+
+    def __reduce__(self) -> tuple[type[Density], tuple[object, ...]]:
+        return type(self), (self.family, self.offsets, self.parameters)  # without what is cached
+
+    def evaluate(
+        self,
+        rows: Rows,
+        *,
+        statistics: bool = False,
+        scores: bool = False,
+        proba: bool = False,
+        rough: bool = False,
+    ) -> Posterior:
+        """The E-step, in NumPy. The flags say what is wanted, and whether 0.01 nats are enough."""
+        joint = self.family.log_prob(self.parameters, rows) + self.offsets
+        log_density, weights = logsumexp(joint, axis=1), rows.explicit_weights()
+        resp = np.exp(joint - log_density[:, None]) * weights[:, None]
+        return Posterior(
+            log_likelihood=float(weights @ log_density),
+            entropy=float(weights @ (log_density - joint.max(axis=1))),
+            statistics=self.family.statistics(rows.values, csr_array(resp.T))
+            if statistics
+            else None,
+            log_density=log_density,
+            labels=joint.argmax(axis=1),
+            proba=resp,
+        )
+
+    def only(self, components: np.ndarray) -> Density:
+        return self.family.density(self.offsets[components], self.parameters[components])
+
+    def log_density(self, rows: Rows) -> FloatArray:
+        return self.evaluate(rows, scores=True).log_density
+
+    def unit_free_score(self, rows: Rows) -> FloatArray:
+        return self.evaluate(rows, scores=True).unit_free_score
+
+    def responsibilities(self, rows: Rows) -> FloatArray:
+        """(k, n), with columns that sum to 1."""
+        return self.evaluate(Rows(rows.values, None, rows.has_holes), proba=True).proba.T.copy()
+
+    def impute(self, rows: Rows) -> FloatArray:
+        """The rows' values, with each hole's conditional mean in it."""
+        if not rows.has_holes:
+            return rows.values
+        return np.where(np.isnan(rows.values), self.family.condition(self, rows), rows.values)
+
+    def expected_log_joint(self, statistics: Statistics) -> float:
+        """EM's Q: Σⱼ Σ r (offsetⱼ + log p(x | θⱼ))."""
+        present = self.offsets > -np.inf
+        expected = self.family.expected_log_prob(self.parameters, statistics)
+        return float(statistics.weight[present] @ self.offsets[present] + expected.sum())

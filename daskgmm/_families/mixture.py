@@ -1,0 +1,65 @@
+"""A mixture: components of one family, and their weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from daskgmm._families.family import Density, Family, Parameters
+from daskgmm._types import FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class Mixture:
+    family: Family
+    sizes: FloatArray  # (k,): the weight of the rows in each component
+    parameters: Parameters
+
+    def __getitem__(self, components: np.ndarray) -> Mixture:
+        return Mixture(self.family, self.sizes[components], self.parameters[components])
+
+    @property
+    def k(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def weights(self) -> FloatArray:
+        return self.sizes / self.sizes.sum()
+
+    @property
+    def means(self) -> FloatArray:
+        return self.family.means(self.parameters)
+
+    @property
+    def n_parameters(self) -> int:
+        return count_parameters(self.family, *self.means.shape)
+
+    @cached_property
+    def density(self) -> Density:
+        return self.family.density(log(self.weights), self.parameters)
+
+    def ascending(self) -> IntArray:
+        """The order of the means, by first feature first."""
+        return np.lexsort(self.means.T[::-1])
+
+    def draw(
+        self, n: int, rng: np.random.Generator, grouped: bool = False
+    ) -> tuple[FloatArray, IntArray]:
+        """Random rows and their components, in random order unless `grouped` by component."""
+        labels = rng.choice(self.k, n, p=self.weights)
+        if grouped:
+            labels.sort()
+        return self.family.draw(self.parameters, labels, rng), labels
+
+
+def count_parameters(family: Family, k: int, d: int) -> int:
+    """The free parameters of a mixture, its weights included."""
+    return family.n_parameters(k, d) + k - 1
+
+
+def log(probabilities: FloatArray) -> FloatArray:
+    """The logarithm, which is -inf at 0 without a warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)

@@ -1,0 +1,149 @@
+"""The conjugate prior of Gaussians, and scikit-learn's variational posterior under it.
+
+The posterior follows from the parameters and the sizes nⱼ: the means' precision is β₀ + nⱼ, the
+degrees of freedom ν₀ + nⱼ, and the covariances are the Wishart's inverse scale divided by those.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from daskgmm._families.covariance import DIAGONAL, FULL, SPHERICAL, TIED
+from daskgmm._families.floor import OWN_SHARE
+from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.moments import Moments
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import FloatArray, checked
+
+CONJUGATE_TYPES = tuple(model.name for model in (FULL, TIED, DIAGONAL, SPHERICAL))
+
+
+@dataclass(frozen=True)
+class NormalWishart:
+    family: Gaussian
+    mean_precision: float  # β₀
+    mean: FloatArray  # m₀: (d,)
+    degrees_of_freedom: float  # ν₀
+    covariance: FloatArray  # Ψ₀, as one component's covariance
+
+    @classmethod
+    def default(cls, family: Gaussian, summary: DataSummary) -> NormalWishart:
+        """scikit-learn's, from the data's mean and covariance, unless far rows inflate those.
+
+        A prior as wide as the gap between far, tight clusters would swamp their own spread.
+        """
+        model, floor = family.model, family.floor
+        assert floor is not None
+        columns, sample, n = summary.columns, summary.sample, summary.weight
+        unbiased = n / (n - 1) if n > 1 else 1.0
+        variance = columns.variance * unbiased
+        capped = summary.scales.bulk_variance(columns) * unbiased
+        shrinkage = float((capped[variance > 0] / variance[variance > 0]).min(initial=1))
+        matrix = capped
+        if model.dense and shrinkage == 1:
+            centred = np.nan_to_num(sample.values - columns.mean)
+            scatter = centred.T @ (centred * sample.weights[:, None])
+            rescale = np.sqrt(variance / np.where(scatter.diagonal() > 0, scatter.diagonal(), 1))
+            matrix = scatter * np.outer(rescale, rescale)
+            np.fill_diagonal(matrix, variance)
+        # Constant and collinear columns get the floor that rows get.
+        added = floor.added * summary.d * columns.constant
+        covariance = model.widen(model.restrict(matrix), floor.share or OWN_SHARE, added)
+        return cls(family, shrinkage, columns.mean, summary.d, covariance)
+
+    def posterior(self, statistics: Moments) -> Gaussians:
+        """m = m₀ + n(x̄ - m₀)/β, and νΣ = Ψ₀ + S + (nβ₀/β)(x̄ - m₀)(x̄ - m₀)ᵀ."""
+        model, floor, centred = self.family.model, self.family.floor, statistics.centred()
+        assert floor is not None
+        sizes, gap = centred.weight, centred.centre - self.mean
+        pull = self.mean_precision / (self.mean_precision + sizes)
+        scatter = centred.second + model.outer(gap * (sizes * pull)[:, None], gap)
+        own = floor.widen(model, model.estimate(scatter, sizes))
+        freedom = model.expand(self._freedom(sizes))
+        covariances = (self.covariance + (freedom - self.degrees_of_freedom) * own) / freedom
+        means = centred.centre - pull[:, None] * gap
+        return Gaussians.of(model, means, floor.clamp(model, covariances))
+
+    def offsets(self, sizes: FloatArray) -> FloatArray:
+        """E log N(x | μ, Λ⁻¹), less the log density under the posterior's own parameters."""
+        d = len(self.mean)
+        return (_log_det_excess(self._freedom(sizes), d) - d / (self.mean_precision + sizes)) / 2
+
+    def penalty(self, parameters: Gaussians, sizes: FloatArray) -> float:
+        """-KL(posterior ‖ prior), less the constants that scikit-learn leaves out."""
+        model, (k, d) = self.family.model, parameters.means.shape
+        beta, precisions = self.mean_precision + sizes, model.square(parameters.factors)
+        gap = parameters.means - self.mean
+        means = d / 2 * (sizes / beta - np.log(beta)).sum()
+        means -= self.mean_precision / 2 * (precisions * model.outer(gap, gap)).sum()
+
+        freedom, log_det = self._freedom(sizes), model.log_det(parameters.factors, d)
+        wishart = (
+            self.degrees_of_freedom * log_det
+            + freedom * d / 2 * (1 + np.log(2 / freedom))
+            + gammaln((freedom - np.arange(d)[:, None]) / 2).sum(axis=0)
+            - (freedom - self.degrees_of_freedom) / 2 * _log_det_excess(freedom, d)
+        )
+        trace = (precisions * self.covariance).reshape(len(precisions), -1).sum(axis=1)
+        repeats = 1 if model.dense else d / precisions.shape[1]
+        covariances = (wishart - trace * repeats / 2).sum() * k / len(precisions)
+        return float(means + covariances + sizes.sum() * d / 2 * math.log(math.tau))
+
+    def ridge_cost(self, parameters: Gaussians, sizes: FloatArray) -> float:
+        """What the bound loses since scikit-learn counts `reg_covar` as scatter of the rows."""
+        model, floor = self.family.model, self.family.floor
+        assert floor is not None
+        precisions = model.diagonal(model.square(parameters.factors))
+        return float(sizes @ np.broadcast_to(precisions, parameters.means.shape) @ floor.added) / 2
+
+    def to_attributes(self, sizes: FloatArray) -> dict[str, Any]:
+        """The prior and the posterior's counts, under scikit-learn's names."""
+        freedom, shape = self._freedom(sizes), _prior_shape(self.family, len(self.mean))
+        return {
+            "mean_precision_": self.mean_precision + sizes,
+            "degrees_of_freedom_": float(freedom[0]) if self.family.model.shared else freedom,
+            "mean_precision_prior_": self.mean_precision,
+            "mean_prior_": self.mean,
+            "degrees_of_freedom_prior_": self.degrees_of_freedom,
+            "covariance_prior_": self.covariance.reshape(shape)[()],
+        }
+
+    @classmethod
+    def from_attributes(
+        cls, family: Gaussian, attributes: Mapping[str, Any], d: int
+    ) -> NormalWishart:
+        covariance = np.reshape(attributes["covariance_prior_"], family.model.shape(1, d))
+        return cls(
+            family,
+            attributes["mean_precision_prior_"],
+            checked(attributes["mean_prior_"], "mean_prior_", (d,)),
+            attributes["degrees_of_freedom_prior_"],
+            family.model.internal(covariance),
+        )
+
+    def _freedom(self, sizes: FloatArray) -> FloatArray:
+        """ν for each covariance. Tied components share the rows equally."""
+        shared = self.family.model.shared
+        return self.degrees_of_freedom + (sizes.mean(keepdims=True) if shared else sizes)
+
+
+def checked_prior_covariance(family: Gaussian, given: Any, d: int) -> FloatArray:
+    """scikit-learn's `covariance_prior`, as one component's covariance."""
+    one = checked(given, "covariance_prior", _prior_shape(family, d))
+    return family.checked(one.reshape(family.model.shape(1, d)), "covariance_prior", 1, d)
+
+
+def _prior_shape(family: Gaussian, d: int) -> tuple[int, ...]:
+    shape = family.model.shape(1, d)
+    return shape if family.model.shared else shape[1:]
+
+
+def _log_det_excess(freedom: FloatArray, d: int) -> FloatArray:
+    """E log|Λ| - log|E Λ| for a Wishart."""
+    return digamma((freedom - np.arange(d)[:, None]) / 2).sum(axis=0) + d * np.log(2 / freedom)

@@ -1,0 +1,1 @@
+"""Where EM begins: from a summary of the rows to a first mixture."""

@@ -1,0 +1,172 @@
+"""Format version 3: every parameter and field that a saved model may hold.
+
+The names here are the file's, and never change. The format grows by parameters, and by optional
+fields whose absence means what older files meant. Anything else needs a new version, and a
+migration in `migrations.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+VERSION = 3
+
+
+class NewerFormatError(Exception):
+    """The file holds something that a later release added."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """An estimator as plain values. One that was never fitted has only `SETTINGS` for fields."""
+
+    name: str
+    parameters: Mapping[str, Any]
+    fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A name that ends in an underscore is the public attribute's."""
+
+    kinds: Any  # for `isinstance`
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Layout:
+    parameters: tuple[str, ...]
+    fields: Mapping[str, Field]
+
+
+def _optional(kinds: Any) -> Field:
+    return Field(kinds, required=False)
+
+
+SETTINGS = {
+    "transform_output": _optional(str),  # what `set_output` chose
+    "requests": _optional(dict),  # by method, what `set_fit_request` and its like chose
+}
+
+_COMMON = "n_components", "covariance_type", "random_state", "verbose"
+_INPUT = "columns", "missing", "cache_size"
+_EM = "tol", "reg_covar", "max_iter", "n_init", "init_params", "accelerate"
+_SINGLE = *_COMMON, *_INPUT, *_EM, "prefix", "warm_start", "verbose_interval"
+
+_FITTED = {
+    "columns": Field(tuple),  # of the fitted table; an array's are its positions
+    "positions": Field(tuple),  # of the features among them
+    "named": Field(bool),
+    "n_passes_": _optional(int),
+}
+
+_MIXTURE = _FITTED | {
+    "covariance_type": Field(str),  # as fitted
+    "weights_": Field(np.ndarray),
+    "means_": Field(np.ndarray),
+    "covariances_": Field(np.ndarray),
+    "precisions_cholesky_": Field(np.ndarray),
+    "precisions_": Field(np.ndarray),
+    # A model that was set by hand has no history.
+    "weight_seen_": _optional(Real),
+    "converged_": _optional(bool),
+    "n_iter_": _optional(int),
+    "lower_bound_": _optional(Real | np.ndarray),
+    "lower_bounds_": _optional(list),
+}
+
+LAYOUTS = {
+    "GaussianMixture": Layout(
+        (*_SINGLE, "weights_init", "means_init", "precisions_init", "forgetting"),
+        _MIXTURE
+        | {
+            # What `partial_fit` continues from.
+            "scatter": _optional(np.ndarray),  # about the means, before the floor
+            "floor": _optional(dict),
+        },
+    ),
+    "BayesianGaussianMixture": Layout(
+        (
+            *_SINGLE,
+            "weight_concentration_prior_type",
+            "weight_concentration_prior",
+            "mean_precision_prior",
+            "mean_prior",
+            "degrees_of_freedom_prior",
+            "covariance_prior",
+        ),
+        _MIXTURE
+        | {
+            "weight_concentration_": Field(tuple | np.ndarray),
+            "mean_precision_": Field(np.ndarray),
+            "degrees_of_freedom_": Field(Real | np.ndarray),
+            "weight_concentration_prior_": Field(Real),
+            "mean_precision_prior_": Field(Real),
+            "mean_prior_": Field(np.ndarray),
+            "degrees_of_freedom_prior_": Field(Real),
+            "covariance_prior_": Field(Real | np.ndarray),
+        },
+    ),
+    "GaussianMixtureSearch": Layout(
+        (*_COMMON, *_INPUT, *_EM, "prefix", "criterion"),
+        _FITTED
+        | {
+            "best_estimator_": Field(Record),
+            "best_params_": Field(dict),
+            "results_": Field(pd.DataFrame),
+            "n_iter_": Field(int),
+        },
+    ),
+    "GMMClassifier": Layout(
+        (*_COMMON, *_INPUT, "prefix", "mixture", "priors"),
+        _FITTED
+        | {
+            "classes_": Field(np.ndarray),
+            "priors_": Field(np.ndarray),
+            "gmms_": Field(dict),
+            "label_dtype": Field(np.dtype | pd.api.extensions.ExtensionDtype),
+        },
+    ),
+    "GMMOutlierDetector": Layout(
+        (*_COMMON, *_INPUT, "prefix", "mixture", "method", "threshold", "max_group_weight"),
+        _FITTED
+        | {
+            "gmms_": Field(list),
+            "light_": Field(list),
+            "offset_": Field(Real),
+            "method": Field(str),  # as fitted
+            "leads": Field(list),  # for each mixture, its components' markdown beyond the fixed one
+            "stray_level": _optional(Real),  # below which the last mixture's score counts
+            "mode": _optional(Real),  # of the fitted scores, for the method "stddev"
+            "deviation": _optional(Real),  # of the scores below the mode
+        },
+    ),
+    "GMMFeatureSplitter": Layout(
+        (*_COMMON, *_INPUT, "mixture", "output", "threshold"),
+        _FITTED | {"gmms_": Field(dict), "cut_points_": Field(dict)},
+    ),
+}
+
+
+def check(record: Record) -> Record:
+    """The record, if it holds what its layout declares and no more."""
+    layout = LAYOUTS[record.name]
+    declared = {**SETTINGS, **layout.fields}
+    unknown = [name for name in record.parameters if name not in layout.parameters]
+    unknown += [name for name in record.fields if name not in declared]
+    if unknown:
+        raise NewerFormatError(f"holds {unknown[0]!r}, which is newer than this daskgmm")
+    fitted = not record.fields.keys() <= SETTINGS.keys()
+    for name, field in declared.items():
+        if name in record.fields:
+            if not isinstance(record.fields[name], field.kinds):
+                raise ValueError(f"{name} is a {type(record.fields[name]).__name__}")
+        elif fitted and field.required:
+            raise ValueError(f"{name} is missing")
+    return record
