@@ -45,6 +45,15 @@ class Gaussians:
         by_name = {"full": factors, "tied": factors[:1], "diag": scales, "spherical": scales[:, :1]}
         return FORMS[self.name], constants, self.means, by_name[self.name]
 
+    def log_joint(self, X):
+        """(n, k)"""
+        roots = np.linalg.cholesky(self.covariances)
+        pairs = zip(roots, self.means, strict=True)
+        white = (solve_triangular(root, (X - mean).T, lower=True) for root, mean in pairs)
+        squares = np.column_stack([(each**2).sum(axis=0) for each in white])
+        log_dets = np.log(roots.diagonal(axis1=1, axis2=2) * np.sqrt(2 * np.pi)).sum(axis=1)
+        return self.log_weights - log_dets - squares / 2
+
     def kernel(self):
         return Kernel(*self.arguments())
 

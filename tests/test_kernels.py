@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from daskgmm._kernels.cholesky import factorize
+from daskgmm._kernels.columns import add_power_sums, describe
 from daskgmm._kernels.launch import Kernel, weighted_moments
 from daskgmm._types import Rows
 from tests.kernel_truth import FORMS, Gaussians, in_layout, moments, with_holes
@@ -141,6 +143,20 @@ def test_float32_rows_give_the_bits_of_their_float64_copy(name, share):
     assert all(map(np.array_equal, narrow, wide))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_by_column(dtype):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(100, size=(3000, 130)).astype(dtype), rng.random(3000)
+    wide, sums, table = X.astype(float), np.zeros((2, 130)), np.zeros((5, 130))
+    table[3], table[4] = np.inf, -np.inf
+    add_power_sums(X, sums)
+    describe(X, weights, table)
+    mean = np.average(wide, axis=0, weights=weights)
+    assert_allclose(sums, [wide.sum(axis=0), (wide**2).sum(axis=0)], rtol=1e-13)
+    expected = [mean, weights @ (wide - mean) ** 2, X.min(axis=0), X.max(axis=0)]
+    assert_allclose(table[1:], expected, rtol=1e-12)
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_shapes_are_checked(name):
     mixture = Gaussians.random(np.random.default_rng(0), name, 3, 2)
@@ -188,6 +204,7 @@ def test_factorize(d):
 def test_narrow_vectors_without_fused_multiply_add():
     """The generic target has the other vector size, and none of this processor's extensions."""
     command = [sys.executable, "-m", "pytest", "-n0", f"{__file__}::test_sweep"]
+    command.append(f"{Path(__file__).with_name('test_kernel_screen.py')}::test_screened_sweep")
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout

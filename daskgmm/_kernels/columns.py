@@ -3,16 +3,40 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from daskgmm._kernels.compiler import ANY_MATRIX, ANY_VECTOR, kernel, written
+from daskgmm._kernels.layout import SingleArray
 from daskgmm._types import FloatArray
 
 _STRETCH = 512  # rows that stay in the cache while each of their columns is read
+_PIECE = 2**17  # float32 cells converted at a time: few calls, and a copy that stays in the cache
+
+
+def add_power_sums(values: FloatArray | SingleArray, sums: FloatArray) -> None:
+    """Add each column's Σ x and Σ x² to the two rows of `sums`."""
+    for rows in _pieces(values):
+        _add_power_sums(values[rows].astype(float, copy=False), sums)
+
+
+def describe(values: FloatArray | SingleArray, weights: FloatArray, out: FloatArray) -> None:
+    """Update each column's weight, mean, scatter, minimum and maximum in `out`, skipping NaN."""
+    for rows in _pieces(values):
+        _describe(values[rows].astype(float, copy=False), weights[rows], out)
+
+
+def _pieces(values: FloatArray | SingleArray) -> Iterator[slice]:
+    """Float64 rows all at once, and others in whole stretches, which gives the same bits."""
+    if values.dtype == float:
+        yield slice(None)
+        return
+    size = _STRETCH * max(_PIECE // (_STRETCH * max(values.shape[1], 1)), 1)
+    for start in range(0, len(values), size):
+        yield slice(start, start + size)
 
 
 @kernel(ANY_MATRIX, written(2))
-def add_power_sums(values: FloatArray, sums: FloatArray) -> None:
-    """Add each column's Σ x and Σ x² to the two rows of `sums`."""
+def _add_power_sums(values: FloatArray, sums: FloatArray) -> None:
     for start in range(0, len(values), _STRETCH):
         stretch = values[start : start + _STRETCH]
         for i in range(values.shape[1]):
@@ -28,8 +52,7 @@ def add_power_sums(values: FloatArray, sums: FloatArray) -> None:
 
 
 @kernel(ANY_MATRIX, ANY_VECTOR, written(2))
-def describe(values: FloatArray, weights: FloatArray, out: FloatArray) -> None:
-    """Update each column's weight, mean, scatter, minimum and maximum in `out`, skipping NaN."""
+def _describe(values: FloatArray, weights: FloatArray, out: FloatArray) -> None:
     for start in range(0, len(values), _STRETCH):
         stretch, masses = values[start : start + _STRETCH], weights[start : start + _STRETCH]
         for i in range(values.shape[1]):

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from daskgmm._kernels import distances, scatter
 from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, block, grouped, kernel, written
 from daskgmm._kernels.layout import (
-    TILE,
+    OVERHANG,
     Buffers,
     ByRow,
     Components,
@@ -49,7 +49,7 @@ class Holes(NamedTuple):
     """What a sweep over rows with holes needs besides."""
 
     order: Integers1  # (n,): the rows, sorted by pattern
-    precisions: Floats3  # (k or 1, d, d), or (k, 1, width) for diagonals
+    precisions: Floats3  # (k or 1, d, d), or (k, 1, pitch) for diagonals
     covariance: Floats2  # (d, d): room for C
     runs: Integers2  # (TILE, HOLES + d)
     entropy: Floats1  # (n,): gets Σ r ½ log|2πeC|
@@ -195,8 +195,9 @@ def sweep_holes(
     log_density, labels, proba = by_row
     order, _, _, runs, entropy, imputed = holes
     d, dense = imputed.shape[1], is_dense(form)
-    for start in range(0, len(order), TILE):
-        rows = order[start : start + TILE]
+    step = tile.shape[1] - OVERHANG
+    for start in range(0, len(order), step):
+        rows = order[start : start + step]
         take(doubles, singles, rows, tile)
         for t in range(len(rows)):
             per_row[WEIGHT, t] = weights[rows[t]] if len(weights) else 1.0

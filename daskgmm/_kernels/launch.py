@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,15 +11,31 @@ from scipy.sparse import csr_array
 
 from daskgmm._kernels.distances import PANEL
 from daskgmm._kernels.holes import HOLES, Holes, hash_patterns, sweep_holes
-from daskgmm._kernels.layout import TILE, ByRow, Components, SingleArray, Sums, scratch
+from daskgmm._kernels.layout import (
+    TILE,
+    ByRow,
+    Components,
+    SingleArray,
+    Sums,
+    aligned,
+    scratch,
+    width_of,
+)
 from daskgmm._kernels.packing import mirror, pack_panels
+from daskgmm._kernels.screening import sweep_if_it_pays
 from daskgmm._kernels.sparse import add_moments
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR, sweep
+from daskgmm._kernels.vectors import LANES
 from daskgmm._types import FloatArray, IntArray, Rows
 
 _NO_VECTOR, _NO_MATRIX, _NO_MATRICES = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
 _NO_PANELS, _NO_SINGLES = np.empty((0, 0, 0, PANEL)), np.empty((0, 0), np.float32)
 _NOTHING_BY_ROW = ByRow(_NO_VECTOR, np.empty(0, np.int64), _NO_MATRIX)
+_ALIGNED_FROM = 1024  # values from which faster loads repay a slower allocation
+
+# Components that trail a row's likeliest by more than a margin, in nats, may be left out.
+_EXACT_MARGIN = math.log(1e10)  # with log k added, they hold under 1e-10 of the row together
+_ROUGH_MARGIN = math.log(1e3)
 
 
 class Swept(NamedTuple):
@@ -47,19 +64,29 @@ class Kernel:
     def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
         _check_components(form, constants, means, factors)
         k, d = means.shape
-        self.form, self.d, self.factors = form, d, np.asarray(factors, float)
-        panels, scales, origin, white_means = _NO_PANELS, _NO_MATRIX, 0, _NO_MATRIX
+        self.form, self.k, self.d, self.factors = form, k, d, np.asarray(factors, float)
+        panels, scales, origin, white_means = (
+            _NO_PANELS,
+            _NO_MATRIX,
+            int(constants.argmax()),
+            _NO_MATRIX,
+        )
         if form in (TRIANGULAR, SHARED):
-            panels = np.zeros((len(factors), _width(d) // PANEL, d, PANEL))
+            panels = np.zeros((len(factors), width_of(d) // PANEL, d, PANEL))
             pack_panels(self.factors, panels)
         else:
-            scales = np.zeros((k, _width(d)))
-            scales[:, :d] = factors
+            scales = _padded(factors, d)
         if form == SHARED:
-            scales, origin = np.ones((k, 1)), int(constants.argmax())
-            white_means = _padded((means - means[origin]) @ self.factors[0])
+            scales = np.ones((k, 1))
+            white_means = _padded((means - means[origin]) @ self.factors[0], d)
         self.components = Components(
-            int(form), constants.astype(float), _padded(means), panels, scales, origin, white_means
+            int(form),
+            constants.astype(float),
+            _padded(means, d),
+            panels,
+            scales,
+            origin,
+            white_means,
         )
 
     def __call__(
@@ -72,28 +99,41 @@ class Kernel:
         impute: bool = False,
         rough: bool = False,
     ) -> Swept:
-        """Sweep the rows. `rough` allows errors of about 0.01 nats a row, where that is faster."""
+        """Sweep the rows. `rough` may drop responsibilities below 1e-3 of a row's largest."""
+        margin = _ROUGH_MARGIN if rough else _EXACT_MARGIN + math.log(self.k)
+        return self._sweep(rows, margin, moments or impute, scores or proba, proba, impute)
+
+    def labels(self, rows: Rows) -> IntArray:
+        """Each row's likeliest component. Faster than asking for scores."""
+        return self._sweep(rows, 0.0, moments=False, scores=True, proba=False, impute=False).labels
+
+    def _sweep(
+        self, rows: Rows, margin: float, moments: bool, scores: bool, proba: bool, impute: bool
+    ) -> Swept:
         _check_rows(rows.values, rows.weights, self.d)
-        n, (k, width) = len(rows.values), self.components.means.shape
+        n, k, d = len(rows.values), self.k, self.d
         weights = _NO_VECTOR if rows.weights is None else np.asarray(rows.weights, float)
         cells = _by_precision(rows.values)
-        if moments or impute:
-            sums = _zero_sums(self.form, k, width)
+        if moments:
+            sums = _zero_sums(self.form, k, d)
         else:
             sums = Sums(np.zeros(2), _NO_VECTOR, _NO_MATRIX, _NO_MATRICES)
         by_row = _NOTHING_BY_ROW
-        if scores or proba:
+        if scores:
             by_row = ByRow(np.empty(n), np.empty(n, np.int64), np.zeros((n if proba else 0, k)))
-        buffers = scratch.buffers(width, k, rows.has_holes)
 
         entropy: FloatArray | float = 0.0
         imputed = rows.values
         if rows.has_holes:
             holes = self._holes(cells, len(by_row.labels), impute)
+            buffers = scratch.buffers(d, k, holes=True)
             sweep_holes(*cells, weights, self.components, buffers, sums, by_row, holes)
             entropy, imputed = holes.entropy, holes.imputed
         else:
-            sweep(*cells, weights, self.components, buffers, sums, by_row)
+            done = sweep_if_it_pays(cells, weights, self.components, sums, by_row, margin)
+            if done < n:
+                buffers = scratch.buffers(d, k)
+                sweep(*cells, weights, self.components, buffers, sums, by_row, done)
         log_likelihood, doubt = sums.totals
         found = _trimmed(self.form, sums, self.d)
         return Swept(log_likelihood, doubt, *found, *by_row, entropy, imputed)
@@ -133,11 +173,11 @@ def weighted_moments(
             f"The responsibilities must be a CSR array of shape {(k, len(values))}, "
             f"not {resp.format.upper()} of shape {resp.shape}."
         )
-    sums = _zero_sums(form, k, _width(d))
+    sums = _zero_sums(form, k, d)
     starts, members = (np.ascontiguousarray(each, np.int64) for each in (resp.indptr, resp.indices))
-    shares, buffers = np.ascontiguousarray(resp.data, float), scratch.buffers(_width(d), 1)
+    shares, buffers = np.ascontiguousarray(resp.data, float), scratch.buffers(d, 1)
     cells = _by_precision(values)
-    add_moments(*cells, starts, members, shares, form, _padded(centres), buffers, sums)
+    add_moments(*cells, starts, members, shares, form, _padded(centres, d), buffers, sums)
     return _trimmed(form, sums, d)
 
 
@@ -181,25 +221,28 @@ def _by_precision(values: Any) -> tuple[FloatArray, SingleArray]:
     return np.asarray(values, float), _NO_SINGLES
 
 
-def _width(d: int) -> int:
-    return d + -d % PANEL
+def _zeros(k: int, d: int) -> FloatArray:
+    """A row of whole registers for each component."""
+    shape = k, d + -d % LANES
+    if k * d < _ALIGNED_FROM:
+        return np.zeros(shape)
+    zeros = aligned(shape)
+    zeros.fill(0.0)
+    return zeros
 
 
-def _padded(matrix: FloatArray) -> FloatArray:
-    k, d = matrix.shape
-    out = np.zeros((k, _width(d)))
+def _padded(matrix: FloatArray, d: int) -> FloatArray:
+    out = _zeros(len(matrix), d)
     out[:, :d] = matrix
     return out
 
 
-def _zero_sums(form: int, k: int, width: int) -> Sums:
-    if form == TRIANGULAR:
-        second = np.zeros((k, width, width))
-    elif form == SHARED:
-        second = np.zeros((1, width, width))
+def _zero_sums(form: int, k: int, d: int) -> Sums:
+    if form in (TRIANGULAR, SHARED):
+        second = np.zeros((k if form == TRIANGULAR else 1, width_of(d), width_of(d)))
     else:
-        second = np.zeros((1, k, width))
-    return Sums(np.zeros(2), np.zeros(k), np.zeros((k, width)), second)
+        second = _zeros(k, d)[None]
+    return Sums(np.zeros(2), np.zeros(k), _zeros(k, d), second)
 
 
 def _trimmed(form: int, sums: Sums, d: int) -> tuple[FloatArray, FloatArray, FloatArray]:

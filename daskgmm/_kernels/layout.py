@@ -1,18 +1,21 @@
 """The kernels' arguments, in groups, and the memory behind them.
 
-`width` is d, rounded up to whole panels. An output without rows is not wanted.
+`width` is d, rounded up to whole panels, and `pitch` is d, rounded up to whole registers.
+An output without rows is not wanted.
 """
 
 from __future__ import annotations
 
+import math
 import threading
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
 from daskgmm._kernels.compiler import written
+from daskgmm._kernels.distances import PANEL
 from daskgmm._kernels.vectors import WIDTH
 from daskgmm._types import FloatArray, IntArray
 
@@ -24,10 +27,15 @@ Floats4: TypeAlias = Annotated[FloatArray, written(4)]
 Integers1: TypeAlias = Annotated[IntArray, written(1, types.int64)]
 Integers2: TypeAlias = Annotated[IntArray, written(2, types.int64)]
 SingleArray: TypeAlias = NDArray[np.float32]
+Float: TypeAlias = Annotated[float, types.float64]
+Singles1: TypeAlias = Annotated[SingleArray, written(1, types.float32)]
+Singles2: TypeAlias = Annotated[SingleArray, written(2, types.float32)]
+Singles4: TypeAlias = Annotated[SingleArray, written(4, types.float32)]
 
-TILE = 256  # rows a tile
+TILE = 256  # rows a tile, unless there are very many components
+_MOST_PAIRS = 2**18  # of components and rows in a tile
 # Room for a vector that starts at the last row, and no power of two: those share cache sets.
-_STRIDE = TILE + WIDTH + 8
+OVERHANG = WIDTH + 8
 _CACHE_LINE = 64
 _KEPT_BYTES = 2**23  # the most scratch memory that an idle thread holds on to
 _KEPT_SHAPES = 64
@@ -38,11 +46,11 @@ class Components(NamedTuple):
 
     form: Integer
     constants: Floats1  # (k,)
-    means: Floats2  # (k, width)
+    means: Floats2  # (k, pitch)
     panels: Floats4  # (k or 1, width / PANEL, d, PANEL): a dense U, PANEL columns at a time
-    scales: Floats2  # (k, width): a diagonal U; (k, 1): an isotropic one
-    origin: Integer  # the component about whose mean a shared U whitens
-    white_means: Floats2  # (k, width): the means, whitened by a shared U
+    scales: Floats2  # (k, pitch): a diagonal U; (k, 1): an isotropic one
+    origin: Integer  # the component with the largest constant; a shared U whitens about its mean
+    white_means: Floats2  # (k, pitch): the means, whitened by a shared U
 
 
 class Buffers(NamedTuple):
@@ -61,8 +69,8 @@ class Sums(NamedTuple):
 
     totals: Floats1  # (2,): Σ w log p(x) and -Σ w log max r
     weight: Floats1  # (k,)
-    first: Floats2  # (k, width)
-    second: Floats3  # (k or 1, width, width), or (1, k, width) for diagonals
+    first: Floats2  # (k, pitch)
+    second: Floats3  # (k or 1, width, width), or (1, k, pitch) for diagonals
 
 
 class ByRow(NamedTuple):
@@ -77,22 +85,23 @@ class _Scratch(threading.local):
     """Each thread keeps its buffers, since fresh pages are slow to touch and views to make."""
 
     def __init__(self) -> None:
-        self.memory = aligned(0)
+        self.memory = aligned((0,))
         self.views: dict[tuple[int, int, bool], tuple[FloatArray, Buffers]] = {}
 
-    def buffers(self, width: int, k: int, holes: bool = False) -> Buffers:
+    def buffers(self, d: int, k: int, holes: bool = False) -> Buffers:
         """Zeroed buffers, which are the caller's until its thread asks again."""
-        key = width, k, holes
+        key = width_of(d), k, holes
         used, buffers = self.views.get(key) or self._carve(*key)
         used.fill(0.0)
         return buffers
 
     def _carve(self, width: int, k: int, holes: bool) -> tuple[FloatArray, Buffers]:
         ends = np.cumsum([width, width, width, 3, k, k if holes else 0])
-        size = ends[-1] * _STRIDE
-        memory = self.memory if len(self.memory) >= size else aligned(size)
+        rows = min(WIDTH * math.ceil(_MOST_PAIRS / k / WIDTH), TILE)
+        size = ends[-1] * (rows + OVERHANG)
+        memory = self.memory if len(self.memory) >= size else aligned((size,))
         used = memory[:size]
-        carved = used, Buffers(*np.split(used.reshape(-1, _STRIDE), ends[:-1]))
+        carved = used, Buffers(*np.split(used.reshape(-1, rows + OVERHANG), ends[:-1]))
         if memory.nbytes <= _KEPT_BYTES:
             if memory is not self.memory or len(self.views) == _KEPT_SHAPES:
                 self.memory, self.views = memory, {}
@@ -100,11 +109,14 @@ class _Scratch(threading.local):
         return carved
 
 
-def aligned(size: int) -> FloatArray:
-    """An unset vector that starts on a cache line."""
-    memory = np.empty(size + _CACHE_LINE // 8)
-    start = -memory.ctypes.data % _CACHE_LINE // 8
-    return memory[start : start + size]
+def width_of(d: int) -> int:
+    return d + -d % PANEL
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+    """An unset array that starts on a cache line."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 scratch = _Scratch()

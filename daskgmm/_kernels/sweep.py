@@ -5,9 +5,11 @@ Responsibilities live only as long as their tile.
 
 from __future__ import annotations
 
+from numba import types
+
 from daskgmm._kernels import distances, scatter
 from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, ANY_VECTOR, block, grouped, kernel
-from daskgmm._kernels.layout import TILE, Buffers, ByRow, Components, SingleArray, Sums
+from daskgmm._kernels.layout import OVERHANG, Buffers, ByRow, Components, SingleArray, Sums
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
 from daskgmm._kernels.vectors import WIDTH, prefetch
 from daskgmm._types import FloatArray, IntArray
@@ -63,7 +65,7 @@ def _transpose(values: FloatArray | SingleArray, tile: FloatArray) -> None:
             tile[i, t] = values[t, i]
 
 
-@kernel(*ROWS, grouped(Components), grouped(Buffers), grouped(Sums), grouped(ByRow))
+@kernel(*ROWS, grouped(Components), grouped(Buffers), grouped(Sums), grouped(ByRow), types.intp)
 def sweep(
     doubles: FloatArray,
     singles: SingleArray,
@@ -72,15 +74,17 @@ def sweep(
     buffers: Buffers,
     sums: Sums,
     by_row: ByRow,
+    first_row: int,
 ) -> None:
-    """Score the rows and add up their moments."""
+    """Score the rows from `first_row` on, and add up their moments."""
     form, constants, means, panels, scales, origin, white_means = components
     tile, spare, kept, per_row, joint, _ = buffers
     totals, weight, first, second = sums
     log_density, labels, proba = by_row
     n_rows = max(len(doubles), len(singles))
-    for start in range(0, n_rows, TILE):
-        stop = min(start + TILE, n_rows)
+    step = tile.shape[1] - OVERHANG
+    for start in range(first_row, n_rows, step):
+        stop = min(start + step, n_rows)
         if len(doubles):
             _transpose(doubles[start:stop], tile)
         else:

@@ -1,7 +1,8 @@
-"""A vector of float64 for Numba, in portable LLVM instructions.
+"""Vectors of floats for Numba, in portable LLVM instructions.
 
-A vector is DEPTH registers of LANES values. It takes `+ - * /` with vectors and floats, and
-`a + b * c` becomes a fused multiply-add where the processor has one. It is filled in two ways:
+A vector is DEPTH registers of LANES float64, or of twice as many float32. It takes `+ - * /` with
+its like and with floats, and `a + b * c` becomes a fused multiply-add where the processor has one.
+It is filled in two ways:
 
     load     WIDTH neighbours in one row of a matrix
     stack    LANES neighbours in each of DEPTH rows; `repeat` takes one row DEPTH times
@@ -27,23 +28,36 @@ Vector: TypeAlias = Any
 # Four vectors of sums and their operands must fit the registers: 32 with AVX-512, else 16.
 LANES, DEPTH = (8, 4) if "+avx512f" in FEATURES else (4, 2)
 WIDTH = LANES * DEPTH
+SINGLE_WIDTH = 2 * WIDTH
 
 _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 
 
 class VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float64x{WIDTH}")
+    def __init__(self, dtype: Any, count: int) -> None:
+        super().__init__(name=f"{dtype}x{count}")
+        self.count = count
+        self.llvm = ir.VectorType(
+            ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), count
+        )
 
 
-VECTOR = VectorType()
+VECTOR, REGISTER = VectorType(types.float64, WIDTH), VectorType(types.float64, LANES)
+_VECTOR_OF = {types.float64: VECTOR, types.float32: VectorType(types.float32, SINGLE_WIDTH)}
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, numba_type.llvm)
+
+
+def _common(*kinds: Any) -> VectorType | None:
+    """The one vector type among floats."""
+    others = {kind for kind in kinds if not isinstance(kind, types.Float)}
+    only = others.pop() if len(others) == 1 else None
+    return only if isinstance(only, VectorType) else None
 
 
 def _pick(builder: Any, lanes: Iterable[int], first: Any, second: Any = None) -> Any:
@@ -52,21 +66,30 @@ def _pick(builder: Any, lanes: Iterable[int], first: Any, second: Any = None) ->
     return builder.shuffle_vector(first, first if second is None else second, mask)
 
 
-def _widen(builder: Any, value: Any) -> Any:
-    if value.type == _FLOATS:
+def _widen(builder: Any, value: Any, kind: Any) -> Any:
+    """A float, rounded to the precision of `kind`, in each of its lanes."""
+    if value.type == kind.llvm:
         return value
-    lone = builder.insert_element(ir.Constant(_FLOATS, None), value, ir.IntType(32)(0))
-    return _pick(builder, [0] * WIDTH, lone)
+    convert = builder.fptrunc if value.type == ir.DoubleType() else builder.fpext
+    value = convert(value, kind.llvm.element)
+    lone = builder.insert_element(ir.Constant(kind.llvm, None), value, ir.IntType(32)(0))
+    return _pick(builder, [0] * kind.count, lone)
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
     view = context.make_array(kind)(context, builder, array)
     item = cgutils.get_item_pointer(context, builder, kind, view, index)
-    return builder.bitcast(item, ir.VectorType(ir.DoubleType(), count).as_pointer())
+    return builder.bitcast(
+        item, ir.VectorType(context.get_value_type(kind.dtype), count).as_pointer()
+    )
 
 
 def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
-    return builder.load(_pointer(context, builder, kind, array, index, count), align=8)
+    return builder.load(_pointer(context, builder, kind, array, index, count), align=4)
+
+
+def _write(context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any) -> None:
+    builder.store(value, _pointer(context, builder, kind, array, index, value.type.count), align=4)
 
 
 def _sum_neighbours(builder: Any, value: Any, count: int) -> Any:
@@ -80,13 +103,13 @@ def _sum_neighbours(builder: Any, value: Any, count: int) -> Any:
 def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
     @type_callable(symbol)
     def infer(_: Any) -> Any:
-        return lambda a, b: VECTOR if {a, b} in ({VECTOR}, {VECTOR, types.float64}) else None
+        return lambda a, b: _common(a, b)
 
     @lower_builtin(symbol, VectorType, VectorType)
     @lower_builtin(symbol, VectorType, types.Float)
     @lower_builtin(symbol, types.Float, VectorType)
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = [_widen(builder, value) for value in args]
+        operands = [_widen(builder, value, signature.return_type) for value in args]
         return getattr(builder, instruction)(*operands, flags=("contract",))
 
 
@@ -100,27 +123,76 @@ _define_arithmetic(operator.truediv, "fdiv")
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """`value` in every lane."""
-    return VECTOR(types.float64), lambda context, builder, _, args: _widen(builder, args[0])
+    return VECTOR(types.float64), lambda _, builder, __, args: _widen(builder, args[0], VECTOR)
+
+
+@intrinsic
+def zeros_for(_: Any, matrix: Any) -> Any:
+    """A vector of zeros in the precision of `matrix`."""
+    kind = _VECTOR_OF[matrix.dtype]
+    return kind(matrix), lambda *_: ir.Constant(kind.llvm, None)
+
+
+@intrinsic
+def width_for(_: Any, matrix: Any) -> Any:
+    """WIDTH or SINGLE_WIDTH, by the precision of `matrix`."""
+    count = _VECTOR_OF[matrix.dtype].count
+    return types.intp(matrix), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
+def zero_register(_: Any) -> Any:
+    """LANES zeros."""
+    return REGISTER(), lambda *_: ir.Constant(REGISTER.llvm, None)
+
+
+def _loader(kind: Any, matrix: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _read(context, builder, matrix, args[0], args[1:], kind.count)
+
+    return kind(matrix, types.intp, types.intp), emit
 
 
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """`matrix[row, column : column + WIDTH]`"""
+    """`matrix[row, column : column + width_for(matrix)]`"""
+    return _loader(_VECTOR_OF[matrix.dtype], matrix)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _read(context, builder, matrix, args[0], args[1:], WIDTH)
 
-    return VECTOR(matrix, types.intp, types.intp), emit
+@intrinsic
+def load_register(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column : column + LANES]`"""
+    return _loader(REGISTER, matrix)
 
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    """`matrix[row, column : column + WIDTH] = value`"""
+    """`matrix[row, column : column + len(value)] = value`"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[3], _pointer(context, builder, matrix, args[0], args[1:3], WIDTH), 8)
+        _write(context, builder, matrix, args[0], args[1:3], args[3])
 
-    return types.void(matrix, types.intp, types.intp, VECTOR), emit
+    return types.void(matrix, types.intp, types.intp, value), emit
+
+
+@intrinsic
+def transpose_four(_: Any, source: Any, rows: Any, column: Any, target: Any, at: Any) -> Any:
+    """`target[column : column + 4, at : at + 4] = source[rows, column : column + 4].T`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first = args[2]
+        starts = ([builder.extract_value(args[1], row), first] for row in range(4))
+        a, b, c, d = (_read(context, builder, source, args[0], start, 4) for start in starts)
+        for i in range(4):
+            upper, lower = (
+                _pick(builder, (i % 2, i % 2 + 4, i % 2 + 2, i % 2 + 6), *two)
+                for two in ((a, b), (c, d))
+            )
+            cells = _pick(builder, (0, 1, 4, 5) if i < 2 else (2, 3, 6, 7), upper, lower)
+            index = [builder.add(first, first.type(i)), args[4]]
+            _write(context, builder, target, args[3], index, cells)
+
+    return types.void(source, types.UniTuple(types.intp, 4), types.intp, target, types.intp), emit
 
 
 @intrinsic
@@ -198,7 +270,7 @@ def total(_: Any, value: Any) -> Any:
             lanes = builder.fadd(low, high)
         return builder.extract_element(lanes, ir.IntType(32)(0))
 
-    return types.float64(VECTOR), emit
+    return types.float64(value), emit
 
 
 @intrinsic
@@ -206,10 +278,38 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`np.where(a < b, then, otherwise)`"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right, yes, no = (_widen(builder, value) for value in args)
+        left, right, yes, no = (_widen(builder, value, kind) for value in args)
         return builder.select(builder.fcmp_ordered("<", left, right), yes, no)
 
-    return VECTOR(a, b, then, otherwise), emit
+    kind: Any = _common(a, b, then, otherwise)
+    return kind(a, b, then, otherwise), emit
+
+
+@intrinsic
+def bits_not_less(_: Any, a: Any, b: Any) -> Any:
+    """`~(a < b)`, with the first lane in the lowest bit. NaN sets its bit."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered(">=", *args), ir.IntType(a.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(a, a), emit
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """How many bits are set."""
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit, or 64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), emit
 
 
 @intrinsic

@@ -1,0 +1,210 @@
+"""The sweep that evaluates few components a row, against SciPy's evaluation of them all."""
+
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.spatial import KDTree
+from scipy.special import logsumexp, softmax
+
+from daskgmm._kernels import screening
+from daskgmm._kernels.launch import Kernel
+from daskgmm._types import Rows
+from tests.kernel_truth import FORMS, Gaussians, moments
+
+SCREENED = ["full", "diag", "spherical"]
+
+
+@contextmanager
+def screen_forced():
+    """Screen every row, however little that pays."""
+    real = screening._Costs.limits
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(screening, "_LEAST_ROWS", 0)
+        patch.setattr(screening, "_LEAST_COST", 0)
+        patch.setattr(
+            screening._Costs, "limits", lambda *given: real(*given)._replace(most_spent=np.inf)
+        )
+        yield
+
+
+@pytest.fixture
+def stops(monkeypatch):
+    """The rows at which screened sweeps ended."""
+    real, found = screening.sweep_screened, []
+
+    def watched(*arguments):
+        stop, kept = real(*arguments)
+        found.append(stop)
+        return stop, kept
+
+    monkeypatch.setattr(screening, "sweep_screened", watched)
+    return found
+
+
+def check(mixture, X, weights=None):
+    kernel, rows, joint = mixture.kernel(), Rows(X, weights), mixture.log_joint(X)
+    weights = rows.explicit_weights()
+    density, resp = logsumexp(joint, axis=1), softmax(joint, axis=1)
+
+    swept = kernel(rows, moments=True, proba=True)
+
+    assert (swept.labels == joint.argmax(axis=1)).all()
+    assert (kernel.labels(rows) == swept.labels).all()
+    assert_allclose(swept.log_density, density, rtol=1e-12, atol=2e-10)
+    assert_allclose(swept.proba, resp * weights[:, None], rtol=0, atol=2e-10)
+    assert_allclose(swept.log_likelihood, weights @ density, rtol=1e-10)
+    assert_allclose(swept.doubt, -weights @ np.log(resp.max(axis=1)), rtol=1e-9, atol=1e-8)
+    # Sums are compared in each component's own units.
+    spread = np.sqrt(mixture.covariances.diagonal(axis1=1, axis2=2))
+    squares = spread[:, :, None] * spread[:, None] if mixture.name == "full" else spread**2
+    expected = moments(mixture.name, X, resp * weights[:, None], mixture.means)
+    for ours, theirs, unit in zip(swept[2:5], expected, (1, spread, squares), strict=True):
+        assert_allclose(ours / unit, theirs / unit, rtol=1e-9, atol=1e-9 * len(X))
+
+
+@pytest.mark.parametrize("name", SCREENED)
+@given(
+    n=st.sampled_from([1, 31, 33, 97, 289, 600]),
+    d=st.sampled_from([1, 3, 4, 9, 13, 30]),
+    k=st.sampled_from([1, 2, 7, 40]),
+    gap=st.sampled_from([0.1, 2, 20]),
+    order=st.sampled_from("CF"),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_screened_sweep(name, n, d, k, gap, order, dtype):
+    rng = np.random.default_rng((n, d, k))
+    mixture = Gaussians.random(rng, name, k, d, gap)
+    with screen_forced():
+        check(mixture, np.asarray(mixture.draw(rng, n), dtype, order=order), rng.random(n))
+
+
+def timestamps(mixture, rng):
+    mixture.means[:, 0] += 1.7e9
+
+
+def far_groups(mixture, rng):
+    """Neighbours overlap, at every distance from the origin that float32 can or cannot resolve."""
+    mixture.means += np.repeat(10.0 ** np.arange(3, 13), 4)[:, None] * rng.normal(size=12)
+
+
+def tiny_variances(mixture, rng):
+    mixture.covariances[::2] *= 1e-14
+    mixture.means[::2] = mixture.means[0] + 1e-7 * rng.normal(size=(20, 12))
+
+
+def mixed_scales(mixture, rng):
+    units = 10.0 ** rng.uniform(-60, 60, 1 if mixture.name == "spherical" else 12)
+    mixture.means *= units
+    mixture.covariances *= np.outer(units, units)
+
+
+def beyond_float32(mixture, rng):
+    mixture.covariances[:5] *= 1e90
+    mixture.covariances[5:10] *= 1e-90
+    mixture.means[5:10] *= 1e-45
+
+
+def dead_and_light(mixture, rng):
+    mixture.log_weights[::3], mixture.log_weights[1::3] = -np.inf, -700
+
+
+def twins(mixture, rng):
+    for array in mixture.log_weights, mixture.means, mixture.covariances:
+        array[20:] = array[:20]
+
+
+@pytest.mark.parametrize("name", SCREENED)
+@pytest.mark.parametrize(
+    "spoil",
+    [timestamps, far_groups, tiny_variances, mixed_scales, beyond_float32, dead_and_light, twins],
+)
+def test_hard_mixtures(name, spoil):
+    rng = np.random.default_rng(0)
+    mixture = Gaussians.random(rng, name, 40, 12)
+    spoil(mixture, rng)
+    with screen_forced():
+        check(mixture, mixture.draw(rng, 500))
+
+
+@pytest.mark.parametrize("name", SCREENED)
+def test_wild_rows(name):
+    rng = np.random.default_rng(0)
+    mixture = Gaussians.random(rng, name, 40, 12, gap=3)
+    X = mixture.draw(rng, 300)
+    X[::3] *= 10.0 ** np.linspace(1, 60, 100)[:, None]
+    with screen_forced():
+        check(mixture, X)
+
+
+@pytest.mark.parametrize("name", SCREENED)
+def test_the_screen_is_used_while_it_pays(name, stops):
+    rng = np.random.default_rng(0)
+    mixture = Gaussians.random(rng, name, 100, 32, gap=4)
+    mixture.means[20:], mixture.covariances[20:] = 0.01 * mixture.means[20:], np.eye(32)
+    X = mixture.draw(rng, 14_000)
+    crowded = np.linalg.norm(X, axis=1) < 14
+    check(mixture, X[~crowded])
+    assert stops[-1] == (~crowded).sum()
+    stops.clear()
+    mixture.kernel()(Rows(X[crowded]), moments=True)
+    assert stops == [32]
+    check(mixture, np.r_[X[~crowded][:20], X[crowded][:2500]])  # begun with a screen, ended without
+
+
+def test_small_models_never_compile_the_screen(stops):
+    rng = np.random.default_rng(0)
+    mixture = Gaussians.random(rng, "full", 8, 8, gap=20)
+    mixture.kernel()(Rows(mixture.draw(rng, 50_000)), moments=True)
+    assert not stops
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_rough_is_near(name):
+    rng = np.random.default_rng(0)
+    mixture = Gaussians.random(rng, name, 40, 12)
+    X = mixture.draw(rng, 500)
+    joint = mixture.log_joint(X)
+    with screen_forced():
+        swept = mixture.kernel()(Rows(X), moments=True, proba=True, rough=True)
+    assert_allclose(swept.log_density, logsumexp(joint, axis=1), rtol=0, atol=0.01)
+    assert_allclose(swept.proba, softmax(joint, axis=1), rtol=0, atol=0.01)
+    expected = moments(name, X, swept.proba, mixture.means)
+    for ours, theirs in zip(swept[2:5], expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
+def peak_bytes(job):
+    job()  # compiles
+    tracemalloc.start()
+    try:
+        return job(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["diag", "tied"])
+def test_ten_thousand_components_need_no_matrix_of_pairs(name):
+    rng, k, d = np.random.default_rng(0), 10_000, 32
+    means = rng.normal(0, 6, (k, d))
+    X = rng.normal(means[rng.integers(k, size=3000)])
+    factors = np.ones((k, d)) if name == "diag" else np.eye(d)[None]
+    kernel = Kernel(FORMS[name], np.zeros(k), means, factors)
+    swept, peak = peak_bytes(lambda: kernel(Rows(X), moments=True, scores=True))
+    assert (swept.labels[::30] == KDTree(means).query(X[::30])[1]).all()
+    assert_allclose(swept.weight, np.bincount(swept.labels, minlength=k), atol=1e-6)
+    assert peak < 8 * k * len(X) / 8
+
+
+def test_wide_models_are_not_copied_often():
+    rng, k, d = np.random.default_rng(0), 4, 1000
+    factors, means = np.tile(np.eye(d), (k, 1, 1)), rng.normal(size=(k, d))
+    rows = Rows(rng.normal(means[rng.integers(k, size=400)]))
+    _, peak = peak_bytes(
+        lambda: Kernel(FORMS["full"], np.zeros(k), means, factors)(rows, moments=True)
+    )
+    assert peak < 3 * factors.nbytes
