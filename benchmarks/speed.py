@@ -4,9 +4,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import numpy as np
 import sklearn.mixture
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_sample_images
 
 from benchmarks.data import benchmark_data
 from benchmarks.harness import (
@@ -67,6 +71,40 @@ def passes():
         )
 
 
+def image_patches(n, side=8):
+    """Grey squares from scikit-learn's two photographs, with noise that undoes their rounding."""
+    rng = np.random.default_rng(0)
+    grey = np.mean(load_sample_images().images, axis=3)
+    squares = sliding_window_view(grey, (side, side), axis=(1, 2))
+    chosen = squares[tuple(rng.integers(size, size=n) for size in squares.shape[:3])]
+    return chosen.reshape(n, -1) + rng.uniform(-0.5, 0.5, (n, side * side))
+
+
+def components():
+    """ns a row with a mixture fitted to 110,000 image patches of d=64, on all cores"""
+    X = image_patches(110_000)
+    few = X[:10_000]  # scikit-learn holds several (n, k) matrices
+    header("Covariance", "k", "Work", "scikit-learn", "daskgmm", "Times faster")
+    for covariance_type, k in ("diag", 1024), ("full", 64):
+        centres = KMeans(k, init="random", max_iter=5, n_init=1, random_state=0).fit(few)
+        start = fixed_start(centres.cluster_centers_, covariance_type) | {"reg_covar": 0.01}
+        ours = textbook(max_iter=10, **start).fit(X)
+        theirs = ours.to_sklearn()
+        start |= {
+            f"{name}_init": getattr(ours, f"{name}_") for name in ("weights", "means", "precisions")
+        }
+        jobs = {
+            "EM pass": (
+                per_pass(sklearn.mixture.GaussianMixture, few, start, 2),
+                per_pass(textbook, X, start, 10),
+            ),
+            "predict": (timed(partial(theirs.predict, few)), timed(partial(ours.predict, X))),
+        }
+        for work, measures in jobs.items():
+            slow, fast = np.array(medians(*measures, runs=3)) / [len(few), len(X)] * 1e9
+            row(covariance_type, k, work, f"{slow:,.0f}", f"{fast:,.0f}", f"{slow / fast:.0f}")
+
+
 def scoring():
     """ns a row at d=8, k=8"""
     X, means = benchmark_data(1_000_000, 8, 8)
@@ -117,4 +155,4 @@ def startup():
 
 if __name__ == "__main__":
     fair_process(**AVX2 if "--avx2" in sys.argv else {})
-    run_sections([passes, scoring, holes, startup])
+    run_sections([passes, components, scoring, holes, startup])

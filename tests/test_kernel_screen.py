@@ -1,4 +1,4 @@
-"""The sweep that evaluates few components a row, against SciPy's evaluation of them all."""
+"""The sweeps that use float32, to screen or roughly, against SciPy in float64."""
 
 import tracemalloc
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 
-from daskgmm._kernels import screening
+from daskgmm._kernels import rough, screening
 from daskgmm._kernels.launch import Kernel
 from daskgmm._types import Rows
 from tests.kernel_truth import FORMS, Gaussians, moments
@@ -94,7 +94,7 @@ def far_groups(mixture, rng):
 
 def tiny_variances(mixture, rng):
     mixture.covariances[::2] *= 1e-14
-    mixture.means[::2] = mixture.means[0] + 1e-7 * rng.normal(size=(20, 12))
+    mixture.means[::2] = mixture.means[:2].repeat(10, axis=0) + rng.normal(0, 1e-7, (20, 12))
 
 
 def mixed_scales(mixture, rng):
@@ -176,6 +176,59 @@ def test_rough_is_near(name):
     expected = moments(name, X, swept.proba, mixture.means)
     for ours, theirs in zip(swept[2:5], expected, strict=True):
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
+def sweep_roughly(mixture, X, weights=None):
+    """Checks a rough sweep with no screen, and tells whether float32 served."""
+    kernel, rows, joint = mixture.kernel(), Rows(X, weights), mixture.log_joint(X)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rough, "_LEAST_CELLS", 0)
+        patch.setattr(screening, "_LEAST_ROWS", np.inf)
+        swept = kernel(rows, moments=True, proba=True, rough=True)
+    weights, resp = rows.explicit_weights(), softmax(joint, axis=1)
+    assert_allclose(swept.log_density, logsumexp(joint, axis=1), rtol=1e-5, atol=0.01)
+    assert_allclose(swept.proba / weights[:, None], resp, rtol=0, atol=0.01)
+    assert_allclose(swept.log_likelihood, weights @ swept.log_density, rtol=1e-5)
+    expected = moments(mixture.name, X, swept.proba, mixture.means)
+    for ours, theirs in zip(swept[2:5], expected, strict=True):
+        assert_allclose(ours, theirs, rtol=0, atol=1e-4 * abs(theirs).max())
+    return not np.array_equal(swept.log_density, kernel(rows, scores=True).log_density)
+
+
+@pytest.mark.parametrize("name", SCREENED)
+@given(
+    n=st.sampled_from([1, 15, 63, 64, 65, 512, 513, 1100]),
+    d=st.integers(1, 20),
+    k=st.integers(1, 7),
+    gap=st.sampled_from([1, 10]),
+)
+def test_float32_sweep(name, n, d, k, gap):
+    rng = np.random.default_rng((n, d, k))
+    mixture = Gaussians.random(rng, name, k, d, gap)
+    timestamps(mixture, rng)
+    assert sweep_roughly(mixture, mixture.draw(rng, n), rng.random(n) + 0.1)
+
+
+@pytest.mark.parametrize("name", SCREENED)
+def test_float32_gives_way_where_it_is_too_coarse(name):
+    rng = np.random.default_rng(0)
+    for spoil in far_groups, tiny_variances, mixed_scales, beyond_float32:
+        mixture = Gaussians.random(rng, name, 40, 12)
+        spoil(mixture, rng)
+        assert not sweep_roughly(mixture, mixture.draw(rng, 200))
+    mixture = Gaussians.random(rng, name, 40, 12)
+    dead_and_light(mixture, rng)
+    X = mixture.draw(rng, 200)
+    assert sweep_roughly(mixture, X)
+    assert not sweep_roughly(mixture, X, np.full(200, 1e-40))
+    X[7] = 1e30
+    assert not sweep_roughly(mixture, X)
+
+
+def test_float32_gives_way_to_nearly_collinear_features():
+    rng = np.random.default_rng(0)
+    mixture = Gaussians("full", np.zeros(1), np.zeros((1, 3)), 1 + 1e-7 * np.eye(3)[None])
+    assert not sweep_roughly(mixture, mixture.draw(rng, 200))
 
 
 def peak_bytes(job):

@@ -203,8 +203,13 @@ def test_factorize(d):
 
 def test_narrow_vectors_without_fused_multiply_add():
     """The generic target has the other vector size, and none of this processor's extensions."""
-    command = [sys.executable, "-m", "pytest", "-n0", f"{__file__}::test_sweep"]
-    command.append(f"{Path(__file__).with_name('test_kernel_screen.py')}::test_screened_sweep")
+    screen = Path(__file__).with_name("test_kernel_screen.py")
+    tests = (
+        f"{__file__}::test_sweep",
+        f"{screen}::test_screened_sweep",
+        f"{screen}::test_float32_sweep",
+    )
+    command = [sys.executable, "-m", "pytest", "-n0", *tests]
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout

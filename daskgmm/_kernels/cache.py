@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding
@@ -36,7 +37,7 @@ def _features() -> str:
 
 FEATURES = _features()
 _PROCESSOR = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-_TARGET = _digest(part.encode() for part in (_PROCESSOR, FEATURES, numba.__version__, sys.version))
+_TARGET = repr((_PROCESSOR, FEATURES, numba.__version__, sys.version)).encode()
 
 # Read on import: a process that outlives an upgrade still holds the old code.
 _FILES = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
@@ -45,7 +46,11 @@ _SOURCES = _digest(file.read_bytes() for file in _FILES if file.name.endswith(".
 
 def compile_cached(function: Callable[..., Any], signature: Any, options: dict[str, Any]) -> Any:
     """Load the machine code of `function`, or compile it and try to keep it."""
-    function.__qualname__ = f"{function.__name__}-{_SOURCES}-{_TARGET}"  # Numba's name for files
+    # Numba names the files after the function, so each signature gets a copy of its own.
+    function = FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
+    function.__qualname__ = (
+        f"{function.__name__}-{_SOURCES}-{_digest([_TARGET, repr(signature).encode()])}"
+    )
     try:
         compiled = numba.njit(cache=True, **options)(function)
         files = _Files(Path(compiled.stats.cache_path), function)

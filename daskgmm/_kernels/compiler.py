@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, wraps
 from typing import Any, get_type_hints
 
@@ -30,10 +30,15 @@ def written(ndim: int, dtype: Any = types.float64) -> Any:
     return types.Array(dtype, ndim, "C")
 
 
-def grouped(group: type) -> Any:
-    """A named tuple whose fields are `Annotated` with their exact Numba types."""
+def grouped(group: type, singles: Collection[str] = ()) -> Any:
+    """A named tuple whose fields are `Annotated` with their exact Numba types.
+
+    The arrays named in `singles` are float32 instead.
+    """
     hints = get_type_hints(group, include_extras=True)
-    return types.BaseTuple.from_types([hint.__metadata__[0] for hint in hints.values()], group)
+    fields = {name: hint.__metadata__[0] for name, hint in hints.items()}
+    fields |= {name: fields[name].copy(dtype=types.float32) for name in singles}
+    return types.BaseTuple.from_types(list(fields.values()), group)
 
 
 def block(function: Callable[..., Any]) -> Any:

@@ -189,7 +189,7 @@ def sweep_holes(
     holes: Holes,
 ) -> None:
     """`sweep`, for rows with holes."""
-    form, constants, means, panels, scales, _, _ = components
+    form, constants, means, panels, scales, _, _, _ = components
     tile, spare, filled, per_row, joint, log_volumes = buffers
     totals, weight, first, second = sums
     log_density, labels, proba = by_row

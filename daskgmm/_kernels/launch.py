@@ -22,6 +22,7 @@ from daskgmm._kernels.layout import (
     width_of,
 )
 from daskgmm._kernels.packing import mirror, pack_panels
+from daskgmm._kernels.rough import in_float32, sweep_roughly
 from daskgmm._kernels.screening import sweep_if_it_pays
 from daskgmm._kernels.sparse import add_moments
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR, sweep
@@ -58,6 +59,13 @@ class Swept(NamedTuple):
         return self.log_density - self.hole_entropy
 
 
+class _Wanted(NamedTuple):
+    moments: bool = False
+    scores: bool = False
+    proba: bool = False
+    impute: bool = False
+
+
 class Kernel:
     """Evaluates cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for k components. One whose c is -inf gets no row."""
 
@@ -79,14 +87,9 @@ class Kernel:
         if form == SHARED:
             scales = np.ones((k, 1))
             white_means = _padded((means - means[origin]) @ self.factors[0], d)
+        constants, means = constants.astype(float), _padded(means, d)
         self.components = Components(
-            int(form),
-            constants.astype(float),
-            _padded(means, d),
-            panels,
-            scales,
-            origin,
-            white_means,
+            int(form), constants, means, panels, scales, origin, white_means, np.zeros(d)
         )
 
     def __call__(
@@ -99,41 +102,49 @@ class Kernel:
         impute: bool = False,
         rough: bool = False,
     ) -> Swept:
-        """Sweep the rows. `rough` may drop responsibilities below 1e-3 of a row's largest."""
+        """Sweep the rows.
+
+        `rough` allows errors of about 0.01 nats, and drops of responsibilities below 1e-3 of a
+        row's largest, where that is faster.
+        """
         margin = _ROUGH_MARGIN if rough else _EXACT_MARGIN + math.log(self.k)
-        return self._sweep(rows, margin, moments or impute, scores or proba, proba, impute)
+        wanted = _Wanted(moments or impute, scores or proba, proba, impute)
+        return self._sweep(rows, wanted, margin, rough)
 
     def labels(self, rows: Rows) -> IntArray:
         """Each row's likeliest component. Faster than asking for scores."""
-        return self._sweep(rows, 0.0, moments=False, scores=True, proba=False, impute=False).labels
+        return self._sweep(rows, _Wanted(scores=True), margin=0.0, rough=False).labels
 
-    def _sweep(
-        self, rows: Rows, margin: float, moments: bool, scores: bool, proba: bool, impute: bool
-    ) -> Swept:
+    def _sweep(self, rows: Rows, wanted: _Wanted, margin: float, rough: bool) -> Swept:
         _check_rows(rows.values, rows.weights, self.d)
         n, k, d = len(rows.values), self.k, self.d
         weights = _NO_VECTOR if rows.weights is None else np.asarray(rows.weights, float)
         cells = _by_precision(rows.values)
-        if moments:
+        if wanted.moments:
             sums = _zero_sums(self.form, k, d)
         else:
             sums = Sums(np.zeros(2), _NO_VECTOR, _NO_MATRIX, _NO_MATRICES)
         by_row = _NOTHING_BY_ROW
-        if scores:
-            by_row = ByRow(np.empty(n), np.empty(n, np.int64), np.zeros((n if proba else 0, k)))
+        if wanted.scores:
+            proba = np.zeros((n if wanted.proba else 0, k))
+            by_row = ByRow(np.empty(n), np.empty(n, np.int64), proba)
 
         entropy: FloatArray | float = 0.0
         imputed = rows.values
         if rows.has_holes:
-            holes = self._holes(cells, len(by_row.labels), impute)
+            holes = self._holes(cells, len(by_row.labels), wanted.impute)
             buffers = scratch.buffers(d, k, holes=True)
             sweep_holes(*cells, weights, self.components, buffers, sums, by_row, holes)
             entropy, imputed = holes.entropy, holes.imputed
         else:
-            done = sweep_if_it_pays(cells, weights, self.components, sums, by_row, margin)
-            if done < n:
-                buffers = scratch.buffers(d, k)
-                sweep(*cells, weights, self.components, buffers, sums, by_row, done)
+            rounded = in_float32(self.components, n, d, weights) if rough else None
+            given = cells, weights, self.components, sums, by_row
+            done = sweep_if_it_pays(*given, margin, against_float32=rounded is not None)
+            if done < n and rounded is not None:
+                if not sweep_roughly(cells, weights, rounded, sums, by_row, done):
+                    return self._sweep(rows, wanted, margin, rough=False)
+            elif done < n:
+                sweep(*cells, weights, self.components, scratch.buffers(d, k), sums, by_row, done)
         log_likelihood, doubt = sums.totals
         found = _trimmed(self.form, sums, self.d)
         return Swept(log_likelihood, doubt, *found, *by_row, entropy, imputed)

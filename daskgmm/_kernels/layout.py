@@ -51,6 +51,7 @@ class Components(NamedTuple):
     scales: Floats2  # (k, pitch): a diagonal U; (k, 1): an isotropic one
     origin: Integer  # the component with the largest constant; a shared U whitens about its mean
     white_means: Floats2  # (k, pitch): the means, whitened by a shared U
+    centre: Floats1  # (d,) or longer: what was taken from the means, and must be from the rows
 
 
 class Buffers(NamedTuple):
@@ -86,26 +87,26 @@ class _Scratch(threading.local):
 
     def __init__(self) -> None:
         self.memory = aligned((0,))
-        self.views: dict[tuple[int, int, bool], tuple[FloatArray, Buffers]] = {}
+        self.views: dict[tuple[int, int, bool, type], tuple[FloatArray, Buffers]] = {}
 
-    def buffers(self, d: int, k: int, holes: bool = False) -> Buffers:
+    def buffers(self, d: int, k: int, holes: bool = False, dtype: type = np.float64) -> Buffers:
         """Zeroed buffers, which are the caller's until its thread asks again."""
-        key = width_of(d), k, holes
+        key = width_of(d), k, holes, dtype
         used, buffers = self.views.get(key) or self._carve(*key)
         used.fill(0.0)
         return buffers
 
-    def _carve(self, width: int, k: int, holes: bool) -> tuple[FloatArray, Buffers]:
+    def _carve(self, width: int, k: int, holes: bool, dtype: type) -> tuple[FloatArray, Buffers]:
         ends = np.cumsum([width, width, width, 3, k, k if holes else 0])
         rows = min(WIDTH * math.ceil(_MOST_PAIRS / k / WIDTH), TILE)
         size = ends[-1] * (rows + OVERHANG)
         memory = self.memory if len(self.memory) >= size else aligned((size,))
         used = memory[:size]
-        carved = used, Buffers(*np.split(used.reshape(-1, rows + OVERHANG), ends[:-1]))
+        carved = used, Buffers(*np.split(used.reshape(-1, rows + OVERHANG).view(dtype), ends[:-1]))
         if memory.nbytes <= _KEPT_BYTES:
             if memory is not self.memory or len(self.views) == _KEPT_SHAPES:
                 self.memory, self.views = memory, {}
-            self.views[width, k, holes] = carved
+            self.views[width, k, holes, dtype] = carved
         return carved
 
 

@@ -65,7 +65,7 @@ def evaluate_triangular(
     rows: FloatArray, pairs: IntArray, components: Components, buffers: Buffers, out: FloatArray
 ) -> None:
     """Each pair's log joint density."""
-    _, constants, means, panels, _, _, _ = components
+    _, constants, means, panels, _, _, _, _ = components
     while len(pairs):
         j, length = component_of(pairs[0]), _run_length(pairs)
         n = gather(rows, pairs[:length], buffers.tile)
@@ -80,7 +80,7 @@ def evaluate_diagonal(
     rows: FloatArray, pairs: IntArray, components: Components, out: FloatArray
 ) -> None:
     """Each pair's log joint density."""
-    _, constants, means, _, scales, _, _ = components
+    _, constants, means, _, scales, _, _, _ = components
     for p in range(len(pairs)):
         j, t = component_of(pairs[p]), row_of(pairs[p])
         square = zero_register()

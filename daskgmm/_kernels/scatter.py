@@ -9,17 +9,16 @@ from daskgmm._kernels.compiler import block
 from daskgmm._kernels.distances import PANEL
 from daskgmm._kernels.vectors import (
     DEPTH,
-    LANES,
-    WIDTH,
     add_sums,
     load,
     repeat,
-    splat,
     spread,
     stack,
     store,
     total,
     where_less,
+    width_for,
+    zeros_for,
 )
 from daskgmm._types import FloatArray
 
@@ -27,8 +26,8 @@ from daskgmm._types import FloatArray
 @block
 def row_sum(resp: FloatArray, n: int, j: int) -> float:
     """Σ r"""
-    weight = splat(0.0)
-    for t in range(0, n, WIDTH):
+    weight = zeros_for(resp)
+    for t in range(0, n, width_for(resp)):
         weight += load(resp, j, t)
     return total(weight)
 
@@ -36,8 +35,8 @@ def row_sum(resp: FloatArray, n: int, j: int) -> float:
 @block
 def count_above(resp: FloatArray, n: int, j: int, least: float) -> float:
     """How many r exceed `least`."""
-    count = splat(0.0)
-    for t in range(0, n, WIDTH):
+    count = zeros_for(resp)
+    for t in range(0, n, width_for(resp)):
         count += where_less(least, load(resp, j, t), 1.0, 0.0)
     return total(count)
 
@@ -54,7 +53,7 @@ def keep_above(
             for i in range(len(tile)):
                 kept[i, count] = tile[i, t]
             count += 1
-    store(resp, j, count, splat(0.0))  # the rest of the last vector weighs nothing
+    store(resp, j, count, zeros_for(tile))  # the rest of the last vector weighs nothing
     return count
 
 
@@ -71,8 +70,8 @@ def add_products(
     """second[i + a, :] += Σ left[a] (x - μⱼ)ᵀ for a = 0 to 3, up to the diagonal."""
     for column in range(0, i + PANEL, DEPTH):
         mean = spread(means, j, column)
-        s0 = s1 = s2 = s3 = splat(0.0)
-        for t in range(0, n, LANES):
+        s0 = s1 = s2 = s3 = zeros_for(tile)
+        for t in range(0, n, width_for(tile) // DEPTH):
             centred = stack(tile, column, t) - mean
             s0 += repeat(left, 0, t) * centred
             s1 += repeat(left, 1, t) * centred
@@ -98,8 +97,8 @@ def add_dense(
     """first[j] += Σ r (x - μ), and second += Σ r (x - μ)(x - μ)ᵀ."""
     for i in range(0, len(tile), PANEL):
         for a in range(PANEL):
-            mean, moment = means[j, i + a], splat(0.0)
-            for t in range(0, n, WIDTH):
+            mean, moment = means[j, i + a], zeros_for(tile)
+            for t in range(0, n, width_for(tile)):
                 weighted = load(resp, j, t) * (load(tile, i + a, t) - mean)
                 store(spare, a, t, weighted)
                 moment += weighted
@@ -121,8 +120,8 @@ def add_diagonal(
         for a in range(0, len(means), 2):
             b = min(a + 1, len(means) - 1)
             mean_a, mean_b = spread(means, a, i), spread(means, b, i)
-            first_a = first_b = second_a = second_b = splat(0.0)
-            for t in range(0, n, LANES):
+            first_a = first_b = second_a = second_b = zeros_for(tile)
+            for t in range(0, n, width_for(tile) // DEPTH):
                 x = stack(tile, i, t)
                 centred = x - mean_a
                 weighted = repeat(resp, a, t) * centred
@@ -155,11 +154,11 @@ def add_pooled(
     """
     for i in range(0, len(tile), PANEL):
         for a in range(PANEL):
-            for t in range(0, n, WIDTH):
-                store(spare, a, t, splat(0.0))
+            for t in range(0, n, width_for(tile)):
+                store(spare, a, t, zeros_for(tile))
             for j in range(len(resp)):
-                mean, moment = means[j, i + a], splat(0.0)
-                for t in range(0, n, WIDTH):
+                mean, moment = means[j, i + a], zeros_for(tile)
+                for t in range(0, n, width_for(tile)):
                     weighted = load(resp, j, t) * (load(tile, i + a, t) - mean)
                     store(spare, a, t, load(spare, a, t) + weighted)
                     moment += weighted

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from numba import types
 
 from daskgmm._kernels import bounds, pairs
+from daskgmm._kernels.bits import bits_not_less, count_bits, lowest_bit
 from daskgmm._kernels.bounds import FLOOR, GUESS, NORM, ROUNDOFF, Screen
 from daskgmm._kernels.compiler import block, grouped, kernel
 from daskgmm._kernels.layout import (
@@ -33,10 +34,7 @@ from daskgmm._kernels.sweep import ROWS, TRIANGULAR
 from daskgmm._kernels.vectors import (
     SINGLE_WIDTH,
     WIDTH,
-    bits_not_less,
-    count_bits,
     load,
-    lowest_bit,
     store,
 )
 from daskgmm._types import FloatArray

@@ -20,6 +20,7 @@ from daskgmm._types import FloatArray
 
 # Smaller jobs would feel the preparation and the trial batch, should these prove wasted.
 _LEAST_ROWS, _LEAST_COST = 400, 3e7
+_SURE_GAIN = 0.85  # of the plain sweep's cost: nearer to it, errors in the costs would decide
 _FEW = 2  # pairs a row that the screen must be able to afford, to be worth a trial
 _FIRST_HEAD = 1 / 3  # of the features; a shorter head is cheaper, and lets more pairs pass
 _LONGEST_FIRST_SUMS = 20  # so many sums of features already tell most components apart
@@ -38,6 +39,7 @@ def sweep_if_it_pays(
     sums: Sums,
     by_row: ByRow,
     margin: float,
+    against_float32: bool,
 ) -> int:
     """Sweep the leading rows with a screen while that is cheaper than without, and count them."""
     form, k = components.form, len(components.means)
@@ -45,6 +47,8 @@ def sweep_if_it_pays(
     if n < _LEAST_ROWS or form == SHARED:
         return 0
     costs = _Costs(form, k, d, moments=len(sums.weight) > 0)
+    if against_float32:
+        costs.plain /= 2
     if n * costs.plain < _LEAST_COST:
         return 0
     first = d * _FIRST_HEAD if form == TRIANGULAR else min(d * _FIRST_HEAD, _LONGEST_FIRST_SUMS)
@@ -82,7 +86,7 @@ class _Costs:
         most_wasted = math.inf
         if longer > head:
             most_wasted = 2 * (self._screen(longer) - self._screen(head)) / self.pair
-        most_spent = (self.plain - self._screen(head) - self.guess) / self.pair
+        most_spent = (_SURE_GAIN * self.plain - self._screen(head) - self.guess) / self.pair
         return Limits(self.kept / self.pair, most_spent, most_wasted)
 
     def _screen(self, head: int) -> float:

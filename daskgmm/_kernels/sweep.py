@@ -11,7 +11,7 @@ from daskgmm._kernels import distances, scatter
 from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, ANY_VECTOR, block, grouped, kernel
 from daskgmm._kernels.layout import OVERHANG, Buffers, ByRow, Components, SingleArray, Sums
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
-from daskgmm._kernels.vectors import WIDTH, prefetch
+from daskgmm._kernels.vectors import WIDTH, prefetch, width_for
 from daskgmm._types import FloatArray, IntArray
 
 # Below this share of a component's weight in a tile, a row is lost in the rounding of its sums.
@@ -33,7 +33,7 @@ def is_dense(form: int) -> bool:
 @block
 def pad(tile: FloatArray, count: int, per_row: FloatArray) -> int:
     """Fill the last vector with weightless copies of the first row, and return the new count."""
-    n = (count + WIDTH - 1) // WIDTH * WIDTH
+    n = count + -count % width_for(tile)
     for t in range(count, n):
         per_row[WEIGHT, t] = 0.0
         for i in range(len(tile)):
@@ -52,21 +52,21 @@ def take(doubles: FloatArray, singles: SingleArray, rows: IntArray, tile: FloatA
 
 
 @block
-def _transpose(values: FloatArray | SingleArray, tile: FloatArray) -> None:
+def _transpose(values: FloatArray | SingleArray, centre: FloatArray, tile: FloatArray) -> None:
     # Eight rows at a time use whole cache lines on both sides, in C and in Fortran order.
     whole, ahead = len(values) // 8, 8 + 512 // values.shape[1]
     for group in range(whole):
         for i in range(values.shape[1]):
             prefetch(values, 8 * group + ahead + i % 8, i)
+            shift = centre[i]
             for t in range(8):
-                tile[i, 8 * group + t] = values[8 * group + t, i]
+                tile[i, 8 * group + t] = values[8 * group + t, i] - shift
     for t in range(8 * whole, len(values)):
         for i in range(values.shape[1]):
-            tile[i, t] = values[t, i]
+            tile[i, t] = values[t, i] - centre[i]
 
 
-@kernel(*ROWS, grouped(Components), grouped(Buffers), grouped(Sums), grouped(ByRow), types.intp)
-def sweep(
+def _sweep(
     doubles: FloatArray,
     singles: SingleArray,
     weights: FloatArray,
@@ -77,18 +77,18 @@ def sweep(
     first_row: int,
 ) -> None:
     """Score the rows from `first_row` on, and add up their moments."""
-    form, constants, means, panels, scales, origin, white_means = components
+    form, constants, means, panels, scales, origin, white_means, centre = components
     tile, spare, kept, per_row, joint, _ = buffers
     totals, weight, first, second = sums
     log_density, labels, proba = by_row
     n_rows = max(len(doubles), len(singles))
-    step = tile.shape[1] - OVERHANG
+    step = tile.shape[1] - OVERHANG * width_for(tile) // WIDTH
     for start in range(first_row, n_rows, step):
         stop = min(start + step, n_rows)
         if len(doubles):
-            _transpose(doubles[start:stop], tile)
+            _transpose(doubles[start:stop], centre, tile)
         else:
-            _transpose(singles[start:stop], tile)
+            _transpose(singles[start:stop], centre, tile)
         for t in range(stop - start):
             per_row[WEIGHT, t] = weights[start + t] if len(weights) else 1.0
         n = pad(tile, stop - start, per_row)
@@ -126,3 +126,11 @@ def sweep(
             scatter.add_diagonal(tile, n, joint, means, first, second[0])
     if len(weight) and form == SHARED:
         scatter.finish_pooled(means, origin, first, second[0])
+
+
+ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
+_RESULTS = grouped(Sums), grouped(ByRow)
+_SINGLE_COMPONENTS = grouped(Components, ROUNDED)
+_SINGLE_BUFFERS = grouped(Buffers, Buffers._fields)
+sweep = kernel(*ROWS, grouped(Components), grouped(Buffers), *_RESULTS, types.intp)(_sweep)
+sweep_in_float32 = kernel(*ROWS, _SINGLE_COMPONENTS, _SINGLE_BUFFERS, *_RESULTS, types.intp)(_sweep)

@@ -4,8 +4,8 @@ A vector is DEPTH registers of LANES float64, or of twice as many float32. It ta
 its like and with floats, and `a + b * c` becomes a fused multiply-add where the processor has one.
 It is filled in two ways:
 
-    load     WIDTH neighbours in one row of a matrix
-    stack    LANES neighbours in each of DEPTH rows; `repeat` takes one row DEPTH times
+    load     neighbours in one row of a matrix
+    stack    a register of neighbours in each of DEPTH rows; `repeat` takes one row DEPTH times
 
 Nothing here checks bounds: callers pad their arrays.
 """
@@ -30,14 +30,12 @@ LANES, DEPTH = (8, 4) if "+avx512f" in FEATURES else (4, 2)
 WIDTH = LANES * DEPTH
 SINGLE_WIDTH = 2 * WIDTH
 
-_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-_BITS = ir.VectorType(ir.IntType(64), WIDTH)
-
 
 class VectorType(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         super().__init__(name=f"{dtype}x{count}")
-        self.count = count
+        self.dtype, self.count = dtype, count
+        self.lanes = LANES * 64 // dtype.bitwidth  # in a register
         self.llvm = ir.VectorType(
             ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), count
         )
@@ -128,7 +126,7 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def zeros_for(_: Any, matrix: Any) -> Any:
-    """A vector of zeros in the precision of `matrix`."""
+    """A vector of zeros in the precision of `matrix`, or of another vector."""
     kind = _VECTOR_OF[matrix.dtype]
     return kind(matrix), lambda *_: ir.Constant(kind.llvm, None)
 
@@ -211,52 +209,55 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def stack(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """`matrix[row : row + DEPTH, column : column + LANES].ravel()`"""
+    """`matrix[row : row + DEPTH, column : column + lanes].ravel()`"""
+    kind = _VECTOR_OF[matrix.dtype]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array, first, at = args
         rows = [builder.add(first, first.type(step)) for step in range(DEPTH)]
-        parts = [_read(context, builder, matrix, array, [each, at], LANES) for each in rows]
+        parts = [_read(context, builder, matrix, array, [each, at], kind.lanes) for each in rows]
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [_pick(builder, range(2 * a.type.count), a, b) for a, b in pairs]
         return parts[0]
 
-    return VECTOR(matrix, types.intp, types.intp), emit
+    return kind(matrix, types.intp, types.intp), emit
 
 
 @intrinsic
 def repeat(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """`np.tile(matrix[row, column : column + LANES], DEPTH)`"""
+    """`np.tile(matrix[row, column : column + lanes], DEPTH)`"""
+    kind = _VECTOR_OF[matrix.dtype]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = _read(context, builder, matrix, args[0], args[1:], LANES)
-        return _pick(builder, list(range(LANES)) * DEPTH, lanes)
+        lanes = _read(context, builder, matrix, args[0], args[1:], kind.lanes)
+        return _pick(builder, list(range(kind.lanes)) * DEPTH, lanes)
 
-    return VECTOR(matrix, types.intp, types.intp), emit
+    return kind(matrix, types.intp, types.intp), emit
 
 
 @intrinsic
 def spread(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """`np.repeat(matrix[row, column : column + DEPTH], LANES)`: one value per stacked row."""
+    """`np.repeat(matrix[row, column : column + DEPTH], lanes)`: one value per stacked row."""
+    kind = _VECTOR_OF[matrix.dtype]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = _read(context, builder, matrix, args[0], args[1:], DEPTH)
-        return _pick(builder, (lane // LANES for lane in range(WIDTH)), values)
+        return _pick(builder, (lane // kind.lanes for lane in range(kind.count)), values)
 
-    return VECTOR(matrix, types.intp, types.intp), emit
+    return kind(matrix, types.intp, types.intp), emit
 
 
 @intrinsic
 def add_sums(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    """`matrix[row, column : column + DEPTH] += value.reshape(DEPTH, LANES).sum(axis=1)`"""
+    """`matrix[row, column : column + DEPTH] += value.reshape(DEPTH, -1).sum(axis=1)`"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target = _pointer(context, builder, matrix, args[0], args[1:3], DEPTH)
-        sums = _sum_neighbours(builder, args[3], DEPTH)
-        builder.store(builder.fadd(builder.load(target, align=8), sums), target, 8)
+        before = _read(context, builder, matrix, args[0], args[1:3], DEPTH)
+        sums = builder.fpext(_sum_neighbours(builder, args[3], DEPTH), before.type)
+        _write(context, builder, matrix, args[0], args[1:3], builder.fadd(before, sums))
 
-    return types.void(matrix, types.intp, types.intp, VECTOR), emit
+    return types.void(matrix, types.intp, types.intp, value), emit
 
 
 @intrinsic
@@ -270,7 +271,7 @@ def total(_: Any, value: Any) -> Any:
             lanes = builder.fadd(low, high)
         return builder.extract_element(lanes, ir.IntType(32)(0))
 
-    return types.float64(value), emit
+    return value.dtype(value), emit
 
 
 @intrinsic
@@ -283,53 +284,3 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
     kind: Any = _common(a, b, then, otherwise)
     return kind(a, b, then, otherwise), emit
-
-
-@intrinsic
-def bits_not_less(_: Any, a: Any, b: Any) -> Any:
-    """`~(a < b)`, with the first lane in the lowest bit. NaN sets its bit."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_unordered(">=", *args), ir.IntType(a.count))
-        return builder.zext(bits, ir.IntType(64))
-
-    return types.int64(a, a), emit
-
-
-@intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
-    """How many bits are set."""
-    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest set bit, or 64."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), emit
-
-
-@intrinsic
-def power_of_two(_: Any, value: Any) -> Any:
-    """2ⁿ, given 2⁵² + 1023 + n: its low bits move to the exponent's place."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.shl(builder.bitcast(args[0], _BITS), _BITS([52] * WIDTH))
-        return builder.bitcast(bits, _FLOATS)
-
-    return VECTOR(VECTOR), emit
-
-
-@intrinsic
-def exponent(_: Any, value: Any) -> Any:
-    """2⁵² + 1023 + ⌊log₂ value⌋ for a positive value: the inverse of `power_of_two`."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.lshr(builder.bitcast(args[0], _BITS), _BITS([52] * WIDTH))
-        two_to_the_52 = builder.bitcast(_FLOATS([2.0**52] * WIDTH), _BITS)
-        return builder.bitcast(builder.or_(bits, two_to_the_52), _FLOATS)
-
-    return VECTOR(VECTOR), emit
