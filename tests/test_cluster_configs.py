@@ -152,3 +152,39 @@ def test_the_example_on_a_slurm_job_script(start):
         printed = subprocess.check_output(example, text=True, timeout=PATIENCE)
     assert "2,000,000 rows" in printed
     assert [float(line.split()[4]) for line in printed.splitlines()[-3:]] == [0.5, 0.3, 0.2]
+
+
+LAPTOP_SCRIPT = """
+import sys
+from pathlib import Path
+
+import dask
+import pytest
+from distributed import Client, Security
+
+address = sys.argv[1]
+key = Path(dask.config.get("distributed.comm.tls.client.key"))
+assert key.parent.stat().st_mode & 0o077 == 0
+with Client(address) as client:
+    assert client.submit(abs, -1).result() == 1
+    workers = client.scheduler_info()["workers"]
+    for worker, details in workers.items():
+        assert worker.startswith("tls://127.0.0.1:") and details["nanny"].startswith("tls://")
+        assert Path(details["local_directory"]).is_relative_to(key.parent)
+# The certificate is no secret. Trusting it is not enough: a client needs the key.
+other = Security.temporary()
+other.tls_ca_file = dask.config.get("distributed.comm.tls.ca-file")
+plain = Security(require_encryption=False)
+for target, security in (address, other), (address.replace("tls:", "tcp:"), plain):
+    with pytest.raises(OSError):
+        Client(target, security=security, timeout=1)
+print(key)
+"""
+
+
+def test_the_laptops_cluster_serves_only_the_holder_of_its_key(tmp_path):
+    (tmp_path / "script.py").write_text(LAPTOP_SCRIPT)
+    command = [sys.executable, CONFIGS / "laptop.py", tmp_path / "script.py"]
+    key = Path(subprocess.check_output(command, text=True, timeout=PATIENCE).strip())
+    assert key.name == "key.pem"
+    assert not key.parent.exists()
