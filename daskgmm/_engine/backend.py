@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import threading
 import uuid
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -15,16 +16,15 @@ from typing import Any
 import dask
 import dask.multiprocessing
 import dask.threaded
-from dask._task_spec import cull
 from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.local import get_sync
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task
 from threadpoolctl import ThreadpoolController
 
+from daskgmm._engine.graphs import Graph, cull
 from daskgmm._engine.memory import free_memory
-
-Graph = dict[Hashable, Any]
 
 # Of free memory. The rest is for partitions in flight, which take a few times their size to read.
 _CACHE_SHARE = 0.25
@@ -54,8 +54,14 @@ class Local:
         self.n_threads = n_threads  # that share one copy of a block
         self.pinned: dict[Hashable, Any] = {}
 
+    def annotate(self, layers: list[Layer]) -> None:
+        """Take up the annotations of the input's layers. Only a cluster has a use for them."""
+
     def run(self, graph: Graph, keys: list[Hashable]) -> Any:
-        return self.get(cull(graph, keys), keys)
+        return self.get(self._prepared(graph, keys), keys)
+
+    def _prepared(self, graph: Graph, keys: list[Hashable]) -> Any:
+        return cull(graph, keys)
 
     def run_light(self, graph: Graph, root: Hashable) -> Any:
         """Run tasks that read no source, and whose results all fit in memory at once."""
@@ -109,6 +115,26 @@ class Cluster(Local):
         self._check_installed()
         # One task a block: the scheduler would spread its pieces, and copy it to every worker.
         super().__init__(client.get, 1)
+        self._annotations: dict[Hashable, Any] = {}  # of the input's tasks, by key
+        self._inherited: dict[str, Any] = {}  # by all other tasks
+
+    def annotate(self, layers: list[Layer]) -> None:
+        """The input's tasks keep theirs. Ours get the last, but no function of the input's keys."""
+        if annotated := [layer.annotations for layer in layers if layer.annotations]:
+            self._annotations = {key: layer.annotations for layer in layers for key in layer}
+            self._inherited = {k: v for k, v in annotated[-1].items() if not callable(v)}
+
+    def _prepared(self, graph: Graph, keys: list[Hashable]) -> Any:
+        graph = cull(graph, keys)
+        if not self._annotations:
+            return graph
+        groups: dict[int, tuple[Graph, Any]] = {}  # a layer for each set of annotations
+        for key, task in graph.items():
+            annotations = self._annotations.get(key, self._inherited)
+            tasks, _ = groups.setdefault(id(annotations), ({}, annotations))
+            tasks[key] = task
+        layers = {unique_name("layer"): MaterializedLayer(*group) for group in groups.values()}
+        return HighLevelGraph(layers, {name: set() for name in layers})
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
@@ -144,7 +170,7 @@ class Cluster(Local):
 
     def pin(self, graph: Graph, keys: list[Hashable]) -> None:
         # Never wait here: inside a task, that could take the last free thread.
-        futures = self.client.get(cull(graph, keys), keys, sync=False)
+        futures = self.client.get(self._prepared(graph, keys), keys, sync=False)
         self.pinned.update(zip(keys, futures, strict=True))
 
     def handle(self, decode: Task) -> Any:
@@ -198,12 +224,27 @@ def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any
         elif get is dask.threaded.get:
             backend = Threads(threads, width)
         elif get is dask.multiprocessing.get:  # left alone, it starts processes for each scan
-            processes = own(ProcessPoolExecutor(width, dask.multiprocessing.get_context()))
-            backend = Local(partial(get, pool=processes, chunksize=1), 1)
+            backend = Local(partial(_get_on_processes, own(_process_pool(width))), 1)
         else:
             backend = Local(get, 1)
         stack.callback(backend.release)
         yield backend, threads.map if width > 1 else map
+
+
+def _process_pool(width: int) -> Executor:
+    """Processes that start as Dask's own do, with the user's initializer."""
+    return ProcessPoolExecutor(
+        width,
+        dask.multiprocessing.get_context(),
+        dask.multiprocessing.initialize_worker_process,
+        (dask.config.get("multiprocessing.initializer", None),),
+    )
+
+
+def _get_on_processes(pool: Executor, graph: Graph, keys: list[Hashable]) -> Any:
+    with warnings.catch_warnings():  # Dask cannot know that our pool has run the initializer
+        warnings.filterwarnings("ignore", "The ``initializer`` argument is ignored")
+        return dask.multiprocessing.get(graph, keys, pool=pool, chunksize=1)
 
 
 _blas_lock = threading.Lock()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,17 +18,9 @@ LARGEST = 1e100  # squared distances must stay finite
 
 NOT_ALIGNED = (
     "{name} does not line up with X: {detail}. Make it a column of X and pass the column's name, "
-    "or give it the same rows and partitions."
+    "or give it the same rows and partitions: take both from one frame, after persist() if it "
+    "was shuffled, and with sort=False in dd.from_pandas."
 )
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Raise what a task found as a ValueError of the caller's, without the worker's traceback."""
-    try:
-        yield
-    except InputError as error:
-        raise ValueError(error.args[0]) from None
 
 
 @dataclass(frozen=True)

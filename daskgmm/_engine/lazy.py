@@ -11,15 +11,23 @@ import pandas as pd
 
 from daskgmm._engine import foreign
 from daskgmm._engine.backend import unique_name
-from daskgmm._engine.blocks import plain_errors
-from daskgmm._engine.kinds import is_foreign, is_frame, is_lazy, is_lazy_array, is_lazy_frame
+from daskgmm._engine.errors import plain_errors
+from daskgmm._engine.kinds import (
+    example,
+    is_foreign,
+    is_frame,
+    is_lazy,
+    is_lazy_array,
+    is_lazy_frame,
+)
 from daskgmm._types import FLOAT, INTEGER, Data
 
 
 def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
     """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
     if is_lazy_frame(X):
-        return X.map_partitions(_Opaque(function), meta=function(X._meta), enforce_metadata=False)
+        meta = function(example(X))
+        return X.map_partitions(_Opaque(function), meta=meta, enforce_metadata=False)
     if is_lazy_array(X):
         chunks = X.chunks[0], (width,)
         return X.map_blocks(_Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))

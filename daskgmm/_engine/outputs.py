@@ -12,7 +12,8 @@ import pandas as pd
 
 from daskgmm._engine import foreign
 from daskgmm._engine.backend import n_threads
-from daskgmm._engine.blocks import Decoder, plain_errors
+from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.kinds import is_foreign, is_frame, is_lazy, is_lazy_frame
 from daskgmm._engine.lazy import map_column, map_table
 from daskgmm._engine.schema import Schema, as_floats
@@ -193,7 +194,7 @@ def _map_frame(X: Data, apply: _Apply) -> Data:
         parts = _map_pieces(X, apply, apply.frame)
         return parts[0] if len(parts) == 1 else pd.concat(parts)
     if apply.layout is None and not apply.decoder.schema.in_order:
-        from daskgmm._engine.projection import select
+        from daskgmm._engine.expressions import select
 
         X = select(X, apply.decoder.schema.features)
     return map_table(X, apply.frame, apply.n_columns)

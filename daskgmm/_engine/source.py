@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import math
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
-from dask._task_spec import convert_legacy_graph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, TaskRef
 from sklearn.exceptions import DataConversionWarning
 
 from daskgmm._engine import foreign
-from daskgmm._engine.backend import Graph, Local, unique_name
-from daskgmm._engine.blocks import NOT_ALIGNED, Column, aligned
-from daskgmm._engine.kinds import is_frame, is_lazy, is_lazy_array, is_series
+from daskgmm._engine.backend import Local
+from daskgmm._engine.blocks import Column
+from daskgmm._engine.graphs import Graph, layers
+from daskgmm._engine.kinds import is_frame, is_lazy, is_series
+from daskgmm._engine.pairing import Pairing, in_memory, join_series
 from daskgmm._engine.schema import Schema, locate
 from daskgmm._engine.warning import warn
 from daskgmm._types import Data
 
 _SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
-_config_lock, _config = threading.Lock(), ExitStack()
-_config_users: list[None] = []
 
 
 def count_pieces(n_values: int, total: int, d: int) -> int:
     """Into how many pieces to cut a block. It ignores the cores, so results do too."""
     size = max(min(max(total // 16, _SMALLEST_PIECE), LARGEST_PIECE), 2048 * d)
-    pieces = -(-n_values // size)
-    return max(pieces + pieces % 2 * (pieces > 1), 1)
+    if n_values <= size:
+        return 1
+    return 2 * math.ceil(n_values / (2 * size))  # an even number, which cores share evenly
 
 
 def slices(X: Data, width: int) -> list[slice]:
@@ -92,52 +89,26 @@ class Source:
             if given is not None and not isinstance(given, Column)
         }
         if not is_lazy(X):
-            for name, given in separate.items():
-                extras[name] = _positional(given.compute() if is_lazy(given) else given)
-                _check_length(name, len(X), len(extras[name]))
-            blocks = [
-                (take(X, rows), *(v[rows] if n in separate else v for n, v in extras.items()))
-                for rows in slices(X, len(schema.positions))
-            ]
-            return cls(
-                {}, [tuple(DataNode(None, part) for part in block) for block in blocks], dtype
-            )
+            values = {name: in_memory(X, given, name) for name, given in separate.items()}
+            blocks = []
+            for rows in slices(X, len(schema.positions)):
+                own = extras | {name: given[rows] for name, given in values.items()}
+                blocks.append(tuple(DataNode(None, v) for v in (take(X, rows), *own.values())))
+            return cls({}, blocks, dtype)
 
+        backend.annotate([layer for data in (weights, labels, X) for layer in layers(data)])
         if is_frame(X):
             X = X if wanted == X.columns.tolist() else X[wanted]
-            # Joined, series of the same frame are read with it, and optimised like it.
-            for name, given in list(separate.items()):
-                if is_lazy(given) and is_series(given) and given.npartitions == X.npartitions:
-                    X, extras[name] = _join(X, separate.pop(name), name)
-        graph: Graph = {}
-        keys = _keys(X, graph, fuse=not separate)
-        columns: dict[str, Sequence[Any]] = {
-            name: [DataNode(None, given)] * len(keys) for name, given in extras.items()
-        }
-        lengths, passes = _known_lengths(X), 0
-        for name, given in separate.items():
-            own = _keys(given, graph, fuse=False) if is_lazy(given) else []
-            own_lengths = _known_lengths(given)
-            if len(own) == len(keys) and (not lengths or not own_lengths or lengths == own_lengths):
-                columns[name] = [TaskRef(key) for key in own]
-                continue
-            if not lengths:
-                lengths, passes = _count_rows(graph, keys, backend), 1
-            if own:
-                own_lengths = own_lengths or _count_rows(graph, own, backend)
-                _check_length(name, sum(lengths), sum(own_lengths))
-                columns[name] = _recut([TaskRef(key) for key in own], own_lengths, lengths)
-            else:
-                _check_length(name, sum(lengths), len(given))
-                # An index of its own means something, and Dask may have sorted X by it.
-                indexed = isinstance(given, pd.Series) and not given.index.equals(
-                    pd.RangeIndex(len(given))
-                )
-                values, stops = given.iloc if indexed else _positional(given), np.cumsum(lengths)
-                parts = (values[stop - n : stop] for stop, n in zip(stops, lengths, strict=True))
-                columns[name] = [DataNode(None, part) for part in parts]
-        blocks = list(zip(map(TaskRef, keys), *columns.values(), strict=True))
-        return cls(graph, blocks, dtype, passes)
+            X, joined = join_series(X, separate)
+            extras |= joined
+            separate = {name: given for name, given in separate.items() if name not in joined}
+        pairing = Pairing(X, separate, backend)
+        columns = [
+            pairing.parts(name) if name in separate else [DataNode(None, given)] * len(pairing.keys)
+            for name, given in extras.items()
+        ]
+        blocks = list(zip(map(TaskRef, pairing.keys), *columns, strict=True))
+        return cls(pairing.graph, blocks, dtype, pairing.n_passes)
 
 
 def _label_dtype(X: Data, labels: Data) -> Any:
@@ -147,83 +118,3 @@ def _label_dtype(X: Data, labels: Data) -> Any:
         return pd.CategoricalDtype(ordered=labels.dtype.ordered)
     text = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "US"
     return np.dtype(object) if text else labels.dtype
-
-
-@contextmanager
-def _untuned() -> Iterator[None]:
-    """Dask's tuning merges Parquet partitions: blocks would no longer pair, nor fit in memory.
-
-    The setting is process-wide, so threads share it. They must not wait for each other: optimising
-    may compute, and on a worker that needs a free thread.
-    """
-    with _config_lock:
-        if not _config_users:
-            _config.enter_context(dask.config.set({"optimization.tune.active": False}))
-        _config_users.append(None)
-    try:
-        yield
-    finally:
-        with _config_lock:
-            _config_users.pop()
-            if not _config_users:
-                _config.close()
-
-
-def _keys(collection: Data, graph: Graph, fuse: bool) -> list[Hashable]:
-    """Add a collection's tasks to the graph, and return its blocks' keys in order."""
-    with _untuned():
-        if is_lazy_array(collection):
-            handles = collection.to_delayed(optimize_graph=fuse).ravel().tolist()
-        else:
-            handles = collection.to_delayed()
-        graph.update(convert_legacy_graph(dict(handles[0].dask)))
-    return [handle.key for handle in handles]
-
-
-def _join(X: Data, series: Data, name: str) -> tuple[Data, Column]:
-    column = f"daskgmm {name}"
-    meta = X._meta.assign(**{column: series._meta})
-    joined = X.map_partitions(_attach, series, name, column, meta=meta, enforce_metadata=False)
-    return joined, Column(column)
-
-
-def _attach(frame: pd.DataFrame, series: pd.Series, name: str, column: str) -> pd.DataFrame:
-    return frame.assign(**{column: aligned(frame, series, name).array})
-
-
-def _known_lengths(X: Data) -> list[int] | None:
-    known = is_lazy_array(X) and not np.isnan(X.chunks[0]).any()
-    return list(X.chunks[0]) if known else None
-
-
-def _count_rows(graph: Graph, keys: list[Hashable], backend: Local) -> list[int]:
-    name = unique_name("count")
-    tasks = [Task((name, index), len, TaskRef(key)) for index, key in enumerate(keys)]
-    return list(backend.run(graph | {task.key: task for task in tasks}, [t.key for t in tasks]))
-
-
-def _recut(parts: list[TaskRef], lengths: list[int], wanted: list[int]) -> list[Task]:
-    """Tasks that cut a column's blocks to other lengths."""
-    edges, tasks, start = np.r_[0, np.cumsum(lengths)], [], 0
-    for length in wanted:
-        first = min(int(np.searchsorted(edges, start, "right")) - 1, len(parts) - 1)
-        last = max(int(np.searchsorted(edges, start + length)), first + 1)
-        tasks.append(Task(None, _cut, int(start - edges[first]), length, *parts[first:last]))
-        start += length
-    return tasks
-
-
-def _cut(start: int, length: int, *parts: Any) -> Any:
-    join = pd.concat if isinstance(parts[0], pd.Series) else np.ma.concatenate
-    return take(join(parts), slice(start, start + length))
-
-
-def _positional(values: Data) -> Data:
-    """Without an index: values in memory pair with rows by position, as in scikit-learn."""
-    return values.array if isinstance(values, pd.Series) else values
-
-
-def _check_length(name: str, n_rows: int, n_values: int) -> None:
-    if n_rows != n_values:
-        detail = f"inconsistent numbers of samples, {n_values} values for {n_rows} rows"
-        raise ValueError(NOT_ALIGNED.format(name=name, detail=detail))

@@ -9,8 +9,10 @@ from typing import Any
 from dask.task_spec import Task
 from dask.utils import parse_bytes
 
-from daskgmm._engine.backend import Graph, Local, open_backend, unique_name
-from daskgmm._engine.blocks import Decoder, Digest, plain_errors
+from daskgmm._engine.backend import Local, open_backend, unique_name
+from daskgmm._engine.blocks import Decoder, Digest
+from daskgmm._engine.errors import scan_errors
+from daskgmm._engine.graphs import Graph
 from daskgmm._engine.kinds import is_lazy
 from daskgmm._engine.progress import Progress
 from daskgmm._engine.source import Source, count_pieces
@@ -49,9 +51,9 @@ class Table:
         self._digest: Digest | None = None  # of the first scan
 
     def scan(self, query: Query[Result]) -> Result:
-        with plain_errors():
+        with scan_errors():
             answer = self._answer(query)
-        if not self._digest:
+        if self._digest is None:
             self._digest = answer.digest
             self._measure(answer.sizes)
         elif not answer.digest.matches(self._digest):
@@ -70,13 +72,13 @@ class Table:
 
     def _answer(self, query: Query[Any]) -> Answer:
         size, step = query.size, fan_in(query.size)
-        if self._digest:
+        if self._digest is not None:
             self._fill_cache()
             size += self._digest.size
             step = fan_in(size, most=256)
         graph, root = plan(query, self._leaves, step, self._backend)
-        reads = self._graph and len(self._backend.pinned) < self.n_blocks
-        if reads or len(graph) * size > _LIGHT_SCAN:
+        reads_source = bool(self._graph) and len(self._backend.pinned) < self.n_blocks
+        if reads_source or len(graph) * size > _LIGHT_SCAN:
             return self._backend.run(self._graph | graph, [root])[0][0]
         return self._backend.run_light(graph, root)[0]
 
@@ -113,7 +115,7 @@ def open_table(
 ) -> Iterator[Table]:
     """Leaving the block, also by an error, frees every cached block and thread."""
     with open_backend(is_lazy(X)) as (backend, mapper), progress or Progress(0) as shown:
-        with plain_errors():
+        with scan_errors():
             source = Source.of(X, decoder.schema, weights, labels, backend)
         table = Table(source, decoder, cache_size, backend, mapper, shown)
         try:

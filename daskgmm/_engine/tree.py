@@ -16,8 +16,9 @@ from typing import Any, Protocol, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
-from daskgmm._engine.backend import Graph, Home, Local, unique_name
+from daskgmm._engine.backend import Home, Local, unique_name
 from daskgmm._engine.blocks import Block, Digest
+from daskgmm._engine.graphs import Graph
 from daskgmm._engine.source import LARGEST_PIECE
 from daskgmm._types import Groups
 
@@ -126,8 +127,10 @@ def _map_blocks(query: Query[Any], places: list[tuple[int, int]], *blocks: Block
 
 
 def _map_block(query: Query[Any], block: Block, index: int, n_pieces: int) -> Answer:
-    sizes = [] if n_pieces else [(block.n_values, block.__sizeof__())]
-    n_pieces = n_pieces or 1 + block.n_values // (LARGEST_PIECE + 1)
+    sizes = []
+    if n_pieces == 0:  # the first scan, which measures the block
+        sizes = [(block.n_values, block.__sizeof__())]
+        n_pieces = 1 + block.n_values // (LARGEST_PIECE + 1)
     results = (query.map(block.piece(piece, n_pieces), (index, piece)) for piece in range(n_pieces))
     return Answer(_fold(query, results), block.digest, sizes)
 
