@@ -33,7 +33,7 @@ Singles2: TypeAlias = Annotated[SingleArray, written(2, types.float32)]
 Singles4: TypeAlias = Annotated[SingleArray, written(4, types.float32)]
 
 TILE = 256  # rows a tile, unless there are very many components
-_MOST_PAIRS = 2**18  # of components and rows in a tile
+_MOST_PAIRS = 2**20  # of components and rows in a tile: short tiles save memory, and are slow
 # Room for a vector that starts at the last row, and no power of two: those share cache sets.
 OVERHANG = WIDTH + 8
 _CACHE_LINE = 64

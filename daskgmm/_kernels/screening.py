@@ -15,7 +15,7 @@ from daskgmm._kernels.distances import PANEL
 from daskgmm._kernels.layout import ByRow, Components, SingleArray, Sums, aligned, scratch
 from daskgmm._kernels.screened import Batch, Limits, sweep_screened
 from daskgmm._kernels.sweep import DIAGONAL, SHARED, TRIANGULAR
-from daskgmm._kernels.vectors import LANES, SINGLE_WIDTH
+from daskgmm._kernels.vectors import LANES, SINGLE_WIDTH, WIDTH
 from daskgmm._types import FloatArray
 
 # Smaller jobs would feel the preparation and the trial batch, should these prove wasted.
@@ -25,11 +25,13 @@ _FEW = 2  # pairs a row that the screen must be able to afford, to be worth a tr
 _FIRST_HEAD = 1 / 3  # of the features; a shorter head is cheaper, and lets more pairs pass
 _LONGEST_FIRST_SUMS = 20  # so many sums of features already tell most components apart
 _GROWTH = 1.5  # of a head that lets too many pass, which is taken to halve the waste
+_RUN_SHARE = 8  # a typical run has this many times a component's own share of the rows
 _TYPICAL = 15  # components whose medians give the origin and the units
 
-# Rows a batch. Triangular components need long runs of rows; otherwise the cache is worth more.
-_LONG_BATCH, _SHORT_BATCH = 2048, 256
-_MOST_PAIRS = _MOST_CELLS = 2**18  # in a batch
+# The most rows and pairs in a batch. Triangular components need long runs of rows; for the others
+# the cache is worth more.
+_LONG_BATCH, _SHORT_BATCH = (2048, 2**20), (256, 2**18)
+_MOST_CELLS = 2**18
 
 
 def sweep_if_it_pays(
@@ -46,7 +48,7 @@ def sweep_if_it_pays(
     n, d = max(cells[0].shape, cells[1].shape)
     if n < _LEAST_ROWS or form == SHARED:
         return 0
-    costs = _Costs(form, k, d, moments=len(sums.weight) > 0)
+    costs = _Costs(form, k, d, _batch_size(components, n), moments=len(sums.weight) > 0)
     if against_float32:
         costs.plain /= 2
     if n * costs.plain < _LEAST_COST:
@@ -70,11 +72,13 @@ def sweep_if_it_pays(
 class _Costs:
     """What one row costs."""
 
-    def __init__(self, form: int, k: int, d: int, moments: bool):
+    def __init__(self, form: int, k: int, d: int, batch: int, moments: bool):
         self.form, self.k = form, k
         distance = self._distance(d)
         if form == TRIANGULAR:
-            scatter, self.pair, pair_scatter = distance, 1.2 * distance + 150, 1.2 * distance + 250
+            # A component's run of rows is padded to whole vectors, which is dear if it is short.
+            padded = distance * (1 + WIDTH / (1 + _RUN_SHARE * batch / k))
+            scatter, self.pair, pair_scatter = distance, padded + 150, padded + 250
         else:
             scatter, self.pair, pair_scatter = 2.3 * d, 4.0 * d + 150, 10.0 * d + 200
         softmax = 25
@@ -127,11 +131,15 @@ def _median(matrix: FloatArray) -> FloatArray:
     return np.sort(matrix, axis=0)[len(matrix) // 2].copy()  # far faster than np.median
 
 
-def _batch(components: Components, n: int, head: int) -> Batch:
+def _batch_size(components: Components, n: int) -> int:
     k, pitch = components.means.shape
-    longest = _LONG_BATCH if components.form == TRIANGULAR else _SHORT_BATCH
-    size = min(n, longest, _MOST_PAIRS // k, _MOST_CELLS // pitch) or 1
-    size += -size % SINGLE_WIDTH
+    longest, most_pairs = _LONG_BATCH if components.form == TRIANGULAR else _SHORT_BATCH
+    size = max(min(n, longest, most_pairs // k, _MOST_CELLS // pitch), 1)
+    return size + -size % SINGLE_WIDTH
+
+
+def _batch(components: Components, n: int, head: int) -> Batch:
+    (k, pitch), size = components.means.shape, _batch_size(components, n)
     stride = size + 16  # no power of two: those share cache sets
     singles, rows = aligned((head + 3 + k, stride), np.float32), aligned((size, pitch))
     singles[: head + 3] = rows[:, -LANES:] = 0.0
