@@ -188,7 +188,7 @@ def test_weighted_moments(name, n, d, k, share):
         assert_allclose(ours, expected, atol=1e-10)
 
 
-@pytest.mark.parametrize("d", [1, 2, 3, 8, 23, 24, 70])
+@pytest.mark.parametrize("d", [1, 2, 3, 8, 29, 30, 70])
 def test_factorize(d):
     mixture = Gaussians.random(np.random.default_rng(d), "full", 3, d)
     assert_allclose(factorize(mixture.covariances), mixture.arguments()[3], atol=1e-13)

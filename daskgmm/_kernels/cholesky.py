@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from daskgmm._kernels.compiler import kernel, written
 from daskgmm._types import FloatArray
 
-_LAPACK_FROM = 24  # features from which LAPACK's blocks repay two calls a matrix
+_LAPACK_FROM = 30  # features from which LAPACK's blocks repay two calls a matrix
 
 
 def factorize(covariances: FloatArray) -> FloatArray:

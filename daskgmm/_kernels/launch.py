@@ -73,12 +73,8 @@ class Kernel:
         _check_components(form, constants, means, factors)
         k, d = means.shape
         self.form, self.k, self.d, self.factors = form, k, d, np.asarray(factors, float)
-        panels, scales, origin, white_means = (
-            _NO_PANELS,
-            _NO_MATRIX,
-            int(constants.argmax()),
-            _NO_MATRIX,
-        )
+        panels, scales, white_means = _NO_PANELS, _NO_MATRIX, _NO_MATRIX
+        origin = int(constants.argmax())
         if form in (TRIANGULAR, SHARED):
             panels = np.zeros((len(factors), width_of(d) // PANEL, d, PANEL))
             pack_panels(self.factors, panels)
