@@ -53,6 +53,8 @@ HARMLESS = {
     "lookup": lambda rows: rows.merge(GROUPS, on="group", how="left"),
 }
 STEPS = REORDERINGS | HARMLESS
+# On Python 3.11, Dask itself can deadlock while it plans a sort for a LocalCluster.
+WITHOUT_SORTS = [step for step in STEPS if step not in ("set_index", "sort_values")]
 X_FORMS = {
     "frame": lambda rows: rows[FEATURES],
     "opaque frame": lambda rows: rows[FEATURES].map_partitions(pd.DataFrame.copy),
@@ -111,13 +113,15 @@ def check_chain(rows, steps, x_form, y_form, weight_form):
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "n"), [("threads", 40), ("cluster", 4)], indirect=["scheduler"]
+    ("scheduler", "n", "choices"),
+    [("threads", 40, list(STEPS)), ("cluster", 4, WITHOUT_SORTS)],
+    indirect=["scheduler"],
 )
-def test_each_outcome_is_right_or_refused(sources, scheduler, n):
+def test_each_outcome_is_right_or_refused(sources, scheduler, n, choices):
     @settings(max_examples=n, phases=[Phase.generate])  # shrinking would take minutes
     @given(
         source=st.sampled_from(["parquet", "pandas"]),
-        steps=st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=3),
+        steps=st.lists(st.sampled_from(choices), min_size=1, max_size=3),
         x_form=st.sampled_from(["frame", "opaque frame", "array", "numpy"]),
         value_forms=st.tuples(*[st.sampled_from(list(VALUE_FORMS))] * 2),
     )
