@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskgmm._anomaly.scores import lightest
-from daskgmm._em.collapse import with_covariances
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Start
 from daskgmm._families.family import Density
+from daskgmm._families.floor import Floor
+from daskgmm._families.gaussian import Gaussian, Gaussians
 from daskgmm._families.mixture import Mixture, count_parameters
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import DataSummary
@@ -39,8 +40,18 @@ def sizes(summary: DataSummary) -> list[int]:
     return [*coarse, fine] if fine > COARSE[-1] else coarse
 
 
-def with_ridge(summary: DataSummary) -> DataSummary:
-    return replace(summary, added_variance=_RIDGE * summary.scales.bulk_variance(summary.columns))
+def with_ridge(family: Gaussian, summary: DataSummary, k: int) -> Gaussian:
+    floor = Floor.of(family.model, summary, k)
+    added = floor.added + _RIDGE * summary.scales.bulk_variance(summary.columns)
+    return replace(family, floor=replace(floor, added=added))
+
+
+def without_spikes(summary: DataSummary, mixture: Mixture) -> Mixture:
+    """Drop components on a few far rows, which would score those as the most normal of all."""
+    rows = mixture.weights * summary.weight / summary.row_weight
+    starved = (rows < mixture.family.rows_needed(summary.d) - 0.5) & (mixture.weights <= 0.01)
+    kept = np.flatnonzero(~starved & (rows >= 1.5))
+    return mixture[kept] if len(kept) else mixture
 
 
 def without_loners(summary: DataSummary, mixture: Mixture) -> Mixture:
@@ -65,7 +76,10 @@ def steadied(summary: DataSummary, mixture: Mixture) -> Mixture:
     precision = structure.square(structure.factorize(shape))
     traces = (precision * covariances).reshape(len(covariances), -1).sum(axis=1)
     target = expand(traces / (precision * shape).sum()) * shape
-    return with_covariances(mixture, (rows * covariances + p * target) / (rows + p))
+    steadier = Gaussians.of(
+        structure, mixture.means, (rows * covariances + p * target) / (rows + p)
+    )
+    return replace(mixture, parameters=steadier)
 
 
 def light(weights: FloatArray, together: float, k: int) -> BoolArray:
@@ -90,4 +104,4 @@ class Standardised(Start):
 
     def initialize(self, m_step: MStep) -> Mixture:
         pad = self.partitioner
-        return pad.mixture(m_step, pad.kmeans("standard", self.k, max_steps=30))
+        return pad.mixture(m_step, pad.kmeans("standard", self.k, 30), self.k)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -49,8 +49,8 @@ class GroupStart(Start):
 
     def initialize(self, m_step: MStep) -> Mixture:
         pad = self.partitioner
-        small, plain = pad.small, MStep(m_step.family)
-        tied = MStep(Gaussian(TIED, replace(m_step.family.floor, least=None)))
+        small, plain = pad.batch, MStep(m_step.family)
+        tied = MStep(Gaussian(TIED, m_step.family.floor))
         scores = self.score(small.rows)
         order, below = np.argsort(scores, kind="stable"), np.empty(len(small))
         below[order] = np.cumsum(small.weights[order]) / small.weight
@@ -68,22 +68,22 @@ class GroupStart(Start):
                 rows=own @ small.counts / m_step.family.model.rows_needed(pad.summary.d),
                 crispness=members @ own / max(members.sum(), 1e-300),
                 anomaly=members @ anomaly,
-                cohesion=evaluate(tied, small, pad.mixture(tied, resp)).objective,
+                cohesion=evaluate(tied, small, _mixture(pad, tied, resp)).objective,
             )
 
         guesses = [follow(Automatic(self.k, pad).initialize(plain))]
-        for group in self._groups(pad, below, m_step.family.model.dense):
+        for group in self._groups(pad, below, plain):
             labels = np.full(len(small), self.k - 1)
             normal = pad.view("scaled")[~group], small.weights[~group]
             labels[~group] = kmeans(*normal, self.k - 1, pad.rng("normal rows"), 20)
             with suppress(DegenerateError):
-                resp = one_hot(labels, self.k)
-                guesses.append(follow(pad.mixture(plain, resp)))
+                resp = one_hot(labels, self.k, np.ones(len(labels))).toarray()
+                guesses.append(follow(_mixture(pad, plain, resp)))
                 if guesses[-1].rows < _ENOUGH and m_step.family.model.dense:
                     # So few rows fit their own covariance too well to gain or lose a member.
-                    moved = squarem(tied, small, pad.mixture(tied, resp), 1e-4, 30).mixture
+                    moved = squarem(tied, small, _mixture(pad, tied, resp), 1e-4, 30).mixture
                     resp = moved.density.responsibilities(small.rows)
-                    guesses.append(follow(pad.mixture(plain, resp)))
+                    guesses.append(follow(_mixture(pad, plain, resp)))
         free = guesses[0].point.mixture
         light = [
             g for g in guesses if g.weight <= self.most and _is_real(g, free, plain, tied, pad)
@@ -91,19 +91,21 @@ class GroupStart(Start):
         best = _choose(light) if light else guesses[0]
         return m_step.update(best.point.statistics)
 
-    def _groups(self, pad: Partitioner, below: FloatArray, dense: bool) -> Iterator[BoolArray]:
+    def _groups(self, pad: Partitioner, below: FloatArray, m_step: MStep) -> Iterator[BoolArray]:
         groups = [below <= max(share * self.most, below.min()) for share in _SHARES]
         for k in _CLUSTERS:
-            clusters = pad.merged_cells("scaled", k, dense)
-            groups += [] if clusters is None else list(clusters > 0)
+            if len(pad.batch) >= 4 * k:
+                clusters = Automatic(k, pad).initialize(m_step).density
+                labels = clusters.evaluate(pad.batch.rows, scores=True).labels
+                groups += [labels == j for j in np.unique(labels)]
         for group in {np.packbits(group).tobytes(): group for group in groups}.values():
-            if not group.all() and pad.small.weights[group].sum() <= self.most * pad.small.weight:
+            if not group.all() and pad.batch.weights[group].sum() <= self.most * pad.batch.weight:
                 yield group
 
 
 def _is_real(guess: _Guess, free: Mixture, plain: MStep, tied: MStep, pad: Partitioner) -> bool:
     """Whether the group adds more to the `free` fit than the tail of an ordinary cluster would."""
-    small, d, mixture = pad.small, pad.summary.d, guess.point.mixture
+    small, d, mixture = pad.batch, pad.summary.d, guess.point.mixture
     own = mixture.density.responsibilities(small.rows)[mixture.sizes.argmin()]
     resp = free.density.responsibilities(small.rows) * small.weights
     others = resp @ own <= 0.5 * resp.sum(axis=1)  # the free fit may have the group already
@@ -113,13 +115,17 @@ def _is_real(guess: _Guess, free: Mixture, plain: MStep, tied: MStep, pad: Parti
 
     def gain(m_step: MStep) -> float:
         before, after = (
-            evaluate(m_step, small, pad.mixture(m_step, each)).objective
+            evaluate(m_step, small, _mixture(pad, m_step, each)).objective
             for each in (without, np.vstack([without * (1 - own), own]))
         )
         return (after - before) * small.counts.sum()
 
     bic = (1 + d + plain.family.model.n_parameters(1, d)) * np.log(small.counts.sum()) / 2
     return gain(tied) > d + 5 or (guess.rows >= _ENOUGH and gain(plain) > bic)
+
+
+def _mixture(pad: Partitioner, m_step: MStep, resp: FloatArray) -> Mixture:
+    return m_step.update_from(pad.values, resp * pad.batch.weights)
 
 
 def _choose(guesses: list[_Guess]) -> _Guess:

@@ -11,13 +11,14 @@ import numpy as np
 from daskgmm._anomaly import ensemble
 from daskgmm._anomaly.group_start import GroupStart
 from daskgmm._anomaly.scores import MeanScore, lightest, marked_down, measure_leads
-from daskgmm._em.collapse import without_spikes
+from daskgmm._em.effort import Effort
 from daskgmm._em.fit import fit_many, rescored
 from daskgmm._em.m_step import MStep
 from daskgmm._em.run import Run
 from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._engine.table import Table
-from daskgmm._families.family import Density, Family
+from daskgmm._families.family import Density
+from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.partitioner import Partitioner
@@ -58,7 +59,7 @@ class Recipe(ABC):
 class Ensemble(Recipe):
     """The default: see `ensemble.py`."""
 
-    family: Family
+    family: Gaussian
     group_weight: float
 
     def fit(
@@ -78,11 +79,13 @@ class Ensemble(Recipe):
         return markdown.score([mixture.density for mixture in mixtures])
 
     def _specs(self, summary: DataSummary, seed: int) -> list[FitSpec]:
-        sizes, summary, specs = ensemble.sizes(summary), ensemble.with_ridge(summary), []
+        sizes, specs = ensemble.sizes(summary), []
         for index, k in enumerate(sizes):
-            start = ensemble.Standardised(k, Partitioner(summary, seed + index, k))
-            candidate = Candidate(MStep(self.family.regularized(summary, k, "auto")), start)
-            specs.append(FitSpec(summary, [candidate], ensemble.TOL))
+            start = ensemble.Standardised(
+                k, Partitioner(summary, seed + index, Effort(self.family, k, summary.d).batch_rows)
+            )
+            candidate = Candidate(MStep(ensemble.with_ridge(self.family, summary, k)), start)
+            specs.append(FitSpec(summary, [candidate], seed + index, ensemble.TOL))
         return specs
 
     def _finish(self, summary: DataSummary, fits: list[Mixture]) -> tuple[list[Mixture], Markdown]:
@@ -110,7 +113,7 @@ class PlainDensity(Recipe):
         self, table: Table, summary: DataSummary, seed: int
     ) -> tuple[list[FitResult], Markdown]:
         (result,) = fit_many(table, [self.spec(summary, seed)])
-        kept = without_spikes(summary, result.mixture)
+        kept = ensemble.without_spikes(summary, result.mixture)
         if result.m_step.may_collapse and kept.k < result.mixture.k:
             (result,) = rescored(table, [result.with_mixture(kept)])
         k = result.mixture.k

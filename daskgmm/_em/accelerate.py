@@ -31,17 +31,19 @@ class Iterate:
     objective: float  # per row
 
 
-def evaluate(m_step: MStep, sample: Sample, mixture: Mixture) -> Iterate:
-    totals = EStep(m_step.density(mixture)).on(sample)
+def evaluate(m_step: MStep, sample: Sample, mixture: Mixture, rough: bool = False) -> Iterate:
+    totals = EStep(m_step.density(mixture), rough=rough).on(sample)
     objective = (totals.log_likelihood + m_step.penalty(mixture)) / sample.weight
     return Iterate(mixture, totals.statistics, objective)
 
 
-def squarem(m_step: MStep, sample: Sample, start: Mixture, tol: float, max_steps: int) -> Iterate:
+def squarem(
+    m_step: MStep, sample: Sample, start: Mixture, tol: float, max_steps: int, rough: bool = False
+) -> Iterate:
     """EM on the sample, until three steps together gain less than `tol` a row."""
-    first = evaluate(m_step, sample, start)
+    first = evaluate(m_step, sample, start, rough)
     return _extrapolate(
-        m_step, lambda mixture: evaluate(m_step, sample, mixture), first, tol, max_steps
+        m_step, lambda mixture: evaluate(m_step, sample, mixture, rough), first, tol, max_steps
     )
 
 

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from daskgmm._em.effort import Effort
 from daskgmm._families.family import Density, Statistics
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import FloatArray, Rows
+from daskgmm._types import FloatArray, IntArray, Rows
 
-_SLICE_WORK = 2**20  # rows × components × features that are worth a thread
+Result = TypeVar("Result")
+
+_MINOR = 0.005  # a share of a row that no split or merge turns on
+_PROBABILITIES = 2**19  # that are held at once
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class WorstRows:
 class Totals:
     """What an E-step adds up over rows."""
 
-    statistics: Statistics
+    statistics: Any  # the family's
     log_likelihood: float  # Σ w log p(x)
     entropy: float  # -Σ w log max r
     worst: WorstRows | None = None
@@ -60,6 +67,7 @@ class EStep:
     density: Density
     n_worst: int = 0
     cutoff: float = -np.inf
+    rough: bool = False  # whether errors of 0.01 nats a row will do
 
     @property
     def size(self) -> int:
@@ -68,19 +76,79 @@ class EStep:
         return family.n_values(k, d) + self.n_worst * d
 
     def __call__(self, rows: Rows) -> Totals:
-        found, worst = self.density.evaluate(rows, statistics=True, scores=self.n_worst > 0), None
+        found, worst = (
+            self.density.evaluate(rows, statistics=True, scores=self.n_worst > 0, rough=self.rough),
+            None,
+        )
         if self.n_worst:
             low = np.flatnonzero((scores := found.unit_free_score) < self.cutoff)
             weights = rows[low].explicit_weights()
-            worst = WorstRows(self.n_worst, scores[low], rows.values[low], weights).cut()
+            worst = WorstRows(
+                self.n_worst, scores[low], rows.values[low].astype(float), weights
+            ).cut()
         return Totals(found.statistics, found.log_likelihood, found.entropy, worst)
 
     def on(self, sample: Sample) -> Totals:
-        """The slices do not depend on the number of threads, so nor does the result."""
-        k, d = len(self.density.offsets), sample.values.shape[1]
-        n_slices = min(len(sample) * k * d // _SLICE_WORK, 4)
-        if n_slices < 2:
-            return self(sample.rows)
-        size = -(-len(sample) // (n_slices & ~1))
-        slices = [sample.rows[start : start + size] for start in range(0, len(sample), size)]
-        return reduce(operator.add, sample.mapper(self, slices))
+        return reduce(operator.add, _in_slices(self, self.density, sample))
+
+    def scores(self, sample: Sample) -> FloatArray:
+        """Each row's unit-free score."""
+
+        def score(rows: Rows) -> FloatArray:
+            return self.density.evaluate(rows, scores=True, rough=self.rough).unit_free_score
+
+        return np.concatenate(list(_in_slices(score, self.density, sample)))
+
+
+@dataclass(frozen=True)
+class Responsibilities:
+    """A rough E-step that keeps the responsibilities that matter, sorted by row and component."""
+
+    statistics: Statistics
+    scores: FloatArray  # (n,): unit-free
+    rows: IntArray
+    components: IntArray
+    shares: FloatArray  # of the row
+    weights: FloatArray  # the share, times the row's weight
+
+    @classmethod
+    def of(cls, density: Density, batch: Sample) -> Responsibilities:
+        k = len(density.offsets)
+
+        def evaluate(rows: Rows) -> tuple[Any, ...]:
+            found = density.evaluate(rows, statistics=True, proba=True, rough=True)
+            kept = np.flatnonzero(found.proba > _MINOR * rows.explicit_weights()[:, None])
+            return found.statistics, found.unit_free_score, kept, found.proba.ravel()[kept]
+
+        parts = list(_in_slices(evaluate, density, batch, most_rows=_PROBABILITIES // k))
+        statistics, scores, places, weights = zip(*parts, strict=True)
+        offsets = np.cumsum([0, *map(len, scores)]) * k
+        rows, components = np.divmod(np.concatenate(list(map(np.add, places, offsets))), k)
+        weighted = np.concatenate(weights)
+        shares = weighted / batch.weights[rows]
+        total = reduce(operator.add, statistics)
+        return cls(total, np.concatenate(scores), rows, components, shares, weighted)
+
+
+def responsibility_matrix(
+    components: IntArray, rows: IntArray, weights: FloatArray, shape: tuple[int, int]
+) -> csr_array:
+    """(k, n), from its entries."""
+    order = np.argsort(components.astype(np.min_scalar_type(shape[0])), kind="stable")
+    starts = np.append(0, np.cumsum(np.bincount(components, minlength=shape[0])))
+    return csr_array((weights[order], rows[order], starts), shape=shape)
+
+
+def _in_slices(
+    function: Callable[[Rows], Result], density: Density, sample: Sample, most_rows: int = 2**31
+) -> Iterable[Result]:
+    """The slices do not depend on the number of threads, so nor do the results."""
+    k, d = len(density.offsets), sample.values.shape[1]
+    effort = Effort(density.family, k, d)
+    n_slices = max(effort.slices(len(sample)), -(-len(sample) // most_rows))
+    if n_slices == 1:
+        return [function(sample.rows)]
+    size = -(-len(sample) // n_slices)
+    return sample.mapper(
+        function, [sample.rows[at : at + size] for at in range(0, len(sample), size)]
+    )

@@ -45,7 +45,7 @@ def rescored(table: Table, results: Sequence[FitResult]) -> list[FitResult]:
     """Results whose mixtures were edited, with figures that are theirs. It may take a scan."""
     steps = [EStep(result.m_step.density(result.mixture)) for result in results]
     pairs = list(zip(results, steps, strict=True))
-    if all(result.summary.complete for result in results):
+    if all(result.summary.exact for result in results):
         totals = [step.on(result.summary.sample) for result, step in pairs]
     else:
         found = table.scan(Questions([(result.summary.selection, step) for result, step in pairs]))

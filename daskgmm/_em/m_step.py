@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from scipy.sparse import csr_array
 
@@ -48,6 +48,14 @@ class MStep:
         """scikit-learn's `lower_bound_` for an iteration that had this `objective` per row."""
         return objective
 
+    def own_bound(self, objective: float, scored: Mixture, weight: float) -> float:
+        """The same for the mixture that was scored, with no step after it."""
+        return objective
+
+    def bound_scale(self, weight: float) -> float:
+        """By how much the bound moves if the objective gains a nat a row."""
+        return 1.0
+
     def order(self, mixture: Mixture) -> IntArray:
         """How to number the fitted components."""
         return mixture.ascending()
@@ -56,8 +64,12 @@ class MStep:
         rows = mixture.weights * summary.weight / summary.row_weight
         return self.family.defects(mixture.parameters, rows, summary)
 
-    def simplify(self, mixture: Mixture, sample: Sample, partitioner: Any) -> Mixture:
-        """Moves on the sample that EM's own steps are too slow to make."""
+    def adopt(self, mixture: Mixture, sample: Sample) -> Mixture:
+        """A start, which is by maximum likelihood, as a mixture of this M-step's."""
+        return mixture
+
+    def simplify(self, mixture: Mixture, summary: DataSummary, seed: int) -> Mixture:
+        """`adopt` a start, and make the moves that this M-step's own steps are too slow for."""
         return mixture
 
 

@@ -1,38 +1,108 @@
-"""Online EM: one step for each batch of a stream."""
+"""Online EM: one step for each batch of a stream.
+
+A stream may bring a cluster that earlier batches lacked. Its rows then get a component, if merging
+two others costs less than they gain. Earlier rows are gone, so draws from the mixture stand in.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
-from daskgmm._em.accelerate import Iterate
-from daskgmm._em.e_step import EStep
+import numpy as np
+
+from daskgmm._em.accelerate import Iterate, squarem
+from daskgmm._em.e_step import EStep, Totals
+from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
+from daskgmm._em.merging import Merges, merged
 from daskgmm._em.run import SINGULAR
+from daskgmm._em.strays import Group
 from daskgmm._engine.table import Table
-from daskgmm._families.family import DegenerateError
+from daskgmm._families.family import DegenerateError, Statistics
 from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.queries import Questions, Selection
-from daskgmm._types import FloatArray
+from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.summary import survey
+from daskgmm._types import FloatArray, IntArray
+
+_TRIAL_STEPS = 9  # of EM on draws and the batch together, before a move is judged
+_FEWEST_ROWS = 10  # fewer are outliers, and no new cluster
 
 
 def online_update(
     table: Table, mixture: Mixture, seen: float, scatter: FloatArray | None, forgetting: float
 ) -> Iterate | None:
     """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has rows."""
-    answers = table.scan(Questions([(Selection(), EStep(mixture.density))]))
-    if not answers:
-        return None
-    family, batch = mixture.family, answers[0].statistics
+    family, effort = mixture.family, Effort(mixture.family, *mixture.means.shape)
     assert isinstance(family, Gaussian) and family.floor is not None
-    weight = batch.weight.sum()
+    cutoff = family.lowest_ordinary_score(mixture.density)
+    totals = _scan(table, EStep(mixture.density, _FEWEST_ROWS, cutoff))
+    if totals is None:
+        return None
+    weight = totals.statistics.weight.sum()
     # A model from scikit-learn has lost its row count, so it weighs as much as this batch.
     sizes = mixture.weights * (weight if math.isnan(seen) else seen)
-    memory = family.remembered(mixture.parameters, sizes, scatter)
-    m_step = MStep(replace(family, floor=family.floor.thawed(batch)))
+    memory = family.remembered(mixture.parameters, sizes, scatter) * (1 - forgetting)
+    objective = totals.log_likelihood / weight
     try:
-        memory = (batch + memory * (1 - forgetting)).centred()
-        return Iterate(m_step.update(memory), memory, answers[0].log_likelihood / weight)
+        m_step = MStep(replace(family, floor=family.floor.after(totals.statistics)))
+        assert totals.worst is not None
+        if mixture.k > 1 and effort.can_merge and len(totals.worst.scores) >= _FEWEST_ROWS:
+            moved, memory = _make_room(
+                m_step, effort, survey(table, 0)[None].sample, mixture, memory
+            )
+            if moved is not mixture:
+                totals = _scan(table, EStep(moved.density)) or totals
+        statistics = (totals.statistics + memory).centred()
+        return Iterate(m_step.update(statistics, mixture), statistics, objective)
     except DegenerateError:
         raise ValueError(SINGULAR) from None
+
+
+def _scan(table: Table, e_step: EStep) -> Totals | None:
+    return table.scan(Questions([(Selection(), e_step)])).get(0)
+
+
+def _make_room(
+    m_step: MStep, effort: Effort, batch: Sample, mixture: Mixture, memory: Statistics
+) -> tuple[Mixture, Any]:
+    """Move components to the batch's new groups, one by one. The others keep their numbers."""
+    family, rng = m_step.family, np.random.default_rng(0)
+    assert isinstance(family, Gaussian)
+    n_draws, units = effort.batch_rows, np.sqrt(mixture.weights @ mixture.parameters.variances)
+    batch = batch.thin(n_draws, rng)
+    draws = Sample(
+        mixture.draw(n_draws, rng)[0],
+        np.full(n_draws, memory.weight.sum() / n_draws),
+        np.ones(n_draws),
+    )
+    both = Sample.concatenate([draws, batch])
+    for _ in range(mixture.k - 1):
+        scores = mixture.density.unit_free_score(batch.rows)
+        excess = family.lowest_ordinary_score(mixture.density) - scores
+        if (stray := excess > 0).sum() < _FEWEST_ROWS:
+            break
+        group = Group.among(m_step, mixture, batch[stray], excess[stray], units)
+        merges = Merges.of(m_step, Sample.concatenate([draws, batch[~stray]]), mixture, units)
+        a, b = merges.first[:1], merges.second[:1]
+        if memory.weight[a] < memory.weight[b]:
+            a, b = b, a
+        moved = m_step.update(_reassigned(merges.statistics, a, b, group.statistics))
+        before, after = (
+            squarem(m_step, both, each, 1e-4, _TRIAL_STEPS) for each in (mixture, moved)
+        )
+        if after.objective < before.objective + effort.noise(n_draws):
+            break
+        mixture, memory = moved, _reassigned(memory, a, b, group.statistics * 0)
+    return mixture, memory
+
+
+def _reassigned(statistics: Statistics, a: IntArray, b: IntArray, new: Statistics) -> Statistics:
+    """With a and b merged under a's number, and `new` under b's."""
+    k = len(statistics.weight)
+    others = np.setdiff1d(np.arange(k), [a, b])
+    parts = type(new).concatenate([merged(statistics, a, b), new])
+    return parts[np.argsort(np.r_[others, a, b])]

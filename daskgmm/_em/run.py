@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
 
-import numpy as np
-
-from daskgmm._em.accelerate import Iterate, control_variate_step, evaluate, squarem
-from daskgmm._em.collapse import STRAY, CollapseCheck
+from daskgmm._em.accelerate import Iterate, control_variate_step, squarem
+from daskgmm._em.approach import Approach
 from daskgmm._em.e_step import EStep, Totals, WorstRows
-from daskgmm._em.m_step import MStep
-from daskgmm._em.spec import Candidate, FitSpec, Start
+from daskgmm._em.effort import Effort
+from daskgmm._em.spec import Candidate, FitSpec
+from daskgmm._em.strays import STRAY, low_score
 from daskgmm._families.family import DegenerateError
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import DataSummary
 
 SINGULAR = (
     'A component\'s covariance became singular. Use reg_covar="auto" or a larger one, or fewer '
     "components."
 )
-_TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample; each leap that fails moves one further
+
+# `tol="auto"`. Digits far below a fit's own sampling noise help no new row.
+_NOISE_SHARE = 0.01
+_PASS_MARKUP = 4.0  # each further scan must promise this many times as much: real data creeps
+_PLAIN_TOL = 1e-6  # without acceleration, where a small gain may be far from the optimum
+_POLISHED = 1e-13  # nats a row, for as long as steps are cheap: border rows' labels turn on it
+
+_TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample as a control variate; each failure moves one further
+_SAMPLE_STEPS, _STEPS_BETWEEN_SCANS = 300, 90  # at most, with a numeric `tol`
+_AUTO_STEPS = 18  # at most, in both places, unless more are cheap
+_WORST_SHARE = 1 / 64  # of the sample's size: the rows that the first scan brings back
 
 
 def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
@@ -40,179 +47,179 @@ def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-@dataclass(eq=False)
 class Run:
-    spec: FitSpec
-    candidate: Candidate
+    """`initialize`, `fit_on_sample`; then for each scan `e_step`, `record` and `advance`."""
 
-    mixture: Mixture = field(init=False)  # what the next scan scores, and in the end the result
-    scanned: Iterate = field(init=False)  # the best that all rows have scored
-    entropy: float = 0.0  # of `scanned`, per row
-    gain: float = math.inf  # per row, that the last iteration made or the next one promises
-    lag: float = 0.0  # per row, behind the best rival: a run far behind needs less precision
-    lower_bounds: list[float] = field(default_factory=list)
-    fitted_on_sample: bool = False
-    converged: bool = False
-    stopped: bool = False
-    failed: bool = False
-    _failed_leaps: int = 0
-    _leapt: bool = False  # whether `mixture` is a guess, and not a plain EM step
-    _overshot: bool = False  # whether the last scan scored worse than the one before
-    _repaired_sample: Sample | None = None
+    mixture: Mixture  # what the next scan scores, and in the end the result
+    scanned: Iterate  # the best that all rows have scored
 
-    @property
-    def summary(self) -> DataSummary:
-        return self.spec.summary
-
-    @property
-    def m_step(self) -> MStep:
-        return self.candidate.m_step
-
-    @property
-    def start(self) -> Start:
-        return self.candidate.start
+    def __init__(self, spec: FitSpec, candidate: Candidate) -> None:
+        self.spec, self.summary, self.candidate = spec, spec.summary, candidate
+        self.m_step, self.start = candidate.m_step, candidate.start
+        self.effort = Effort(self.m_step.family, self.start.k, self.summary.d)
+        self.entropy = 0.0  # of `scanned`, per row
+        self.gain = math.inf  # per row, that the last iteration made or the next one promises
+        self.lower_bounds: list[float] = []
+        self.fitted_on_sample = self.converged = self.stopped = self.failed = False
+        self._lag = 0.0  # per row, behind the best rival: a run far behind needs less precision
+        self._failed_guesses = 0
+        self._guessed = False  # whether `mixture` is a guess, and not a plain EM step
+        self._overshot = False  # whether the last scan scored worse than the one before
+        self._with_strays: Sample | None = None
+        self._approach = Approach(self.summary, self.effort, spec.seed)
 
     @property
     def sample(self) -> Sample:
-        return self._repaired_sample or self.summary.sample
+        return self._with_strays or self.summary.sample
 
     @property
-    def collapse_check(self) -> CollapseCheck:
-        return CollapseCheck(self.m_step, self.summary)
+    def tol(self) -> float:
+        if self.spec.tol is not None:
+            return self.spec.tol
+        if not self.spec.accelerate:
+            return _PLAIN_TOL
+        noise = self.effort.noise(self.summary.weight / self.summary.row_weight)
+        return _NOISE_SHARE * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
 
     @_may_fail
     def initialize(self) -> None:
         self.mixture = self.start.initialize(self.m_step)
-        self.stopped = self.spec.max_iter == 0
+        if self.spec.max_iter == 0:
+            self.stopped = True
+            if not self.start.given:
+                self.mixture = self.m_step.adopt(self.mixture, self.sample)
 
     @_may_fail
     def fit_on_sample(self, thorough: bool = True, lag: float = 0.0) -> None:
         """Get as near the optimum as the sample allows: the best one, if `thorough`."""
-        self.fitted_on_sample, self.lag = True, lag
-        if not self.start.given:
-            self.mixture = self._converged_on_sample(self.mixture, thorough)
+        self.fitted_on_sample, self._lag = True, lag
+        if self.start.given:
+            return
+        mixture, seen = self.mixture, self.sample.as_seen(self.summary.row_weight)
+        if thorough:
+            mixture = self.start.improve(self.m_step, mixture)
+        if self.spec.accelerate and mixture.k > 1:
+            mixture = self._approach.stepwise(mixture)
+        if thorough and self.start.houses_strays:
+            mixture = self._approach.house_strays(seen, mixture)
+        self.mixture = self._converged_on(seen, mixture)
+
+    def fall_behind(self, lag: float) -> None:
+        self._lag = lag
 
     def e_step(self) -> EStep:
         density = self.m_step.density(self.mixture)
-        looking = self.start.repairs and self.fitted_on_sample and self.spec.accelerate
+        looking = self.start.houses_strays and self.fitted_on_sample and self.spec.accelerate
         if self.lower_bounds or not looking or self.summary.complete or self.mixture.k == 1:
             return EStep(density)
         # The sample may have missed a rare group, whose rows score worse than most of its own.
-        scores = density.unit_free_score(self.sample.rows)
-        return EStep(density, len(scores) // 64 + 1, float(np.quantile(scores, 0.001)))
+        cutoff = low_score(EStep(density, rough=True).scores(self.sample), self.sample.weights)
+        return EStep(density, int(_WORST_SHARE * len(self.sample)) + 1, cutoff - STRAY)
 
     @_may_fail
     def record(self, totals: Totals) -> None:
         """Take in a scan."""
-        weight = self.summary.weight
-        objective = (totals.log_likelihood + self.m_step.penalty(self.mixture)) / weight
-        previous = self.scanned.objective if self.lower_bounds else self.spec.previous_objective
-        if self._leapt and not objective > previous - 1e-12 * abs(previous):
-            self._failed_leaps += 1
-            self._overshot = True
+        m_step, weight = self.m_step, self.summary.weight
+        objective = (totals.log_likelihood + m_step.penalty(self.mixture)) / weight
+        previous = self.scanned.objective if self.lower_bounds else -math.inf
+        self._overshot = self._guessed and not objective > previous - 1e-12 * abs(previous)
+        if self._overshot:
+            self._failed_guesses += 1
+            self.gain = previous - objective
             self.lower_bounds.append(self.lower_bounds[-1])
             return
         if not math.isfinite(objective):
             raise DegenerateError
-        self._overshot = False
+        bound = m_step.lower_bound(objective, self.mixture, totals.statistics)
+        self.gain = abs(objective - previous)
+        if not self.lower_bounds:
+            self.gain = abs(bound - self.spec.previous_bound) / m_step.bound_scale(weight)
         self.scanned = Iterate(self.mixture, totals.statistics, objective)
-        self.entropy, self.gain = totals.entropy / weight, abs(objective - previous)
-        self.lower_bounds.append(
-            self.m_step.lower_bound(objective, self.mixture, totals.statistics)
-        )
+        self.entropy = totals.entropy / weight
+        self.lower_bounds.append(bound)
 
     @_may_fail
     def advance(self, totals: Totals) -> None:
         """Choose what the next scan scores, or stop."""
-        plain, self._leapt = (
-            self.m_step.update(self.scanned.statistics, self.scanned.mixture),
-            False,
-        )
-        self.mixture = plain
-        last = len(self.lower_bounds) >= self.spec.max_iter
-        self.converged = self.gain < self.spec.tol and not self._overshot
+        last, guess = len(self.lower_bounds) >= self.spec.max_iter, None
+        # An overshoot says that the optimum is near only where the noise sets the tolerance.
+        self.converged = self.gain < self.tol and not (self._overshot and self.spec.tol is not None)
         if self.spec.accelerate and not self.converged and not self._overshot:
-            proposal = self._repair(totals.worst) if totals.worst and not last else None
-            proposal = proposal or self._leap()
-            if proposal and not last:
-                self.mixture, self._leapt = proposal, True
-            self.converged = self.gain < self.spec.tol and len(self.lower_bounds) > 1
-        self.stopped = last or self.converged
+            guess = self._house_strays(totals.worst) if totals.worst and not last else None
+            guess = guess or self._predicted_optimum()
+            self.converged = self.gain < self.tol and len(self.lower_bounds) > 1
+        self.stopped, self._guessed = last or self.converged, guess is not None and not last
         if self.converged and self.spec.accelerate:
             self.settle()
-
-    def fall_behind(self, lag: float) -> None:
-        self.lag = lag
+        elif guess is not None and not last:
+            self.mixture = guess
+        else:
+            self.mixture = self.m_step.update(self.scanned.statistics, self.scanned.mixture)
 
     def settle(self) -> None:
         """Stop at the mixture that was last scored, so that its figures are exact."""
         self.mixture, self.stopped = self.scanned.mixture, True
+        objective, weight = self.scanned.objective, self.summary.weight
+        self.lower_bounds[-1] = self.m_step.own_bound(objective, self.mixture, weight)
 
-    def spike_gain(self) -> float:
-        """How much of the objective is owed to collapsed components, per row."""
+    def _converged_on(self, seen: Sample, mixture: Mixture) -> Mixture:
+        m_step, effort = self.m_step, self.effort
+        if not self.spec.accelerate or effort.large:
+            return m_step.adopt(mixture, self.sample)
+        mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
+        tol, steps = self._inner_tol, self._steps(_SAMPLE_STEPS)
         if (
-            not self.m_step.may_collapse
-            or not self.collapse_check.spikes(self.mixture, self.sample).any()
+            not self.summary.complete
+        ):  # beyond its own noise, the sample shows no way to the optimum
+            tol = max(tol, _NOISE_SHARE * effort.noise(len(seen)) / 10)
+        mixture = squarem(m_step, seen, mixture, tol, steps, self.spec.tol is None).mixture
+        if (
+            self.summary.complete
+            and not self._lag
+            and (steps := effort.cheap_steps(len(seen))) >= 6
         ):
-            return 0.0
-        point = evaluate(self.m_step, self.sample, self.mixture)
-        return point.objective - self.collapse_check.merit(point, self.sample)
-
-    def _converged_on_sample(self, mixture: Mixture, thorough: bool = True) -> Mixture:
-        m_step, sample, summary = self.m_step, self.sample, self.summary
-        if thorough:
-            mixture = self.start.improve(m_step, sample, mixture)
-        if self.start.repairs and not m_step.may_collapse:  # the start is by maximum likelihood
-            mixture = m_step.update(EStep(mixture.density).on(sample).statistics)
-        if not self.spec.accelerate:
-            return mixture
-        mixture = m_step.simplify(mixture, sample, self.start.partitioner)
-        if summary.complete:
-            mixture = squarem(m_step, sample, mixture, self._inner_tol, 300).mixture
-            # Where steps are cheap, more settle the last digits, on which border rows' labels turn.
-            steps = min(20_000_000 // (len(sample) * mixture.means.size), 450) * (not self.lag)
-            return (
-                squarem(m_step, sample, mixture, self.spec.tol / 1e7, steps).mixture
-                if steps
-                else mixture
-            )
-        # Beyond the sample's own noise, more steps would bring us no nearer to all rows' optimum.
-        noise = m_step.family.n_values(*mixture.means.shape) / len(sample)
-        mixture = squarem(m_step, sample, mixture, max(self._inner_tol, noise / 1000), 150).mixture
-        return self.collapse_check.unspiked(mixture, sample) if m_step.may_collapse else mixture
+            mixture = squarem(m_step, seen, mixture, _POLISHED, steps).mixture
+        return mixture if seen is self.sample else m_step.adopt(mixture, self.sample)
 
     @property
     def _inner_tol(self) -> float:
-        return max(self.spec.tol / 100, self.lag / 100, 1e-14)
+        """What three steps on the sample must gain."""
+        tol = self.tol if self.spec.tol is None else self.tol / 100
+        return max(tol, self._lag / 100, _POLISHED)
 
-    def _leap(self) -> Mixture | None:
-        while trust := _TRUST[min(self._failed_leaps, len(_TRUST) - 1)]:
+    def _steps(self, most: int) -> int:
+        if self.spec.tol is not None or self.start.given:
+            return most
+        return min(max(self.effort.cheap_steps(len(self.sample)), _AUTO_STEPS), most)
+
+    def _predicted_optimum(self) -> Mixture | None:
+        """For all rows, with the sample as a control variate. It also sets the promised `gain`."""
+        if self.effort.large:
+            return None
+        tol, steps = self._inner_tol, self._steps(_STEPS_BETWEEN_SCANS)
+        while trust := _TRUST[min(self._failed_guesses, len(_TRUST) - 1)]:
             try:
                 target = control_variate_step(
-                    self.m_step, self.sample, self.scanned, trust, self._inner_tol, 90
+                    self.m_step, self.sample, self.scanned, trust, tol, steps
                 )
             except DegenerateError:
-                self._failed_leaps += 1
+                self._failed_guesses += 1
                 continue
             self.gain = abs(target.objective - self.scanned.objective)
             return target.mixture
         return None
 
-    def _repair(self, worst: WorstRows) -> Mixture | None:
-        """If the scan found rows that no component explains, add them and rehearse again."""
-        if not len(worst.scores):
+    def _house_strays(self, worst: WorstRows) -> Mixture | None:
+        """Add the rows that the scan found unexplained to the sample, and try to house them."""
+        summary, mixture = self.summary, self.scanned.mixture
+        if not len(worst.scores) or worst.weights.sum() >= summary.weight:
             return None
-        cutoff, summary = worst.scores.max(), self.summary
-        scores = self.m_step.density(self.scanned.mixture).unit_free_score(self.sample.rows)
-        if worst.scores.min() > np.quantile(scores, 0.001) - STRAY:
-            return None
-        tail = Sample(worst.values, worst.weights, worst.weights / summary.row_weight)
-        rest = self.sample[scores > cutoff]
-        if not len(rest) or tail.weight >= summary.weight:
-            return None
-        self._repaired_sample = rest.weighing(summary.weight - tail.weight) + tail
-        repaired = self._converged_on_sample(self.scanned.mixture)
-        before, after = (
-            evaluate(self.m_step, self.sample, each) for each in (self.scanned.mixture, repaired)
+        scores = EStep(self.m_step.density(mixture), rough=True).scores(self.sample)
+        rest = self.sample[scores > worst.scores.max() + 0.1]
+        strays = Sample(worst.values, worst.weights, worst.weights / summary.row_weight)
+        self._with_strays = Sample.concatenate(
+            [rest.weighing(summary.weight - strays.weight), strays]
         )
-        return repaired if after.objective > before.objective + 1e-4 else None
+        if (housed := self._approach.house_strays(self.sample, mixture)) is mixture:
+            return None
+        return self._converged_on(self.sample, housed)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from daskgmm._em.accelerate import evaluate
+import numpy as np
+
 from daskgmm._em.e_step import EStep
 from daskgmm._em.run import SINGULAR, Run
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
@@ -51,7 +52,7 @@ class Restarts:
 
     def cost(self, run: Run) -> float:
         """In nats a row. The lowest wins."""
-        return run.spike_gain() - run.scanned.objective
+        return -run.scanned.objective
 
     def result(self, n_passes: int) -> FitResult:
         run, summary = self.best, self.spec.summary
@@ -74,7 +75,7 @@ class ModelSelection(Restarts):
         super().__init__(spec)
         self._cheap = spec.summary.n_rows <= _FEW_ROWS
         self._hopeless: set[Run] = set()
-        self._final_costs: dict[Run, float] = {}
+        self._batch = spec.summary.batch(_FEW_ROWS, np.random.default_rng((spec.seed, 4)))
 
     def prepare(self, runs: Sequence[Run]) -> None:
         for run in runs:
@@ -106,7 +107,7 @@ class ModelSelection(Restarts):
             run.fall_behind(lag)
             clear = lag * self.spec.summary.weight > 10 and lag > 10 * run.gain
             far = not run.fitted_on_sample and lag > 0
-            if not run.stopped and run.gain >= self.spec.tol and (clear or far):
+            if not run.stopped and run.gain >= run.tol and (clear or far):
                 run.settle()
                 self._hopeless.add(run)
 
@@ -124,16 +125,11 @@ class ModelSelection(Restarts):
                 self.cost(run), figures, run.converged, note
             )
         super().finish(runs)
-        self._hopeless, self._final_costs = set(), {}
+        self._hopeless = set()
 
     def cost(self, run: Run) -> float:
-        if run in self._final_costs:
-            return self._final_costs[run]
         assert self.spec.criterion
-        cost = self._figures(run)[self.spec.criterion] / (2 * run.summary.weight) + run.spike_gain()
-        if run.stopped:
-            self._final_costs[run] = cost
-        return cost
+        return self._figures(run)[self.spec.criterion] / (2 * run.summary.weight)
 
     def _figures(self, run: Run) -> dict[str, float]:
         n = run.summary.weight
@@ -143,14 +139,15 @@ class ModelSelection(Restarts):
         )
 
     def _estimate(self, run: Run) -> float:
-        """The cost that all rows will give, as the small sample predicts it."""
+        """The cost that all rows will give, as a batch predicts it."""
         assert self.spec.criterion
-        small, n, p = run.start.partitioner.small, run.summary.weight, run.mixture.n_parameters
-        merit = run.collapse_check.merit(evaluate(run.m_step, small, run.mixture), small)
-        # The start was fitted to these very rows, which flatters it by up to a nat a parameter.
-        optimism = 0.0 if run.fitted_on_sample else p * max(1 / small.counts.sum() - 1 / n, 0)
-        entropy = EStep(run.mixture.density).on(small).entropy
-        return criteria((merit - optimism) * n, entropy, p, n)[self.spec.criterion] / (2 * n)
+        n, p, batch = run.summary.weight, run.mixture.n_parameters, self._batch
+        totals = EStep(run.mixture.density).on(batch)
+        # A first stage has seen few rows, which costs it about this much on all of them.
+        handicap = 0.0 if run.fitted_on_sample else p / 2 * max(1 / batch.weight - 1 / n, 0)
+        log_likelihood = (totals.log_likelihood / batch.weight + handicap) * n
+        figures = criteria(log_likelihood, totals.entropy / batch.weight * n, p, n)
+        return figures[self.spec.criterion] / (2 * n)
 
 
 def _could_lead(run: Run, leader: Run, lag: float) -> bool:

@@ -6,12 +6,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from daskgmm._em.m_step import MStep
 from daskgmm._families.family import Statistics
 from daskgmm._families.mixture import Mixture
-from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 
@@ -20,15 +18,14 @@ class Start(ABC):
     """Where a run begins. It has two stages, so that a search can drop it after the cheap one."""
 
     k: int
-    partitioner: Any
     given = False  # by the user: the first scan then scores it as it is, and its order stays
-    repairs = False  # whether `improve` can use rows that the first scan finds
+    houses_strays = False  # whether components may be moved to rows that none explains
 
     @abstractmethod
     def initialize(self, m_step: MStep) -> Mixture:
         """A first mixture, quickly."""
 
-    def improve(self, m_step: MStep, sample: Sample, mixture: Mixture) -> Mixture:
+    def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Leave a poor local optimum, if this start knows how."""
         return mixture
 
@@ -51,11 +48,12 @@ class FitSpec:
 
     summary: DataSummary
     candidates: Sequence[Candidate]
-    tol: float = 1e-6
+    seed: int
+    tol: float | None = None  # nats a row; None follows the fit's own sampling noise
     max_iter: int = 500
     accelerate: bool = True
     criterion: str | None = None  # that ranks the candidates; None is their objective
-    previous_objective: float = -math.inf  # of the fit that a warm start continues
+    previous_bound: float = -math.inf  # of the fit that a warm start continues
 
 
 @dataclass(frozen=True)

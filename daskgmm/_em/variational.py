@@ -10,13 +10,19 @@ from scipy.special import betaln, digamma, gammaln
 
 from daskgmm._em.accelerate import squarem
 from daskgmm._em.e_step import EStep
+from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep, sizes_of
+from daskgmm._em.merging import Merges, merged
 from daskgmm._families.family import Density
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.wishart import NormalWishart
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, IntArray
+
+_TRIAL_STEPS = 6  # after each merge
+_PATIENCE = 2  # merges in a row that lower the bound
+_EMPTIED = 0.1  # rows
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Variational(MStep):
 
     weight_prior: WeightPrior
     component_prior: NormalWishart
+    n_components: int
     may_collapse: ClassVar[bool] = False
 
     def update(self, statistics: Any, previous: Mixture | None = None) -> Mixture:
@@ -94,35 +101,49 @@ class Variational(MStep):
     def defects(self, mixture: Mixture, summary: DataSummary) -> list[str]:
         return []  # the prior keeps every component wide
 
-    def simplify(self, mixture: Mixture, sample: Sample, partitioner: Any) -> Mixture:
+    def own_bound(self, objective: float, scored: Mixture, weight: float) -> float:
+        return objective * weight - self.component_prior.ridge_cost(scored.parameters, scored.sizes)
+
+    def bound_scale(self, weight: float) -> float:
+        return weight
+
+    def order(self, mixture: Mixture) -> IntArray:
+        """The bound of stick-breaking depends on the order, so the fitted one stays."""
+        return np.arange(mixture.k) if self.weight_prior.stick_breaking else mixture.ascending()
+
+    def adopt(self, mixture: Mixture, sample: Sample) -> Mixture:
+        return self._padded(EStep(mixture.density).on(sample).statistics)
+
+    def simplify(self, mixture: Mixture, summary: DataSummary, seed: int) -> Mixture:
         """Merge components while the bound rises. Plain steps take hundreds of passes to empty one.
 
-        The sample counts as the rows that it has: scaled up, its noise would look like evidence.
+        Merges are judged on the sample as seen: scaled up, its noise would look like evidence.
         """
-        own = sample.weighing(min(sample.counts.sum(), sample.weight))
-        small = partitioner.focus(own, self.density(mixture))
-        start = self.update(EStep(mixture.density).on(own).statistics)
-        k, tol = mixture.k, max(0.01 / own.weight, 1e-5)
-        best = latest = squarem(self, own, _heaviest_first(start), tol, 15)
-        failures = 0
-        while failures < 3:
-            density = self.density(latest.mixture)
-            values, resp = density.impute(small.rows), density.responsibilities(small.rows)
-            resp = resp[resp @ small.counts > 0.1]
-            if len(resp) < 2:
+        sample, effort = (
+            summary.sample.as_seen(summary.row_weight),
+            Effort(self.family, mixture.k, summary.d),
+        )
+        batch = summary.batch(effort.batch_rows, np.random.default_rng((seed, 3)))
+        tol = max(0.01 / sample.weight, 1e-5)
+        best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, _TRIAL_STEPS, True)
+        plain, at_once, failures = MStep(self.family), max(mixture.k // 4, 1), 0
+        while failures < _PATIENCE and effort.can_merge:
+            if len(occupied := np.flatnonzero(latest.mixture.sizes > _EMPTIED)) < 2:
                 break
-            resp[resp < 1e-4] = 0.0
-            resp = partitioner.merge_one_pair(small, values, resp, self.family)
-            resp = np.r_[resp, np.zeros((k - len(resp), len(small)))] * small.weights
-            merged = self.update_from(values, resp)
-            latest = squarem(self, own, _heaviest_first(merged), tol, 15)
-            best, failures = (
-                (latest, 0) if latest.objective > best.objective else (best, failures + 1)
-            )
-        scaled = self.update(best.statistics * (sample.weight / own.weight))
-        return scaled[scaled.ascending()]
+            merges = Merges.of(plain, batch, latest.mixture[occupied], summary.whole.scales.local)
+            fewer = self._padded(merged(latest.statistics[occupied], *merges.cheapest(at_once)))
+            latest = squarem(self, sample, fewer, tol, _TRIAL_STEPS, True)
+            if latest.objective > best.objective:
+                best, failures = latest, 0
+            elif at_once > 1:
+                latest, at_once = best, at_once // 2
+            else:  # go on from the worse one: a second merge may make up for the first
+                failures += 1
+        return self._padded(best.statistics)
 
-
-def _heaviest_first(mixture: Mixture) -> Mixture:
-    """The order that stick-breaking expects."""
-    return mixture[np.argsort(-mixture.sizes, kind="stable")]
+    def _padded(self, statistics: Any) -> Mixture:
+        """The posterior, heaviest first as stick-breaking expects, and filled up with empties."""
+        parts = [statistics[np.argsort(-statistics.weight, kind="stable")]]
+        if lacking := self.n_components - len(statistics.weight):
+            parts.append(statistics[np.zeros(lacking, int)] * 0)
+        return self.update(type(statistics).concatenate(parts))

@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._em.spec import FitResult
-from daskgmm._families.gaussian import family_named
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.registry import family_named
 from daskgmm._types import checked
 
 _OURS_ALONE = "n_passes_", "weight_seen_"

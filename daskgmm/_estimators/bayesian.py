@@ -21,8 +21,8 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Density, Family
-from daskgmm._families.gaussian import family_named
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.registry import family_named
 from daskgmm._families.wishart import CONJUGATE_TYPES, NormalWishart, checked_prior_covariance
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, checked
@@ -40,15 +40,16 @@ class BayesianGaussianMixture(MixtureEstimator):
         n_components: The most components to use.
         weight_concentration_prior_type: "dirichlet_process" or "dirichlet_distribution".
         weight_concentration_prior: Smaller values favour fewer components. None is 1/k.
-        mean_precision_prior: How many rows the prior mean is worth. None is 1, or less where
+        mean_precision_prior: How many rows the prior mean is worth. None is 0.01, or less where
             clusters lie very far apart for their width.
         mean_prior: (d,). None is the data's mean.
         degrees_of_freedom_prior: Of the Wishart prior, above d - 1. None is d.
         covariance_prior: (d, d), (d,) or a number, by `covariance_type`. None is the data's
-            covariance, or its local scale where far rows inflate that.
+            covariance without far rows, divided by k (by k² for one column).
         accelerate: Whether to converge on a sample first, and to merge surplus components there.
 
     Attributes:
+        weights_: (k,). The Dirichlet process numbers components from the heaviest on.
         weight_concentration_: The weights' posterior: a pair of (k,) for the process, else (k,).
         mean_precision_: (k,).
         degrees_of_freedom_: (k,), or one number for tied covariances.
@@ -86,7 +87,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-6,
+        tol: float | str = "auto",
         reg_covar: float | str = "auto",
         max_iter: int = 500,
         n_init: int = 1,
@@ -159,8 +160,18 @@ class BayesianGaussianMixture(MixtureEstimator):
         family = family_named(self.covariance_type).regularized(summary, k, self.reg_covar)
         stick_breaking = self.weight_concentration_prior_type == "dirichlet_process"
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior or 1 / k)
-        component_prior = replace(NormalWishart.default(family, summary), **self._given(summary.d))
-        return self._single_spec(summary, seed, Variational(family, weight_prior, component_prior))
+        if self._continues():  # under other priors, its bound would not compare
+            self._continued("Set warm_start=False to begin again.")
+            default = NormalWishart.from_attributes(family, vars(self), summary.d)
+        else:
+            default = NormalWishart.default(family, summary, k)
+        component_prior = replace(default, **self._given(summary.d))
+        return self._single_spec(
+            summary,
+            seed,
+            Variational(family, weight_prior, component_prior, k),
+            summary.count_distinct(k),
+        )
 
     def _given(self, d: int) -> dict[str, Any]:
         """The checked fields of the components' prior that the user gave."""
@@ -207,7 +218,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         stick_breaking = isinstance(self.weight_concentration_, tuple)
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior_)
         component_prior = NormalWishart.from_attributes(family, vars(self), d)
-        return Variational(family, weight_prior, component_prior).density(posterior)
+        return Variational(family, weight_prior, component_prior, posterior.k).density(posterior)
 
     def _occupied(self) -> IntArray:
         return np.flatnonzero(self._posterior(self._mixture()).sizes > 0.5)

@@ -32,8 +32,7 @@ from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.mixture import log
 from daskgmm._summaries.queries import Sums, check_scored
-from daskgmm._summaries.summary import DataSummary
-from daskgmm._summaries.survey import Columns
+from daskgmm._summaries.summary import DataSummary, pooled
 from daskgmm._types import FLOAT, Data, FloatArray, checked
 
 
@@ -107,7 +106,9 @@ class GMMClassifier(ClassifierMixin, Composite):
             self.priors_ = self._priors(classes, [found[label].weight for label in classes])
             members = [self._member(label) for label in classes]
             summaries = [replace(found[label], title=f"Class {label!r}: ") for label in classes]
-            members, summaries = _steadied(members, prepare(table, members, summaries))
+            summaries = pooled(prepare(table, members, summaries))
+            warn_of_constants(summaries[0].names, summaries[0].whole.columns)
+            members = list(map(_limited, members, summaries))
             results = fit_members(table, members, summaries, seed)
             self.gmms_ = {
                 label: member.fitted(result, self._schema)
@@ -200,38 +201,14 @@ class GMMClassifier(ClassifierMixin, Composite):
         check_members(self.gmms_.values(), self.n_features_in_)
 
 
-def _steadied(
-    members: Sequence[Member], summaries: Sequence[DataSummary]
-) -> tuple[list[Member], list[DataSummary]]:
-    """Where a class's own rows cannot show a column's spread, lend it the other classes'.
-
-    A variance near 0 would give that class every row with its one value, and none with another.
-    """
-    whole = Columns.join([summary.columns for summary in summaries])
-    warn_of_constants(summaries[0].names, whole)
-    varying = np.array([each.columns.weight * ~each.columns.constant for each in summaries]).sum(0)
-    within = sum(each.columns.scatter for each in summaries) / np.where(varying > 0, varying, 1)
-    lent = 0.1 * np.where(varying > 0, within, 0.1 * whole.variance) * ~whole.constant
-
-    limited, steadied = [], []
-    for member, summary in zip(members, summaries, strict=True):
-        rows, own = summary.weight / summary.row_weight, summary.columns
-        needed = min(
-            family.rows_needed(summary.d) if family.name != "tied" else summary.d + 1
-            for _, family in member.grid
+def _limited(member: Member, summary: DataSummary) -> Member:
+    """With no more components than a class has rows for."""
+    rows = summary.weight / summary.row_weight
+    needed = min(family.rows_needed(summary.d) for _, family in member.grid)
+    most = summary.count_distinct(min(member.most_components, max(int(rows / needed), 1)))
+    if member.fewest_components > most:
+        warn(
+            f"{summary.title}it has only {rows:.0f} row(s), or too few distinct ones, so it gets "
+            f"{most} component(s)."
         )
-        scarce = rows < needed + 3
-        most = summary.count_distinct(min(member.most_components, max(int(rows / needed), 1)))
-        limited.append(member.limited(most))
-        if member.fewest_components > most or scarce:
-            warn(
-                f"{summary.title}it has only {rows:.0f} row(s), or too few distinct ones, so it "
-                f"gets {limited[-1].most_components} component(s), and its spread is a guess."
-            )
-            scarce = True
-        unseen = own.weight == 0
-        least = np.where(unseen, whole.variance, lent * (own.constant | scarce))
-        columns = replace(own, mean=np.where(unseen, whole.mean, own.mean))
-        least_variance = least if least.any() else None
-        steadied.append(replace(summary, columns=columns, least_variance=least_variance))
-    return limited, steadied
+    return member.limited(most)

@@ -19,8 +19,8 @@ from daskgmm._engine.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mixture import Mixture
+from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.summary import DataSummary, with_distinct_rows
-from daskgmm._summaries.survey import Columns
 from daskgmm._types import IntArray
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,9 +23,10 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
-from daskgmm._families.floor import Floor
-from daskgmm._families.gaussian import Gaussian, Gaussians, family_named
+from daskgmm._families.floor import Floor, Ridge
+from daskgmm._families.gaussian import Gaussian, Gaussians
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.registry import family_named
 from daskgmm._starts.classic import Given, Partial
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import DataSummary
@@ -45,9 +46,10 @@ class GaussianMixture(MixtureEstimator):
         n_components: The number of components.
         covariance_type: "full", "tied", "diag" or "spherical".
         tol: Stop when an iteration gains less than this, in nats a row, or with `accelerate`
-            when the sample predicts that less is left to gain.
-        reg_covar: "auto" is a floor that follows each column's unit and resolution. A number is
-            added to every variance, as in scikit-learn.
+            when the sample predicts that less is left to gain. "auto" is a small share of the
+            fit's own sampling noise, and polishes further only where that is cheap.
+        reg_covar: "auto" follows each column's unit and resolution, and steadies components with
+            few rows. A number is added to every variance, as in scikit-learn.
         max_iter: The most iterations over all rows.
         n_init: The number of starts, which share their scans. The best is kept.
         init_params: "auto", or scikit-learn's "kmeans", "k-means++", "random" or
@@ -106,7 +108,7 @@ class GaussianMixture(MixtureEstimator):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-6,
+        tol: float | str = "auto",
         reg_covar: float | str = "auto",
         max_iter: int = 500,
         n_init: int = 1,
@@ -149,17 +151,17 @@ class GaussianMixture(MixtureEstimator):
     def partial_fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         """Update the model with one batch, by online EM. The first batch gets a whole `fit`.
 
-        Batches should each be a fair sample: a stream that is sorted by cluster needs `fit`. A
-        later batch without rows changes nothing.
+        Rows that no component explains get one, if merging two others costs less than they gain.
+        Other components keep their numbers. A later batch without rows changes nothing.
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         with self._all_or_nothing():
             mixture = self._continued("Call fit to begin again.")
-            floor = self._floor
+            floor: Ridge | None = self._floor
             if floor is None or not attributes.is_auto(self.reg_covar):
                 added = 0.0 if attributes.is_auto(self.reg_covar) else float(self.reg_covar)
-                floor = Floor.fixed(added, np.zeros(mixture.means.shape[1], bool))
+                floor = Ridge(np.full(mixture.means.shape[1], added))
             family = replace(family_named(mixture.family.name), floor=floor)
             with self._open_for_scan(X, sample_weight) as table:
                 update = online_update(
@@ -212,10 +214,14 @@ class GaussianMixture(MixtureEstimator):
         return [(self.n_components, family_named(self.covariance_type))]
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
-        family = family_named(self.covariance_type)
-        m_step = MStep(family.regularized(summary, self.n_components, self.reg_covar))
-        spec = self._single_spec(summary, seed, m_step)
-        return replace(spec, previous_objective=self.lower_bound_) if self._continues() else spec
+        k = self.n_components
+        if (distinct := summary.count_distinct(k)) < k:
+            raise ValueError(
+                f"{summary.title}X has only {distinct} distinct row(s) (n_samples = "
+                f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
+            )
+        family = family_named(self.covariance_type).regularized(summary, k, self.reg_covar)
+        return self._single_spec(summary, seed, MStep(family), k)
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         weights, means, covariances = self._given(partitioners[0].summary.d)
@@ -223,10 +229,13 @@ class GaussianMixture(MixtureEstimator):
         if weights is None and means is None and covariances is None:
             return starts
         if weights is None or means is None or covariances is None:
-            return [Partial(start, weights, means, covariances) for start in starts]
+            return [
+                Partial(*pair, weights, means, covariances)
+                for pair in zip(starts, partitioners, strict=True)
+            ]
         family = family_named(self.covariance_type)
         parameters = Gaussians.of(family.model, means, covariances)
-        return [Given(Mixture(family, weights, parameters), partitioners[0])]
+        return [Given(Mixture(family, weights, parameters))]
 
     def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, FloatArray | None]:
         """The checked weights, means and covariances that the user gave."""
@@ -265,7 +274,8 @@ class GaussianMixture(MixtureEstimator):
 
     def _remember(self, mixture: Mixture, statistics: Any) -> None:
         assert isinstance(mixture.family, Gaussian)
-        self._fitted_type, self._floor = mixture.family.name, mixture.family.floor
+        floor, self._fitted_type = mixture.family.floor, mixture.family.name
+        self._floor = floor if isinstance(floor, Floor) else None
         self._scatter = None if statistics is None else statistics.centred().second
         self._scatter_owner = _checksum(mixture)
 
@@ -277,14 +287,16 @@ class GaussianMixture(MixtureEstimator):
         mixture = self._mixture()
         online = {
             "scatter": self._current_scatter(mixture),
-            "floor": self._floor and asdict(self._floor),
+            "floor": self._floor and self._floor.to_fields(),
         }
         return super()._export_fields() | attributes.saved_fields(self, mixture) | online
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
         self._fitted_type, self._scatter = fields["covariance_type"], fields.get("scatter")
-        self._floor = Floor(**fields["floor"]) if "floor" in fields else None
+        self._floor = (
+            Floor.from_fields(fields["floor"], self.n_features_in_) if "floor" in fields else None
+        )
         self._scatter_owner = _checksum(self._mixture())
 
 

@@ -18,6 +18,7 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
@@ -58,7 +59,7 @@ class MixtureEstimator(DensityMixin, Estimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **Estimator._parameter_constraints,
-        "tol": [NOT_NEGATIVE],
+        "tol": [NOT_NEGATIVE, AUTO],
         "reg_covar": [NOT_NEGATIVE, AUTO],
         "n_init": [COUNT],
         "init_params": [one_of("auto", "kmeans", "k-means++", "random", "random_from_data")],
@@ -68,7 +69,8 @@ class MixtureEstimator(DensityMixin, Estimator):
 
     n_components: Any
     covariance_type: Any
-    tol: float
+    tol: float | str
+    lower_bound_: float
     reg_covar: float | str
     max_iter: int
     n_init: int
@@ -204,24 +206,21 @@ class MixtureEstimator(DensityMixin, Estimator):
         return [Classic(k, each, self.init_params) for each in partitioners]
 
     def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:
-        most = Member(self).most_components
-        return [Partitioner(summary, seed + restart, most) for restart in range(self.n_init)]
+        size = max(Effort(family, k, summary.d).batch_rows for k, family in self._grid())
+        return [Partitioner(summary, seed + restart, size) for restart in range(self.n_init)]
 
-    def _single_spec(self, summary: DataSummary, seed: int, m_step: MStep) -> FitSpec:
-        """The spec of one size and family: restarts, or the fitted model's continuation."""
-        k, partitioners = self.n_components, self._partitioners(summary, seed)
-        if (distinct := summary.count_distinct(k)) < k:
-            raise ValueError(
-                f"{summary.title}X has only {distinct} distinct row(s) (n_samples = "
-                f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
-            )
-        if self._continues():
-            fitted = self._continued("Set warm_start=False to begin again.")
-            starts: list[Start] = [Given(replace(fitted, family=m_step.family), partitioners[0])]
-        else:
-            starts = self._starts(k, partitioners)
-        candidates = [Candidate(m_step, start) for start in starts]
-        return FitSpec(summary, candidates, self.tol, self.max_iter, self.accelerate)
+    def _single_spec(self, summary: DataSummary, seed: int, m_step: MStep, k: int) -> FitSpec:
+        """Restarts with k components, or the fitted model's continuation."""
+        if not self._continues():
+            starts = self._starts(k, self._partitioners(summary, seed))
+            return self._spec_of(summary, seed, [Candidate(m_step, start) for start in starts])
+        start = Given(self._continued("Set warm_start=False to begin again."))
+        spec = self._spec_of(summary, seed, [Candidate(m_step, start)])
+        return replace(spec, previous_bound=float(np.squeeze(self.lower_bound_)))
+
+    def _spec_of(self, summary: DataSummary, seed: int, candidates: list[Candidate]) -> FitSpec:
+        tol = None if isinstance(self.tol, str) else self.tol
+        return FitSpec(summary, candidates, seed, tol, self.max_iter, self.accelerate)
 
     def _continues(self) -> bool:
         return getattr(self, "warm_start", False) and hasattr(self, "converged_")

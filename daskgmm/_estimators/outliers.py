@@ -44,7 +44,7 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.gaussian import family_named
+from daskgmm._families.registry import family_named
 from daskgmm._types import BOOLEAN, FLOAT, INTEGER, Data, FloatArray, checked
 
 _GROUP_WEIGHT = 0.2

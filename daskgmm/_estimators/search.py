@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -28,8 +29,8 @@ from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.covariance import COVARIANCE_MODELS
 from daskgmm._families.family import Family
-from daskgmm._families.gaussian import family_named
 from daskgmm._families.mixture import Mixture, count_parameters
+from daskgmm._families.registry import family_named
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data
 
@@ -44,8 +45,7 @@ class GaussianMixtureSearch(MixtureEstimator):
     Args:
         n_components: One count, or any sequence of them.
         covariance_type: One type, or any sequence of them.
-        criterion: "bic", "aic" or "icl". The lowest wins, but what a candidate gains by
-            collapsing onto a few rows does not count.
+        criterion: "bic", "aic" or "icl". The lowest wins.
 
     Attributes:
         best_estimator_: The winner, a fitted `GaussianMixture`.
@@ -74,7 +74,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         *,
         covariance_type: Any = ("full", "tied", "diag", "spherical"),
         criterion: str = "bic",
-        tol: float = 1e-6,
+        tol: float | str = "auto",
         reg_covar: float | str = "auto",
         max_iter: int = 500,
         n_init: int = 1,
@@ -146,9 +146,7 @@ class GaussianMixtureSearch(MixtureEstimator):
                 f"{summary.title}No candidate could be fitted; the first, with n_components = "
                 f"{k}, failed: {_obstacle(summary, k, family)}. Use fewer components."
             )
-        return FitSpec(
-            summary, candidates, self.tol, self.max_iter, self.accelerate, self.criterion
-        )
+        return replace(self._spec_of(summary, seed, candidates), criterion=self.criterion)
 
     def _set_fitted(self, result: FitResult) -> None:
         k, family = result.mixture.k, result.mixture.family

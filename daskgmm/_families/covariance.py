@@ -30,6 +30,7 @@ class CovarianceModel(ABC):
     form: ClassVar[int]  # which kernel evaluates it
     dense: ClassVar[bool]  # whether it has correlations
     shared: ClassVar[bool] = False  # whether all components have the same one
+    isotropic: ClassVar[bool] = False  # whether all columns have the same variance
 
     @abstractmethod
     def shape(self, k: int, d: int) -> tuple[int, ...]:
@@ -68,8 +69,8 @@ class CovarianceModel(ABC):
         """Σ + share·diag(Σ) + diag(added)"""
 
     @abstractmethod
-    def clamp(self, covariances: FloatArray, least: FloatArray) -> FloatArray:
-        """The likeliest covariances that are nowhere narrower than `least`."""
+    def conditional_variances(self, factors: FloatArray) -> FloatArray:
+        """Each column's variance given all others, laid out as `diagonal` is."""
 
     @abstractmethod
     def factorize(self, covariances: FloatArray) -> FloatArray:
@@ -82,6 +83,12 @@ class CovarianceModel(ABC):
     @abstractmethod
     def colour(self, noise: FloatArray, covariance: FloatArray) -> FloatArray:
         """Give rows of standard normal noise one component's covariance."""
+
+    def reduce_variances(self, variances: FloatArray) -> FloatArray:
+        """From (d,) or (k, d) variances, those that this type can hold, laid out as `diagonal`."""
+        if self.isotropic:
+            variances = variances.mean(axis=-1, keepdims=True)
+        return variances.max(axis=0) if self.shared and variances.ndim == 2 else variances
 
     def upper(self, factors: FloatArray) -> FloatArray:
         """U from any F with F Fᵀ = Σ⁻¹: upper triangular, with a positive diagonal."""
@@ -153,19 +160,8 @@ class Full(CovarianceModel):
         variances += share * variances + added
         return widened
 
-    def clamp(self, covariances: FloatArray, least: FloatArray) -> FloatArray:
-        """With Uᵀ least U = V diag(m) Vᵀ, add U⁻ᵀ V diag(m - 1)₊ Vᵀ U⁻¹."""
-        factors = self.factorize(covariances)
-        relative = factors.mT @ least @ factors
-        narrow = self.diagonal(relative).sum(axis=1) > 1  # the trace bounds every m
-        if not narrow.any():
-            return covariances
-        excess, axes = np.linalg.eigh(relative[narrow])
-        lift = np.linalg.cholesky(covariances[narrow]) @ axes
-        lift *= np.sqrt(np.maximum(excess - 1, 0))[:, None, :]
-        clamped = covariances.copy()
-        clamped[narrow] += lift @ lift.mT
-        return clamped
+    def conditional_variances(self, factors: FloatArray) -> FloatArray:
+        return 1 / np.einsum("kij,kij->ki", factors, factors)
 
     def factorize(self, covariances: FloatArray) -> FloatArray:
         try:
@@ -235,10 +231,10 @@ class Diagonal(CovarianceModel):
         return covariances
 
     def widen(self, covariances: FloatArray, share: float, added: FloatArray) -> FloatArray:
-        return covariances * (1 + share) + self.restrict(added)
+        return covariances * (1 + share) + self.reduce_variances(added)
 
-    def clamp(self, covariances: FloatArray, least: FloatArray) -> FloatArray:
-        return np.maximum(covariances, least)
+    def conditional_variances(self, factors: FloatArray) -> FloatArray:
+        return factors**-2.0
 
     def factorize(self, covariances: FloatArray) -> FloatArray:
         if not covariances.min() > 0:
@@ -254,7 +250,7 @@ class Diagonal(CovarianceModel):
 
 @register
 class Spherical(Diagonal):
-    name, form = "spherical", sweep.ISOTROPIC
+    name, form, isotropic = "spherical", sweep.ISOTROPIC, True
 
     def shape(self, k: int, d: int) -> tuple[int, ...]:
         return (k,)

@@ -74,7 +74,7 @@ class Family(ABC):
 
     @abstractmethod
     def expected_log_prob(self, parameters: Parameters, statistics: Any) -> FloatArray:
-        """(k,): Σ r log p(x), but for terms that do not depend on the parameters."""
+        """(k,): Σ r log p(x), from the statistics alone."""
 
     @abstractmethod
     def n_parameters(self, k: int, d: int) -> int:
@@ -113,6 +113,18 @@ class Family(ABC):
     def squared_change(self, change: Any, parameters: Parameters) -> FloatArray:
         """(k,): the squared size of a difference of statistics, in each component's own units."""
         return change.weight**2
+
+    def merge_loss(
+        self, statistics: Any, parameters: Parameters, a: IntArray, b: IntArray
+    ) -> FloatArray:
+        """The Σ r log p(x) that is lost if each a and b become one component."""
+        own = self.expected_log_prob(self.maximize(statistics, parameters), statistics)
+        both = statistics[a] + statistics[b]
+        return own[a] + own[b] - self.expected_log_prob(self.maximize(both, None), both)
+
+    def units(self, local_scales: FloatArray) -> FloatArray:
+        """(d,): what a start divides the columns by, to measure distances between rows."""
+        return local_scales
 
     def defects(self, parameters: Parameters, rows: FloatArray, summary: DataSummary) -> list[str]:
         """What a user should know about collapsed components, which hold this many `rows` each."""

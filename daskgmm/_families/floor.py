@@ -1,107 +1,206 @@
-"""`reg_covar="auto"`: a variance floor that follows each column's unit and resolution.
+"""What keeps Gaussians from collapsing: scikit-learn's ridge, or `reg_covar="auto"`.
 
-    Σ ← Σ + 1e-9 diag(Σ) + 1e-12 diag(s²),   then clamped to Σ ⪰ diag(step²/4)
+The automatic floor has three principles, none of which depends on units:
 
-The first term keeps collinear columns invertible. The second keeps a component of equal rows
-finite; s is a local scale, which far clusters and sentinel values do not inflate. The clamp keeps
-components off the single levels of columns on a grid, such as counts, flags and ratings.
+1. A component with few rows borrows from what is known of all rows, until it has enough.
+2. No component resolves a discrete column more finely than the distance between its levels.
+3. In a direction without variance, all components are alike.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from daskgmm._families.covariance import DIAGONAL, FULL, CovarianceModel
+from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.moments import Moments
-from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import Scales
+from daskgmm._summaries.scales import NullSpace, Scales
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._summaries.survey import Columns
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import BoolArray, FloatArray, checked
 
-OWN_SHARE = 1e-9
-SCALE_SHARE = 1e-12
-CONSTANT_VARIANCE = 1e-6  # of a constant column, in every component
+OWN_SHARE = 1e-9  # of a variance, added to itself: it keeps nearly collinear columns invertible
+_SCALE_SHARE = 1e-12  # of a squared local scale: it keeps a component of equal rows finite
+_CONSTANT_VARIANCE = 1e-6  # of a constant column, in every component
+_ROUNDING = 1e-14  # of a variance: what projecting a covariance may have lost
+
+# Borrowing fades out as a component's rows reach these. More would cost the likelihood of small,
+# real clusters; fewer would let thin ones overfit.
+_MOST_ROWS_A_COLUMN, _ROWS_FOR_A_SIZE = 12, 20
+_FADING = 4  # the power of the shortfall; with less, real clusters of a few rows would be widened
+_IMAGINARY_ROWS = 2.0  # that a component without rows would borrow
+_POINT_MASS_SHARE = 0.01  # of all rows; fewer equal rows are a spike, and count as one
+
+_CLASS_ROWS_A_COLUMN = 6  # a class with fewer has them topped up with the classes' pooled spread
+_LENT_SHARE = 0.1  # of the pooled variance, for a class that is constant in a column
+
+Parts = tuple[FloatArray, FloatArray, FloatArray]  # means, covariances and precision factors
 
 
 @dataclass(frozen=True)
-class Floor:
-    """What keeps covariances of one type from collapsing."""
+class Ridge:
+    """scikit-learn's `reg_covar`: a number that is added to every variance."""
 
-    share: float  # of a variance, added to itself
     added: FloatArray  # (d,)
-    least: FloatArray | None  # one covariance, which none may be narrower than
-    collapsed: FloatArray  # (d,): a variance this small is the floor's doing, not the data's
-    constant: BoolArray  # (d,)
-
-    @classmethod
-    def of(
-        cls, model: CovarianceModel, summary: DataSummary, k: int, reg_covar: float | str
-    ) -> Floor:
-        """The variance floor for k components of these rows."""
-        if not isinstance(reg_covar, str):
-            return Floor.fixed(reg_covar, summary.columns.constant)
-        floor = Floor.automatic(model, k, summary.sample, summary.columns, summary.scales)
-        added, least = floor.added + summary.added_variance, summary.least_variance
-        if least is None:
-            return replace(floor, added=added)
-        # A lent variance is in the column's unit, which a constant column's fixed one is not.
-        added = np.where(floor.constant & (least > 0), OWN_SHARE * least, added)
-        lent = model.restrict(least) + (0 if floor.least is None else floor.least)
-        collapsed = np.minimum(floor.collapsed, 2 * added)
-        return replace(floor, added=added, least=lent, collapsed=collapsed)
-
-    @classmethod
-    def fixed(cls, reg_covar: float, constant: BoolArray) -> Floor:
-        """scikit-learn's."""
-        added = np.full(len(constant), float(reg_covar))
-        return cls(0.0, added, None, 2 * added, constant)
-
-    @classmethod
-    def automatic(
-        cls, model: CovarianceModel, k: int, sample: Sample, columns: Columns, scales: Scales
-    ) -> Floor:
-        added = np.where(columns.constant, CONSTANT_VARIANCE, SCALE_SHARE * scales.local**2)
-        if model.restrict(added).size < len(added):  # one variance serves all columns
-            added = np.where(columns.constant & ~columns.constant.all(), 0.0, added)
-        # With no more rows than columns most directions are empty, and rounding would fill them.
-        share = 100 * OWN_SHARE if model.dense and len(sample) <= len(added) else OWN_SHARE
-        floor = cls(share, added, None, 2 * added, columns.constant)
-        grid = np.minimum(scales.step**2 / 4, columns.variance)
-        # One component cannot pick a level, and k distinct rows are point masses indeed.
-        if k == 1 or len(sample) <= k or not grid.any():
-            return floor
-        least = _within_covariance(grid, sample, columns) if model.dense else grid
-        fine = scales.step < scales.local / 20  # to sit on one level of many is a collapse
-        collapsed = floor.collapsed + 1.001 * grid * fine
-        return replace(floor, least=model.restrict(least), collapsed=collapsed)
 
     def widen(self, model: CovarianceModel, covariances: FloatArray) -> FloatArray:
-        return model.widen(covariances, self.share, self.added)
+        return model.widen(covariances, 0.0, self.added)
 
-    def clamp(self, model: CovarianceModel, covariances: FloatArray) -> FloatArray:
-        return covariances if self.least is None else model.clamp(covariances, self.least)
+    def apply(
+        self, model: CovarianceModel, sizes: FloatArray, means: FloatArray, covariances: FloatArray
+    ) -> Parts:
+        """Regularise the estimates of maximum likelihood."""
+        return self.bound(model, means, self.widen(model, covariances))
 
-    def thawed(self, moments: Moments) -> Floor:
-        """For a stream: give a column that was constant until now a floor in its own unit."""
-        spread = (FULL if moments.model.dense else DIAGONAL).diagonal(moments.second)
-        variance = spread.sum(axis=0) / moments.weight.sum()
-        moved = self.constant & (variance > 0)
-        added = np.where(moved, SCALE_SHARE * variance, self.added)
-        return replace(self, added=added, constant=self.constant & ~moved)
+    def bound(self, model: CovarianceModel, means: FloatArray, covariances: FloatArray) -> Parts:
+        """What even estimates with a prior of their own need."""
+        return means, covariances, model.factorize(covariances)
+
+    def after(self, batch: Moments) -> Ridge:
+        """The floor for a stream, once it has seen this batch too."""
+        return self
+
+    def collapsed(self, variances: FloatArray) -> FloatArray:
+        """For components with these variances, the least spread that is the data's own doing."""
+        return 2 * self.added
 
 
-def _within_covariance(grid: FloatArray, sample: Sample, columns: Columns) -> FloatArray:
-    """diag(grid), cut back in directions where all rows together vary less, as a total does."""
-    on = np.flatnonzero(grid)
-    unit = np.sqrt(grid[on])
-    centred = np.nan_to_num(sample.values[:, on] - columns.mean[on]) / unit
-    centred = centred.clip(-1e4, 1e4) if abs(centred).max() > 1e7 else centred  # sentinels
-    scatter = centred.T @ (centred * sample.weights[:, None]) / sample.weight
-    seen = np.sqrt(np.maximum(columns.weight[on] / columns.weight.max(), 1e-12))
-    spreads, axes = np.linalg.eigh(scatter / np.outer(seen, seen))
-    least = np.zeros((len(grid), len(grid)))
-    least[np.ix_(on, on)] = (axes * spreads.clip(0, 1)) @ axes.T * np.outer(unit, unit)
-    return least
+@dataclass(frozen=True)
+class Floor(Ridge):
+    scales: Scales
+    constant: BoolArray  # (d,)
+    row_weight: float
+    least: FloatArray  # (d,): variances that hold besides the steps'
+    null: NullSpace | None = None
+    pooled: FloatArray | None = None  # for a thin class, one covariance to lean on
+    pooled_share: float = 0.0
+
+    @classmethod
+    def of(cls, model: CovarianceModel, summary: DataSummary, k: int) -> Floor:
+        """For k components. Classes get one floor, or its differences would tell them apart."""
+        whole, pool = summary.whole, summary.pool
+        scales, constant = whole.scales, whole.columns.constant
+        added = np.where(constant, _CONSTANT_VARIANCE, _SCALE_SHARE * scales.local**2)
+        if model.isotropic and not constant.all():
+            added[constant] = 0.0
+        if len(whole.sample) <= k:  # k distinct rows are point masses indeed
+            scales = Scales(scales.local, np.zeros(summary.d))
+        null = whole.null_space if model.dense else None
+        floor = cls(added, scales, constant, summary.row_weight, np.zeros(summary.d), null)
+        if pool is None:
+            return floor
+        own = summary.columns
+        lent = np.where(own.weight > 0, _LENT_SHARE * pool.variances, whole.columns.variance)
+        enough = _CLASS_ROWS_A_COLUMN * (summary.d if model.dense else 2)
+        floor = replace(floor, least=np.where(own.constant, lent, 0.0))
+        if (share := shortfall(summary.weight / summary.row_weight - 1, enough)) == 0:
+            return floor
+        pooled = model.restrict(pool.covariance if model.dense else pool.variances)
+        return replace(floor, pooled=pooled, pooled_share=float(share))
+
+    def widen(self, model: CovarianceModel, covariances: FloatArray) -> FloatArray:
+        return model.widen(covariances, OWN_SHARE, self.added)
+
+    def apply(
+        self, model: CovarianceModel, sizes: FloatArray, means: FloatArray, covariances: FloatArray
+    ) -> Parts:
+        rows = sizes / self.row_weight
+        if model.shared:
+            rows = np.maximum(rows.sum(keepdims=True) - len(rows) + 1, 1)
+        if self.pooled is not None:
+            covariances = covariances + self.pooled_share * (self.pooled - covariances)
+        elif model.dense and rows.min() < rows_for_a_shape((~self.constant).sum()):
+            covariances = self._rounder(model, rows, covariances)
+        return self.bound(model, means, self.widen(model, covariances), rows)
+
+    def bound(
+        self,
+        model: CovarianceModel,
+        means: FloatArray,
+        covariances: FloatArray,
+        rows: FloatArray | None = None,
+    ) -> Parts:
+        """Top up each column's variance given the others, to what its levels and the rows allow."""
+        if self.null is not None:
+            covariances = self.null.filled(covariances)
+        factors = model.factorize(covariances)
+        own = model.conditional_variances(factors)
+        least = np.maximum(self.scales.steps_at(means) ** 2 / 4, self.least)
+        if rows is not None and len(rows) > 1:
+            spreads = model.diagonal(covariances)
+            least = np.maximum(least, self._borrowed(rows, own, own <= self.collapsed(spreads)))
+        lacking = model.reduce_variances(least) - own
+        if lacking.max() <= 0 and self.null is None:
+            return means, covariances, factors
+        covariances = model.widen(covariances, 0.0, lacking.clip(min=0))
+        if self.null is not None:
+            means, covariances = self.null.levelled(means, covariances)
+            covariances = model.widen(covariances, _ROUNDING, np.zeros(len(self.added)))
+        return means, covariances, model.factorize(covariances)
+
+    def collapsed(self, variances: FloatArray) -> FloatArray:
+        # To sit on one level of a count is no collapse, but on one value of a measurement it is.
+        return 100 * OWN_SHARE * variances + 2 * self.added + 1.001 * self.scales.rounding**2 / 4
+
+    def after(self, batch: Moments) -> Floor:
+        """A column or direction that starts to vary is no longer treated as constant."""
+        model, centred = batch.model, batch.centred()
+        variance = model.diagonal(batch.second).sum(axis=0) / batch.weight.sum()
+        moved, null = self.constant & (variance > 0), self.null
+        if null is not None:
+            off = ((centred.centre - null.origin) @ null.normals.T) ** 2
+            spread = np.einsum("md,kde,me->m", null.normals, centred.second, null.normals)
+            if (spread + centred.weight @ off > 4 * null.variances * batch.weight.sum()).any():
+                null = None
+        scales = replace(self.scales, local=np.where(moved, np.sqrt(variance), self.scales.local))
+        added = np.where(moved, _SCALE_SHARE * variance, self.added)
+        return replace(self, added=added, scales=scales, constant=self.constant & ~moved, null=null)
+
+    def _rounder(
+        self, model: CovarianceModel, rows: FloatArray, covariances: FloatArray
+    ) -> FloatArray:
+        """Pull thin covariances to a ball of their own size, in the columns' local scales."""
+        units = np.where(self.constant, 0.0, self.scales.local**2)
+        n_varying = (~self.constant).sum()
+        imaginary = _IMAGINARY_ROWS * shortfall(rows, rows_for_a_shape(n_varying))
+        pull = imaginary / (rows + imaginary)
+        sizes = (model.diagonal(covariances) / self.scales.local**2).sum(axis=1) / n_varying
+        return model.widen(covariances * model.expand(1 - pull), 0.0, np.outer(pull * sizes, units))
+
+    def _borrowed(self, rows: FloatArray, own: FloatArray, flat: BoolArray) -> FloatArray | float:
+        """The share of a typical component's variances that each needs, for lack of rows."""
+        spikes = (flat & ~self.constant).any(axis=1) & (rows < _POINT_MASS_SHARE * rows.sum())
+        evidence = np.where(spikes, np.minimum(rows, 1), rows)
+        if evidence.min() >= _ROWS_FOR_A_SIZE:
+            return 0.0
+        order = np.argsort(np.log(own).sum(axis=1), kind="stable")
+        typical = order[np.searchsorted(np.cumsum(rows[order]), rows.sum() / 2)]
+        share = shortfall(evidence, _ROWS_FOR_A_SIZE) ** _FADING / (evidence + 1)
+        return np.outer(share, own[typical])
+
+    def to_fields(self) -> dict[str, Any]:
+        """As the saved format has it."""
+        return asdict(self)
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any], d: int) -> Floor:
+        scales, null = (
+            Scales(**fields["scales"]),
+            fields.get("null") and NullSpace(**fields["null"]),
+        )
+        floor = cls(**{**fields, "scales": scales, "null": null})
+        checked(
+            [floor.added, floor.constant, floor.least, scales.local, scales.step], "floor", (5, d)
+        )
+        return floor
+
+
+def rows_for_a_shape(d: int) -> int:
+    """Two rows for each parameter of a component, as far as that stays in proportion to d."""
+    return d * min(d + 3, _MOST_ROWS_A_COLUMN)
+
+
+def shortfall(rows: Any, enough: float) -> Any:
+    return np.maximum(1 - rows / enough, 0)

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import chdtri
 
-from daskgmm._families.covariance import COVARIANCE_MODELS, CovarianceModel
+from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.family import DegenerateError, Density, Family, Posterior
-from daskgmm._families.floor import Floor
+from daskgmm._families.floor import Floor, Ridge
 from daskgmm._families.moments import Moments
 from daskgmm._kernels.launch import Kernel, weighted_moments
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import BoolArray, FloatArray, IntArray, Rows, checked
+from daskgmm._types import FloatArray, IntArray, Rows, checked
+
+_UNEXPLAINED = 1e-5  # the share of a component's own rows that lie beyond its ordinary ones
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Gaussian(Family):
     """Gaussians of one covariance model. A fit needs a floor; a fitted model scores without."""
 
     model: CovarianceModel
-    floor: Floor | None = None
+    floor: Ridge | None = None
 
     @property
     def name(self) -> str:
@@ -77,7 +80,8 @@ class Gaussian(Family):
         return np.column_stack([density.only(one).log_density(rows) for one in components])
 
     def statistics(self, values: FloatArray, resp: csr_array) -> Moments:
-        centres = values[resp.argmax(axis=1)]  # real rows: a constant column gets exact zeros
+        # Real rows are near their means, and leave exact zeros in a constant column.
+        centres = values[_heaviest_rows(resp)]
         return Moments(
             *weighted_moments(self.model.form, values, resp, centres), centres, self.model
         )
@@ -86,9 +90,11 @@ class Gaussian(Family):
         """μ = Σ r x / Σ r, and Σ = S / Σ r above the floor."""
         model, centred = self.model, statistics.centred()
         covariances = model.estimate(centred.second, centred.weight)
-        if self.floor is not None:
-            covariances = self.floor.clamp(model, self.floor.widen(model, covariances))
-        return Gaussians.of(model, centred.centre, covariances)
+        if self.floor is None:
+            return Gaussians.of(model, centred.centre, covariances)
+        return Gaussians(
+            model, *self.floor.apply(model, centred.weight, centred.centre, covariances)
+        )
 
     def expected_log_prob(self, parameters: Gaussians, statistics: Moments) -> FloatArray:
         """w log p(μ) - ½ tr(Σ⁻¹S), with S about μ. A pooled trace is shared out by weight."""
@@ -120,7 +126,9 @@ class Gaussian(Family):
         return GaussianDensity(Gaussian(self.model), offsets, parameters)  # workers need no floor
 
     def regularized(self, summary: DataSummary, k: int, reg_covar: float | str) -> Gaussian:
-        return replace(self, floor=Floor.of(self.model, summary, k, reg_covar))
+        if isinstance(reg_covar, str):
+            return replace(self, floor=Floor.of(self.model, summary, k))
+        return replace(self, floor=Ridge(np.full(summary.d, float(reg_covar))))
 
     def n_values(self, k: int, d: int) -> int:
         return self.model.n_values(k, d)
@@ -135,42 +143,58 @@ class Gaussian(Family):
             squares += ((self.model.diagonal(change.second) / variances) ** 2).sum(axis=1) / 2
         return squares
 
+    def merge_loss(
+        self, statistics: Moments, parameters: Gaussians, a: IntArray, b: IntArray
+    ) -> FloatArray:
+        """½ (n log|Σ| - nₐ log|Σₐ| - n_b log|Σ_b|), from covariances that are above the floor."""
+        model, d = self.model, parameters.means.shape[1]
+        sizes = statistics.weight + 1e-12 * statistics.weight.sum()
+        gaps, both = parameters.means[a] - parameters.means[b], sizes[a] + sizes[b]
+        share = sizes[a] / both
+        if model.shared:  # the scatter that all share gains one rank
+            squares = ((gaps @ parameters.factors[0]) ** 2).sum(axis=1)
+            return sizes.sum() / 2 * np.log1p(share * sizes[b] * squares / sizes.sum())
+        covariances = model.estimate(model.outer(gaps * (share * sizes[b])[:, None], gaps), both)
+        covariances += model.expand(share) * parameters.covariances[a]
+        covariances += model.expand(1 - share) * parameters.covariances[b]
+        merged = model.log_det(model.factorize(model.widen(covariances, 1e-12, np.zeros(d))), d)
+        own = sizes * model.log_det(parameters.factors, d)
+        return own[a] + own[b] - both * merged
+
+    def units(self, local_scales: FloatArray) -> FloatArray:
+        if self.model.isotropic:  # the columns share a unit
+            return np.full_like(local_scales, local_scales.mean())
+        return local_scales
+
     def defects(self, parameters: Gaussians, rows: FloatArray, summary: DataSummary) -> list[str]:
         assert self.floor is not None
+        model, whole, factors = self.model, summary.whole, parameters.factors
+        limits = np.broadcast_to(self.floor.collapsed(parameters.variances), parameters.means.shape)
+        if model.dense and whole.null_space is not None:  # what all rows lack is no collapse
+            factors = model.factorize(whole.null_space.filled(parameters.covariances))
+        flat = model.conditional_variances(factors) <= model.reduce_variances(limits)
+        flat = np.broadcast_to(flat, limits.shape) & ~summary.columns.constant
         needed, notes = self.rows_needed(int((~summary.columns.constant).sum())), []
-        for j, flat in enumerate(self.flat(parameters, summary)):
+        for j in np.flatnonzero(flat.any(axis=1) | (rows < needed - 0.5)):
             if rows[j] < needed - 0.5:
                 notes.append(
                     f"component {j} holds only {rows[j]:.0f} row(s), too few for a "
                     f"{self.name} covariance of {summary.d} column(s)"
                 )
-            elif flat.any():
-                i = int(flat.argmax())
-                level = parameters.variances[j, i] <= 2 * self.floor.collapsed[i]
-                value = (
-                    f"= {parameters.means[j, i]:.10g}" if level else "follows from other columns"
-                )
-                notes.append(
-                    f"component {j} is a point mass of {rows[j]:,.0f} rows, in which column "
-                    f"{summary.names[i]!r} {value}"
-                )
+                continue
+            i = int(flat[j].argmax())
+            level = parameters.variances[j, i] <= 2 * limits[j, i]
+            value = f"= {parameters.means[j, i]:.10g}" if level else "follows from other columns"
+            notes.append(
+                f"component {j} is a point mass of {rows[j]:,.0f} rows, in which column "
+                f"{summary.names[i]!r} {value}"
+            )
         return notes
 
-    def flat(self, parameters: Gaussians, summary: DataSummary) -> BoolArray:
-        """(k, d): where a component has no spread of its own, though the data has."""
-        flat, sample = self._at_floor(parameters), summary.sample
-        if not flat.any() or (whole := ~np.isnan(sample.values).any(axis=1)).sum() <= summary.d:
-            return flat
-        single = self.statistics(sample.values[whole], csr_array(sample.weights[None, whole]))
-        return flat & ~self._at_floor(self.maximize(single, None))[0]
-
-    def _at_floor(self, parameters: Gaussians) -> BoolArray:
-        floor, model = self.floor, self.model
-        assert floor is not None
-        given_earlier_columns = model.diagonal(parameters.factors) ** -2.0
-        collapsed = model.diagonal(model.restrict(floor.collapsed))
-        limit = 100 * floor.share * parameters.variances + collapsed
-        return (given_earlier_columns <= limit) & ~floor.constant
+    def lowest_ordinary_score(self, density: Density) -> float:
+        """The log density below which even the faintest component has next to no rows."""
+        peaks = (density.offsets + density.parameters.log_peaks)[density.offsets > -np.inf]
+        return float(peaks.min() - chdtri(density.parameters.means.shape[1], _UNEXPLAINED) / 2)
 
     def remembered(self, parameters: Gaussians, sizes: FloatArray, scatter: Any) -> Moments:
         """Moments that give these parameters. `scatter` is theirs before the floor, if known."""
@@ -242,12 +266,14 @@ class GaussianDensity(Density):
         return Posterior(swept.log_likelihood, swept.doubt, moments, *by_row)
 
 
-def family_named(covariance_type: str) -> Gaussian:
-    if covariance_type not in COVARIANCE_MODELS:
-        raise ValueError(
-            f"covariance_type must be one of {list(COVARIANCE_MODELS)}, not {covariance_type!r}."
-        )
-    return Gaussian(COVARIANCE_MODELS[covariance_type])
+def _heaviest_rows(resp: csr_array) -> IntArray:
+    """For each component, a row in which it has its largest responsibility."""
+    rows, lengths = np.zeros(resp.shape[0], np.int64), np.diff(resp.indptr)
+    starts = resp.indptr[:-1][lengths > 0]
+    largest = np.repeat(np.maximum.reduceat(resp.data, starts), lengths[lengths > 0])
+    at_largest = np.flatnonzero(resp.data == largest)
+    rows[lengths > 0] = resp.indices[at_largest[np.searchsorted(at_largest, starts)]]
+    return rows
 
 
 def _outer(scales: FloatArray) -> FloatArray:

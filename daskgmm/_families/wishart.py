@@ -15,11 +15,13 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from daskgmm._families.covariance import DIAGONAL, FULL, SPHERICAL, TIED
-from daskgmm._families.floor import OWN_SHARE
+from daskgmm._families.floor import OWN_SHARE, rows_for_a_shape, shortfall
 from daskgmm._families.gaussian import Gaussian, Gaussians
 from daskgmm._families.moments import Moments
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, checked
+
+_MEAN_PRECISION = 0.01  # rows; with more, a far cluster would stretch towards the data's mean
 
 CONJUGATE_TYPES = tuple(model.name for model in (FULL, TIED, DIAGONAL, SPHERICAL))
 
@@ -33,29 +35,30 @@ class NormalWishart:
     covariance: FloatArray  # Ψ₀, as one component's covariance
 
     @classmethod
-    def default(cls, family: Gaussian, summary: DataSummary) -> NormalWishart:
-        """scikit-learn's, from the data's mean and covariance, unless far rows inflate those.
+    def default(cls, family: Gaussian, summary: DataSummary, k: int) -> NormalWishart:
+        """A weak prior on the data's mean, and the covariance of one of k cells that tile the data.
 
-        A prior as wide as the gap between far, tight clusters would swamp their own spread.
+        The data's whole covariance, scikit-learn's prior, would prefer one wide component. Far
+        clusters and sentinel values, which would swamp the others' spread, are left out.
         """
-        model, floor = family.model, family.floor
+        model, floor, columns = family.model, family.floor, summary.columns
         assert floor is not None
-        columns, sample, n = summary.columns, summary.sample, summary.weight
-        unbiased = n / (n - 1) if n > 1 else 1.0
-        variance = columns.variance * unbiased
-        capped = summary.scales.bulk_variance(columns) * unbiased
-        shrinkage = float((capped[variance > 0] / variance[variance > 0]).min(initial=1))
-        matrix = capped
-        if model.dense and shrinkage == 1:
-            centred = np.nan_to_num(sample.values - columns.mean)
-            scatter = centred.T @ (centred * sample.weights[:, None])
+        variance = summary.scales.bulk_variance(columns)
+        varying = columns.variance > 0
+        bulk_share = float((variance[varying] / columns.variance[varying]).min(initial=1))
+        matrix = variance
+        if model.dense and bulk_share == 1:
+            centred = np.nan_to_num(summary.sample.values - columns.mean)
+            scatter = centred.T @ (centred * summary.sample.weights[:, None])
             rescale = np.sqrt(variance / np.where(scatter.diagonal() > 0, scatter.diagonal(), 1))
-            matrix = scatter * np.outer(rescale, rescale)
+            lacking = shortfall(summary.weight, rows_for_a_shape(summary.d))
+            trust = summary.weight / (summary.weight + lacking * summary.d)  # in the correlations
+            matrix = trust * scatter * np.outer(rescale, rescale)
             np.fill_diagonal(matrix, variance)
+        cell = model.restrict(matrix) / k ** max(2 / max(varying.sum(), 1), 1)
         # Constant and collinear columns get the floor that rows get.
-        added = floor.added * summary.d * columns.constant
-        covariance = model.widen(model.restrict(matrix), floor.share or OWN_SHARE, added)
-        return cls(family, shrinkage, columns.mean, summary.d, covariance)
+        covariance = model.widen(cell, OWN_SHARE, floor.added * summary.d * columns.constant)
+        return cls(family, _MEAN_PRECISION * bulk_share, columns.mean, summary.d, covariance)
 
     def posterior(self, statistics: Moments) -> Gaussians:
         """m = m₀ + n(x̄ - m₀)/β, and νΣ = Ψ₀ + S + (nβ₀/β)(x̄ - m₀)(x̄ - m₀)ᵀ."""
@@ -68,7 +71,7 @@ class NormalWishart:
         freedom = model.expand(self._freedom(sizes))
         covariances = (self.covariance + (freedom - self.degrees_of_freedom) * own) / freedom
         means = centred.centre - pull[:, None] * gap
-        return Gaussians.of(model, means, floor.clamp(model, covariances))
+        return Gaussians(model, *floor.bound(model, means, covariances))
 
     def offsets(self, sizes: FloatArray) -> FloatArray:
         """E log N(x | μ, Λ⁻¹), less the log density under the posterior's own parameters."""

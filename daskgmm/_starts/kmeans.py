@@ -1,36 +1,55 @@
-"""Weighted k-means for starts, on exact differences: the expanded square cancels."""
+"""Weighted k-means for starts. No step holds a matrix of all rows by all centres."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.sparse import csr_array
 
-from daskgmm._families.covariance import SPHERICAL
+from daskgmm._em.e_step import responsibility_matrix
 from daskgmm._kernels.launch import Kernel
+from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._types import FloatArray, IntArray, Rows
+
+_ONE_BY_ONE = 32  # seeds; later ones come several at a time, each time one more in as many
+_DISTANCES = 2**21  # that are held at once
+_SETTLED = 1e-3  # the share of rows that may still change cells
 
 
 def seed_rows(
     points: FloatArray, weights: FloatArray, k: int, rng: np.random.Generator
 ) -> IntArray:
-    """Greedy k-means++: of a few rows drawn by squared distance, keep the one that helps most."""
+    """Greedy k-means++: of a few rows drawn by squared distance, keep the one that helps most.
+
+    The points must be centred, since distances come from the expanded square.
+    """
     chosen: list[int] = []
+    norms = np.einsum("nd,nd->n", points, points)
     nearest, odds = np.full(len(points), np.inf), weights
-    for _ in range(k):
+    while len(chosen) < k:
+        at_once = min(
+            1 + len(chosen) // _ONE_BY_ONE, k - len(chosen), _DISTANCES // len(points) + 1
+        )
+        n_trials = max((2 + int(np.log(k))) // at_once, 1) if chosen else 1
         cumulative = np.cumsum(odds if odds.any() else weights)
-        draws = rng.random(2 + int(np.log(k)) if chosen else 1) * cumulative[-1]
+        draws = rng.random(at_once * n_trials) * cumulative[-1]
         trials = np.searchsorted(cumulative, draws, "right").clip(max=len(points) - 1)
-        squares = np.minimum(cdist(points[trials], points, "sqeuclidean"), nearest)
-        costs = squares @ weights
-        best = np.argmax(costs <= costs.min() * (1 + 1e-9))  # rounding must not break ties
-        chosen.append(trials[best])
-        nearest = squares[best]
+        squares = -2 * points[trials] @ points.T
+        squares += norms
+        squares += norms[trials, None]
+        np.minimum(squares, nearest, out=squares)
+        costs = (squares @ weights).reshape(at_once, n_trials)
+        lowest = costs.min(axis=1, keepdims=True)
+        best = np.argmax(costs <= lowest + 1e-9 * abs(lowest), axis=1)  # rounding breaks no tie
+        best += np.arange(at_once) * n_trials
+        chosen += trials[best].tolist()
+        nearest = squares[best].min(axis=0).clip(min=0)
+        nearest[trials[best]] = 0.0
         odds = nearest * weights
     return np.array(chosen)
 
 
 def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
-    kernel = Kernel(SPHERICAL.form, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
+    kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
     return kernel(Rows(points), scores=True).labels
 
 
@@ -39,17 +58,16 @@ def kmeans(
 ) -> IntArray:
     """Each row's cell."""
     centres = points[seed_rows(points, weights, k, rng)]
-    labels, weighted = nearest(points, centres), points.T * weights
+    labels = nearest(points, centres)
     for _ in range(max_steps):
         sizes = np.bincount(labels, weights, k)[:, None]
-        sums = np.array([np.bincount(labels, column, k) for column in weighted]).T
-        centres = np.divide(sums, sizes, out=centres, where=sizes > 0)
+        np.divide(one_hot(labels, k, weights) @ points, sizes, out=centres, where=sizes > 0)
         previous, labels = labels, nearest(points, centres)
-        if (labels != previous).mean() < 1e-3:
+        if (labels != previous).mean() < _SETTLED:
             break
     return labels
 
 
-def one_hot(labels: IntArray, k: int) -> FloatArray:
-    """Labels as (k, n) responsibilities."""
-    return (labels == np.arange(k)[:, None]).astype(float)
+def one_hot(labels: IntArray, k: int, weights: FloatArray) -> csr_array:
+    """Labels as (k, n) weighted responsibilities."""
+    return responsibility_matrix(labels, np.arange(len(labels)), weights, (k, len(labels)))

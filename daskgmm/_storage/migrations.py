@@ -29,8 +29,10 @@ _DERIVED = "n_features_in_", "feature_names_in_"  # from the columns
 
 class OldReader(Reader):
     def build(self, kind: str, content: Any) -> Any:
-        if kind in ("schema", "floor"):
+        if kind == "schema":
             return self.named(content)
+        if kind == "floor":
+            return _floor(**self.named(content))
         if kind == "random_state":  # of another generator than MT19937, the state was not kept
             state = self.decode(content)
             return _twister(state) if state[0] == "MT19937" else None
@@ -53,6 +55,24 @@ class OldReader(Reader):
 
 def _declared(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in names}
+
+
+def _floor(
+    share: float, added: np.ndarray, least: np.ndarray | None, constant: np.ndarray, **_: Any
+) -> dict[str, Any] | None:
+    """The automatic floor then was 1e-12 of each squared scale, and one least covariance."""
+    if not share:  # a numeric `reg_covar`, which the parameters hold
+        return None
+    none = np.zeros_like(added)
+    if least is not None:
+        least = none + (least[0].diagonal() if least.ndim == 3 else least[0])
+    return {
+        "added": added,
+        "scales": {"local": np.where(constant, 1.0, np.sqrt(added / 1e-12)), "step": none},
+        "constant": constant,
+        "row_weight": 1.0,
+        "least": none if least is None else least,
+    }
 
 
 def _twister(state: list[Any]) -> np.random.RandomState:

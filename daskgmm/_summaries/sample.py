@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from daskgmm._kernels.projection import project
+from daskgmm._summaries.columns import Columns
 from daskgmm._types import FloatArray, Rows
+
+_NEARLY_ALL = 1.4  # times the rows wanted: so few more are not worth a draw
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,15 @@ class Reservoir:
 
     def cut(self, size: int) -> Reservoir:
         if len(self.keys) <= size:
-            return replace(self, values=self.values.copy())  # a view would keep its block alive
+            return replace(
+                self, values=self.values.astype(float, order="C")
+            )  # a view would keep its block alive
         limit = np.partition(self.keys, size)[size]
         kept = np.flatnonzero(self.keys < limit)
         weights = np.maximum(self.weights[kept], 1 / limit)
-        return Reservoir(self.values[kept], self.keys[kept], weights, self.counts[kept])
+        return Reservoir(
+            self.values[kept].astype(float, copy=False), self.keys[kept], weights, self.counts[kept]
+        )
 
 
 @dataclass(frozen=True)
@@ -59,10 +67,11 @@ class Sample:
     def __getitem__(self, rows: Any) -> Sample:
         return Sample(self.values[rows], self.weights[rows], self.counts[rows], self.mapper)
 
-    def __add__(self, other: Sample) -> Sample:
-        parts = [(each.values, each.weights, each.counts) for each in (self, other)]
-        values, weights, counts = map(np.concatenate, zip(*parts, strict=True))
-        return Sample(values, weights, counts, self.mapper)
+    @classmethod
+    def concatenate(cls, parts: Sequence[Sample]) -> Sample:
+        fields = zip(*((each.values, each.weights, each.counts) for each in parts), strict=True)
+        values, weights, counts = map(np.concatenate, fields)
+        return cls(values, weights, counts, parts[0].mapper)
 
     @cached_property
     def rows(self) -> Rows:
@@ -75,25 +84,67 @@ class Sample:
     def weighing(self, weight: float) -> Sample:
         return replace(self, weights=self.weights * (weight / self.weight))
 
-    def thin(self, size: int, rng: np.random.Generator, boost: FloatArray | float = 1.0) -> Sample:
-        """About `size` rows, which stand for the same weight. `boost` raises a row's odds."""
-        if len(self) <= 1.4 * size:
+    def thin(self, size: int, rng: np.random.Generator) -> Sample:
+        """About `size` different rows, which stand for the same weight. Heavy ones are kept."""
+        if len(self) <= _NEARLY_ALL * size:
             return self
-        odds = self.weights * boost
-        keys = rng.random(len(self)) / odds
+        keys = rng.random(len(self)) / self.weights
         limit = np.partition(keys, size)[size]
-        kept = replace(self, weights=self.weights / np.minimum(odds * limit, 1))[keys < limit]
-        return kept.weighing(self.weight)
+        kept = self[np.flatnonzero(keys < limit)]
+        return replace(kept, weights=np.maximum(kept.weights, 1 / limit)).weighing(self.weight)
 
-    def distinct(self) -> Sample:
+    def draw(self, size: int, row_weight: float, rng: np.random.Generator) -> Sample:
+        """A batch that weighs as the rows that it holds, so that no fit trusts it beyond those.
+
+        It has one row from each of `size` equal stretches of the weight, or else every row.
+        """
+        if len(self) <= _NEARLY_ALL * size:
+            return self.as_seen(row_weight)
+        places = (np.arange(size) + rng.random(size)) / size
+        if self._cumulative is None:
+            rows = (places * len(self)).astype(np.int64)
+        else:
+            rows = np.searchsorted(self._cumulative, places * self._cumulative[-1])
+        values = self.values.take(rows, axis=0, mode="clip")
+        return Sample(values, np.full(size, row_weight), np.ones(size), self.mapper)
+
+    def as_seen(self, row_weight: float) -> Sample:
+        """Weighing as the rows that were seen, and not as all that they stand for."""
+        seen = self.counts.sum() * row_weight
+        return self if seen >= (1 - 1e-9) * self.weight else self.weighing(seen)
+
+    def distinct(self, columns: Columns) -> Sample:
         """Each row once, sorted: neither the rows' order nor their repetition shows afterwards."""
-        keys = np.nan_to_num(self.values, nan=np.inf) if self.rows.has_holes else self.values
-        order = np.argsort(keys[:, 0])
-        leading = keys[order, 0]
-        if (leading[1:] != leading[:-1]).all():
-            return self[order]
-        order = np.lexsort(keys.T[::-1])
-        keys = keys[order]
-        starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)])
-        weights, counts = (np.add.reduceat(a[order], starts) for a in (self.weights, self.counts))
-        return Sample(self.values[order[starts]], weights, counts, self.mapper)
+        # The key is a random projection, which no change of units reorders.
+        spans = np.where(columns.constant, np.inf, columns.high - columns.low)
+        slopes = np.random.default_rng(0).uniform(0.5, 1, len(spans)) / spans
+        keys = np.empty(len(self))
+        project(self.values, np.where(columns.constant, 0.0, columns.low), slopes, keys)
+        order = np.argsort(keys)
+        ordered = self[order]
+        if not len(ties := np.flatnonzero(np.diff(keys[order]) == 0)):
+            return ordered
+        first, second = ordered.values[ties], ordered.values[ties + 1]
+        same = ((first == second) | (np.isnan(first) & np.isnan(second))).all(axis=1)
+        new = np.ones(len(self), bool)
+        new[ties[same] + 1] = False
+        starts = np.flatnonzero(new)
+        weights, counts = (np.add.reduceat(a, starts) for a in (ordered.weights, ordered.counts))
+        return Sample(ordered.values[starts], weights, counts, self.mapper)
+
+    def binned(self, n_bins: int, unit: float) -> Sample:
+        """One sorted column as the means of bins, each narrow in both weight and value."""
+        x = self.values[:, 0]
+        by_weight = np.cumsum(self.weights) * (n_bins / 2 / self.weight)
+        stretched = np.arcsinh((x - x[len(x) // 2]) / unit)
+        by_value = (stretched - stretched[0]) * (n_bins / 2 / np.ptp(stretched))
+        starts = np.flatnonzero(np.diff(by_weight.astype(int) + by_value.astype(int), prepend=-1))
+        weights, counts = (np.add.reduceat(a, starts) for a in (self.weights, self.counts))
+        lowest = np.repeat(x[starts], np.diff(starts, append=len(x)))
+        means = x[starts] + np.add.reduceat((x - lowest) * self.weights, starts) / weights
+        return Sample(means[:, None], weights, counts, self.mapper)
+
+    @cached_property
+    def _cumulative(self) -> FloatArray | None:
+        """None if all rows weigh the same."""
+        return np.cumsum(self.weights) if np.ptp(self.weights) else None

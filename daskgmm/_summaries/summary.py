@@ -8,11 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
+from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.queries import Distinct, Questions, Scannable, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import Scales
-from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Columns, Survey
+from daskgmm._summaries.scales import NullSpace, Scales
+from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import FloatArray
+
+_BINS = 2048  # for a single column: so fine that a scan or two make up for them
+_POOLED_ROWS = 2**14  # from all classes together
+_SHRINK = 0.5  # imaginary uncorrelated rows for each column, among the pooled ones
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,7 @@ class DataSummary:
     columns: Columns
     drawn: Sample
     title: str = ""  # starts its warnings
-    # What the classifier and the detector add to the automatic floor.
-    least_variance: FloatArray | None = None
-    added_variance: FloatArray | float = 0.0
+    pool: Pool | None = None  # for a class, what all classes have in common
 
     @property
     def d(self) -> int:
@@ -44,20 +47,43 @@ class DataSummary:
         """The weight that counts as one row: 1, unless the weights are shares."""
         return min(self.weight / self.n_rows, 1.0)
 
+    @property
+    def exact(self) -> bool:
+        """Whether sums over the sample are those over all rows."""
+        return self.complete and self.sample is self._distinct
+
+    @property
+    def whole(self) -> DataSummary:
+        """The rows of all classes together."""
+        return self if self.pool is None else self.pool.whole
+
     @cached_property
     def sample(self) -> Sample:
-        sample = self.drawn.distinct().weighing(self.weight)
-        return replace(sample, counts=sample.counts / self.row_weight)
+        """Distinct rows that stand for the whole weight. A single column's are binned."""
+        distinct = self._distinct
+        if self.d == 1 and len(distinct) > 2 * _BINS and not distinct.rows.has_holes:
+            return distinct.binned(_BINS, self.scales.local[0])
+        return distinct
 
     @cached_property
     def scales(self) -> Scales:
-        return Scales.of(self.sample, self.columns)
+        return Scales.of(self._distinct, self.columns)
+
+    @cached_property
+    def null_space(self) -> NullSpace | None:
+        return NullSpace.of(self._distinct, self.scales)
+
+    def batch(self, size: int, rng: np.random.Generator) -> Sample:
+        return self.sample.draw(size, self.row_weight, rng)
 
     def count_distinct(self, limit: int) -> int:
         """The distinct rows in the sample, up to `limit`."""
-        if len(self.drawn[: 2 * limit].distinct()) >= limit:
-            return limit
-        return min(len(self.sample), limit)
+        return min(len(self._distinct), limit)
+
+    @cached_property
+    def _distinct(self) -> Sample:
+        sample = self.drawn.distinct(self.columns).weighing(self.weight)
+        return replace(sample, counts=sample.counts / self.row_weight)
 
     def column(self, position: int) -> DataSummary:
         """The values that one column has."""
@@ -69,6 +95,65 @@ class DataSummary:
         return DataSummary(
             selection, self.names[own], max(n_rows, 1), weight, columns, drawn, title
         )
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What classes have in common: all their rows, and their spread about their own means."""
+
+    classes: Sequence[DataSummary]
+
+    @cached_property
+    def whole(self) -> DataSummary:
+        n_rows, weight = (
+            sum(getattr(c, name) for c in self.classes) for name in ("n_rows", "weight")
+        )
+        columns = Columns.join([each.columns for each in self.classes])
+        drawn = Sample.concatenate(self._samples)
+        return DataSummary(Selection(), self.classes[0].names, n_rows, weight, columns, drawn)
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """(d,). One imaginary row, of a tenth of the whole sd, serves classes of one row each."""
+        columns, row_weight = self.whole.columns, self.whole.row_weight
+        scatter = sum(each.columns.scatter for each in self.classes) / row_weight
+        freedom = sum(np.maximum(each.columns.weight / row_weight - 1, 0) for each in self.classes)
+        return (scatter + columns.variance / 100) / (freedom + 1)
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        """(d, d), with as much of the correlations as the rows can support."""
+        pairs = zip(self._samples, self.classes, strict=True)
+        residuals = np.concatenate(
+            [
+                np.nan_to_num(s.values - c.columns.mean) * np.sqrt(s.weights)[:, None]
+                for s, c in pairs
+            ]
+        )
+        norms = np.linalg.norm(residuals, axis=0)
+        residuals /= np.where(norms > 0, norms, 1)
+        freedom = max(self.whole.weight / self.whole.row_weight - len(self.classes), 0)
+        freedom = min(freedom, len(residuals))
+        correlation = residuals.T @ residuals * freedom / (freedom + _SHRINK * self.whole.d)
+        np.fill_diagonal(correlation, 1.0)
+        return correlation * np.sqrt(np.outer(self.variances, self.variances))
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        size = max(_POOLED_ROWS // len(self.classes), 2)
+        return [each.sample.thin(size, np.random.default_rng(0)) for each in self.classes]
+
+
+def pooled(classes: Sequence[DataSummary]) -> list[DataSummary]:
+    """Each class with the pool. Where one has no value in a column, its mean is that of all."""
+    pool = Pool(classes)
+    means = (
+        np.where(c.columns.weight > 0, c.columns.mean, pool.whole.columns.mean) for c in classes
+    )
+    return [
+        replace(each, pool=pool, columns=replace(each.columns, mean=mean))
+        for each, mean in zip(classes, means, strict=True)
+    ]
 
 
 def survey(table: Scannable, seed: int, rows: int = SAMPLE_ROWS) -> dict[Hashable, DataSummary]:
@@ -98,7 +183,12 @@ def survey(table: Scannable, seed: int, rows: int = SAMPLE_ROWS) -> dict[Hashabl
             census.n_rows,
             census.weight,
             census.columns,
-            Sample(census.reservoir.values, census.reservoir.weights, census.reservoir.counts),
+            Sample(
+                census.reservoir.values,
+                census.reservoir.weights,
+                census.reservoir.counts,
+                table.mapper,
+            ),
         )
         for label, census in found.items()
     }
@@ -123,7 +213,7 @@ def with_distinct_rows(
         for index, (summary, limit) in enumerate(zip(summaries, wanted, strict=True))
         if not summary.complete and summary.count_distinct(limit) < limit
     }
-    result = [replace(s, drawn=replace(s.drawn, mapper=table.mapper)) for s in summaries]
+    result = list(summaries)
     if not short:
         return result
     asked = [
@@ -134,6 +224,6 @@ def with_distinct_rows(
     for position, index in enumerate(short):
         summary, values = result[index], answers[position].values
         weights = np.full(len(values), summary.row_weight)
-        drawn = summary.drawn + Sample(values, weights, weights)
+        drawn = Sample.concatenate([summary.drawn, Sample(values, weights, weights)])
         result[index] = replace(summary, drawn=drawn, n_rows=max(summary.n_rows, len(drawn) + 1))
     return result
