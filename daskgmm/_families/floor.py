@@ -29,7 +29,7 @@ _ROUNDING = 1e-14  # of a variance: what projecting a covariance may have lost
 # Borrowing fades out as a component's rows reach these. More would cost the likelihood of small,
 # real clusters; fewer would let thin ones overfit.
 _MOST_ROWS_A_COLUMN, _ROWS_FOR_A_SIZE = 12, 20
-_FADING = 4  # the power of the shortfall; with less, real clusters of a few rows would be widened
+_FADING = 1.5  # a power of the rows; with less, real clusters of a few rows would be widened
 _IMAGINARY_ROWS = 2.0  # that a component without rows would borrow
 _POINT_MASS_SHARE = 0.01  # of all rows; fewer equal rows are a spike, and count as one
 
@@ -177,7 +177,7 @@ class Floor(Ridge):
             return 0.0
         order = np.argsort(np.log(own).sum(axis=1), kind="stable")
         typical = order[np.searchsorted(np.cumsum(rows[order]), rows.sum() / 2)]
-        share = shortfall(evidence, _ROWS_FOR_A_SIZE) ** _FADING / (evidence + 1)
+        share = shortfall(evidence, _ROWS_FOR_A_SIZE) / (evidence + 1) ** _FADING
         return np.outer(share, own[typical])
 
     def to_fields(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from daskgmm._kernels.sweep import ROUNDED, SHARED, TRIANGULAR, sweep_in_float32
 from daskgmm._types import FloatArray
 
 _ROUNDOFF = 2.0**-24
+_SUM_ERROR = 1e-5  # added to variances, or a component of a few rows could get a negative one
 _TOLERANCE = 0.01  # in nats, and as a share of a covariance
 _REACH = 3.0  # how far ‖y‖ exceeds √d for the farthest rows that a component draws
 _RANGE = 1e8  # of deviations and weights about 1, within which their products are normal float32
@@ -56,6 +57,10 @@ def sweep_roughly(
     d = max(cells[0].shape[1], cells[1].shape[1])
     buffers = scratch.buffers(d, len(components.means), dtype=np.float32)
     sweep_in_float32(*cells, weights, components, buffers, sums, by_row, first_row)
+    if components.form == TRIANGULAR:
+        np.einsum("jii->ji", sums.second)[:] *= 1 + _SUM_ERROR
+    else:
+        sums.second[:] *= 1 + _SUM_ERROR
     return math.isfinite(sums.totals[0] + sums.second.sum())
 
 

@@ -50,7 +50,7 @@ def seed_rows(
 
 def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
     kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
-    return kernel(Rows(points), scores=True).labels
+    return kernel.labels(Rows(points))
 
 
 def kmeans(
