@@ -56,7 +56,8 @@ def saved_fields(model: Any, mixture: Mixture) -> dict[str, Any]:
 
 def to_sklearn(model: Any, twin: Any, mixture: Mixture) -> Any:
     """Fill `twin`, an unfitted scikit-learn mixture, with a model's parameters and attributes."""
-    own = model.get_params() | {"covariance_type": mixture.family.name, "n_components": mixture.k}
+    nearest = family_named(mixture.family.name).model.name
+    own = model.get_params() | {"covariance_type": nearest, "n_components": mixture.k}
     shared = {name: own[name] for name in twin.get_params()}
     twin.set_params(**{name: value for name, value in shared.items() if not is_auto(value)})
     attributes = _public_attributes(model) | parameter_attributes(mixture)

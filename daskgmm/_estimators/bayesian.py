@@ -21,6 +21,7 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Density, Family
+from daskgmm._families.mclust import SKLEARN_EQUIVALENTS
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.registry import family_named
 from daskgmm._families.wishart import CONJUGATE_TYPES, NormalWishart, checked_prior_covariance
@@ -38,6 +39,8 @@ class BayesianGaussianMixture(MixtureEstimator):
 
     Args:
         n_components: The most components to use.
+        covariance_type: "full", "tied", "diag" or "spherical", or mclust's names for them: "VVV",
+            "EEE", "VVI" and "VII". The other types have no conjugate prior.
         weight_concentration_prior_type: "dirichlet_process" or "dirichlet_distribution".
         weight_concentration_prior: Smaller values favour fewer components. None is 1/k.
         mean_precision_prior: How many rows the prior mean is worth. None is 0.01, or less where
@@ -61,7 +64,7 @@ class BayesianGaussianMixture(MixtureEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **MixtureEstimator._parameter_constraints,
         "n_components": [COUNT],
-        "covariance_type": [one_of(*CONJUGATE_TYPES)],
+        "covariance_type": [one_of(*CONJUGATE_TYPES, *SKLEARN_EQUIVALENTS)],
         "max_iter": [COUNT_OR_ZERO],
         "warm_start": ["boolean"],
         "verbose_interval": [COUNT],

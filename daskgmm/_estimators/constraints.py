@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from daskgmm._families.covariance import COVARIANCE_MODELS
+from daskgmm._families.registry import COVARIANCE_TYPES
 
 
 def one_of(*names: str) -> StrOptions:
@@ -21,5 +21,5 @@ COUNT = Interval(Integral, 1, None, closed="left")
 COUNT_OR_ZERO = Interval(Integral, 0, None, closed="left")
 NOT_NEGATIVE, POSITIVE = between(0, None, "left"), between(0, None, "neither")
 AUTO = one_of("auto")
-COVARIANCE_TYPE = one_of(*COVARIANCE_MODELS)
-COVARIANCE_TYPE.options = COVARIANCE_MODELS.keys()  # a view, so that types registered later count
+COVARIANCE_TYPE = one_of(*COVARIANCE_TYPES)
+COVARIANCE_TYPE.options = COVARIANCE_TYPES  # a view, so that types registered later count

@@ -46,9 +46,9 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mixture import Mixture
-from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.classic import Classic, Given
 from daskgmm._starts.partitioner import Partitioner
+from daskgmm._starts.related import Related
 from daskgmm._summaries.queries import Sums, check_scored
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
@@ -202,7 +202,7 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         """One for each restart."""
         if self.init_params == "auto":
-            return [Automatic(k, each) for each in partitioners]
+            return [Related(k, each) for each in partitioners]
         return [Classic(k, each, self.init_params) for each in partitioners]
 
     def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:

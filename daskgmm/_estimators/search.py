@@ -27,10 +27,10 @@ from daskgmm._estimators.members import (
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.covariance import COVARIANCE_MODELS
 from daskgmm._families.family import Family
+from daskgmm._families.mclust import MCLUST_MODELS
 from daskgmm._families.mixture import Mixture, count_parameters
-from daskgmm._families.registry import family_named
+from daskgmm._families.registry import COVARIANCE_TYPES, family_named
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data
 
@@ -44,7 +44,7 @@ class GaussianMixtureSearch(MixtureEstimator):
 
     Args:
         n_components: One count, or any sequence of them.
-        covariance_type: One type, or any sequence of them.
+        covariance_type: One type, any sequence of them, or "all" for mclust's 14 models.
         criterion: "bic", "aic" or "icl". The lowest wins.
 
     Attributes:
@@ -59,7 +59,7 @@ class GaussianMixtureSearch(MixtureEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **MixtureEstimator._parameter_constraints,
         "n_components": [COUNT, "array-like", range],
-        "covariance_type": [COVARIANCE_TYPE, "array-like"],
+        "covariance_type": [COVARIANCE_TYPE, one_of("all"), "array-like"],
         "criterion": [one_of(*CRITERIA)],
         "max_iter": [COUNT],
     }
@@ -124,10 +124,12 @@ class GaussianMixtureSearch(MixtureEstimator):
 
     def _grid(self) -> list[tuple[int, Family]]:
         given = self.covariance_type
-        names = list(dict.fromkeys([given] if isinstance(given, str) else given))
-        if not names or not COVARIANCE_MODELS.keys() >= set(names):
+        if isinstance(given, str):
+            given = list(MCLUST_MODELS) if given == "all" else [given]
+        names = list(dict.fromkeys(given))
+        if not names or not set(names) <= COVARIANCE_TYPES:
             raise ValueError(
-                f"covariance_type must hold some of {list(COVARIANCE_MODELS)}, not {given!r}."
+                f"covariance_type must hold some of {list(COVARIANCE_TYPES)}, not {given!r}."
             )
         return [(k, family_named(name)) for name in names for k in self._counts()]
 

@@ -102,6 +102,10 @@ class Family(ABC):
         """This family, with what keeps its components from collapsing on these rows."""
         return self
 
+    def relatives(self) -> Sequence[Family]:
+        """Families that are easier to start, and whose clusters this one may begin with."""
+        return ()
+
     def n_values(self, k: int, d: int) -> int:
         """About how many floats the statistics of k components take."""
         return self.n_parameters(k, d)

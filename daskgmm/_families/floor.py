@@ -49,9 +49,17 @@ class Ridge:
         return model.widen(covariances, 0.0, self.added)
 
     def apply(
-        self, model: CovarianceModel, sizes: FloatArray, means: FloatArray, covariances: FloatArray
+        self,
+        model: CovarianceModel,
+        sizes: FloatArray,
+        means: FloatArray,
+        covariances: FloatArray,
+        free_form: bool = True,
     ) -> Parts:
-        """Regularise the estimates of maximum likelihood."""
+        """Regularise the estimates of maximum likelihood.
+
+        `free_form` is False if components will share their shape or axes, which steadies them.
+        """
         return self.bound(model, means, self.widen(model, covariances))
 
     def bound(self, model: CovarianceModel, means: FloatArray, covariances: FloatArray) -> Parts:
@@ -104,14 +112,19 @@ class Floor(Ridge):
         return model.widen(covariances, OWN_SHARE, self.added)
 
     def apply(
-        self, model: CovarianceModel, sizes: FloatArray, means: FloatArray, covariances: FloatArray
+        self,
+        model: CovarianceModel,
+        sizes: FloatArray,
+        means: FloatArray,
+        covariances: FloatArray,
+        free_form: bool = True,
     ) -> Parts:
         rows = sizes / self.row_weight
         if model.shared:
             rows = np.maximum(rows.sum(keepdims=True) - len(rows) + 1, 1)
         if self.pooled is not None:
             covariances = covariances + self.pooled_share * (self.pooled - covariances)
-        elif model.dense and rows.min() < rows_for_a_shape((~self.constant).sum()):
+        elif model.dense and free_form and rows.min() < rows_for_a_shape((~self.constant).sum()):
             covariances = self._rounder(model, rows, covariances)
         return self.bound(model, means, self.widen(model, covariances), rows)
 

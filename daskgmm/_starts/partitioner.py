@@ -26,6 +26,7 @@ class Partitioner:
         self.summary = summary
         self.seed = seed
         self.size = size
+        self.starts: dict[tuple[int, str], Mixture] = {}  # by k and family, for relatives to share
         self._partitions: dict[Hashable, IntArray] = {}
 
     def rng(self, *purpose: Hashable) -> np.random.Generator:
