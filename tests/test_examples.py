@@ -81,5 +81,11 @@ def test_out_of_core(run):
     assert dd.read_parquet("output/readings_scored")["cluster"].count().compute() == 500_000
 
 
+def test_water_masses(run):
+    result = run("water_masses")
+    found = result["masses"].to_numpy().ravel()
+    assert pd.crosstab(result["truth"].ravel(), found).max().sum() > 0.99 * pd.notna(found).sum()
+
+
 def test_pipeline(run):
     assert run("pipeline")["accuracy"] > 0.97

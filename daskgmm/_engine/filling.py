@@ -11,7 +11,7 @@ import pandas as pd
 
 from daskgmm._engine import foreign
 from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.kinds import is_foreign, is_frame
+from daskgmm._engine.kinds import is_foreign, is_frame, is_grid
 from daskgmm._engine.lazy import map_table
 from daskgmm._types import FLOAT, Data, InputError, Rows
 
@@ -22,9 +22,29 @@ def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) ->
         features = foreign.to_pandas(X, decoder.schema.features)
         filled = fill_holes(features, Decoder(decoder.schema.narrowed(), decoder.missing), fill)
         return foreign.with_results(X, filled.loc[:, features.isna().any()], X.columns)
+    if is_grid(X):
+        return _fill_grid(X, decoder, fill)
     function = partial(_fill_block, decoder, fill)
     width = len(decoder.schema.columns)
     return map_table(X, function, width, None if is_frame(X) else X.dtype)
+
+
+def _fill_grid(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
+    from daskgmm._engine.cells import Cells
+
+    if not X.is_dataset:
+        function = partial(_fill_block, decoder, fill)
+        filled = Cells(X, X.columns).map_matrix(function, X.columns, X.data.dtype).data
+        if X.data.chunks:
+            filled = filled.rechunk(X.data.chunks)
+        return X.data.copy(deep=False, data=filled)
+    function = partial(_fill_block, Decoder(decoder.schema.narrowed(), decoder.missing), fill)
+    result = X.data.copy()
+    for name, column in Cells(X, decoder.schema.features).map_frame(function).items():
+        if (own := X[name]).dtype.kind not in "biu":  # those cannot hold a hole
+            result[name] = column.variable.transpose(..., *own.dims)
+            result[name].attrs, result[name].encoding = own.attrs, own.encoding
+    return result
 
 
 def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any) -> Any:

@@ -9,11 +9,17 @@ from __future__ import annotations
 import narwhals as nw
 import pandas as pd
 
+from daskgmm._engine.grid import Grid
 from daskgmm._types import Data
 
 
 def is_lazy(X: Data) -> bool:
     return hasattr(type(X), "__dask_graph__") and hasattr(X, "_meta")
+
+
+def is_chunked(X: Data) -> bool:
+    """Whether Dask computes the rows of X."""
+    return X.is_chunked if is_grid(X) else is_lazy(X)
 
 
 def example(X: Data) -> Data:
@@ -26,7 +32,14 @@ def is_foreign(X: Data) -> bool:
     return isinstance(X, nw.DataFrame)
 
 
+def is_grid(X: Data) -> bool:
+    return isinstance(X, Grid)
+
+
 def is_frame(X: Data) -> bool:
+    """Whether the columns of X have names."""
+    if is_grid(X):
+        return X.named
     return isinstance(example(X), pd.DataFrame) or is_foreign(X)
 
 

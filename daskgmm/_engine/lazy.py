@@ -12,6 +12,7 @@ import pandas as pd
 from daskgmm._engine import foreign
 from daskgmm._engine.backend import unique_name
 from daskgmm._engine.errors import plain_errors
+from daskgmm._engine.grid import is_xarray
 from daskgmm._engine.kinds import (
     example,
     is_foreign,
@@ -27,21 +28,23 @@ def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = 
     """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
     if is_lazy_frame(X):
         meta = function(example(X))
-        return X.map_partitions(_Opaque(function), meta=meta, enforce_metadata=False)
+        return X.map_partitions(Opaque(function), meta=meta, enforce_metadata=False)
     if is_lazy_array(X):
         chunks = X.chunks[0], (width,)
-        return X.map_blocks(_Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
+        return X.map_blocks(Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
     with plain_errors():
         return function(X)
 
 
 def map_column(X: Data, function: Callable[[Any], Any], dtype: Any) -> Data:
     """Apply a function from a Dask array's blocks to one value a row."""
-    return X.map_blocks(_Opaque(function), drop_axis=1, meta=np.empty(0, dtype))
+    return X.map_blocks(Opaque(function), drop_axis=1, meta=np.empty(0, dtype))
 
 
 def as_frame(result: Data, names: Sequence[Hashable], library: str = "pandas") -> Data:
     """A result as a "pandas" or "polars" frame, or as a Dask frame if it is lazy."""
+    if is_xarray(result):  # it has names, and a frame would lose its shape
+        return result
     if is_lazy(result):
         return result if is_frame(result) else result.to_dask_dataframe(columns=list(names))
     if is_foreign(table := foreign.wrap(result)):
@@ -71,10 +74,10 @@ def _draw_joined(draw: Callable[..., Any], index: int, n_rows: int) -> np.ndarra
     return np.column_stack(draw(index, n_rows))
 
 
-class _Opaque:
+class Opaque:
     """A function that Dask names without hashing the model in it."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.__name__ = "daskgmm"
         self.token = unique_name("output")
@@ -82,6 +85,6 @@ class _Opaque:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def __call__(self, block: Any) -> Any:
+    def __call__(self, *blocks: Any) -> Any:
         with plain_errors():
-            return self.function(block)
+            return self.function(*blocks)

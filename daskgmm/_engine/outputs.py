@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from daskgmm._engine import foreign
 from daskgmm._engine.backend import n_threads
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.kinds import is_foreign, is_frame, is_lazy, is_lazy_frame
+from daskgmm._engine.kinds import is_foreign, is_frame, is_grid, is_lazy, is_lazy_frame
 from daskgmm._engine.lazy import map_column, map_table
 from daskgmm._engine.schema import Schema, as_floats
 from daskgmm._engine.source import slices, take
@@ -44,24 +45,35 @@ class Output:
 
 
 def predict(X: Data, decoder: Decoder, output: Output, skipped: float | None = np.nan) -> Data:
-    """One column: a Series for a Dask frame, else a 1-D array with `skipped` for a skipped row."""
+    """One column: a Series for a Dask frame, a DataArray for a grid, else a 1-D array.
+
+    The last has `skipped` for a skipped row.
+    """
     ((name, kind),) = output.columns.items()
-    if is_lazy_frame(X):
+    if is_lazy_frame(X) or is_grid(X):
         return _map_frame(X, _Apply(decoder, output))[name]
     dtype = kind.values.dtype if isinstance(kind, Classes) else kind
     return _map_array(X, _Apply(decoder, output, skipped), "vector", dtype)
 
 
 def predict_matrix(X: Data, decoder: Decoder, output: Output) -> Data:
-    """Columns of floats: a frame for a Dask frame, else a 2-D array."""
+    """Columns of floats: a frame for a Dask frame, a DataArray for a grid, else a 2-D array."""
     apply = _Apply(decoder, output)
+    if is_grid(X):
+        from daskgmm._engine.cells import Cells
+
+        cells = Cells(X, decoder.schema.features)
+        function = (
+            apply.matrix if cells.is_lazy else partial(_map_array, apply=apply, method="matrix")
+        )
+        return cells.map_matrix(function, list(output.columns), FLOAT)
     return _map_frame(X, apply) if is_lazy_frame(X) else _map_array(X, apply, "matrix")
 
 
 def transform(X: Data, decoder: Decoder, output: Output, append: bool) -> Data:
     """The results as a table of X's kind: alone, after X's columns, or in the features' places."""
     own, layout = decoder.schema.columns, _layout(decoder.schema, output, append)
-    if not is_frame(X):
+    if not (is_frame(X) or is_grid(X)):
         return _map_array(X, _Apply(decoder, output, layout=layout), "matrix")
     stay = [own[each.position] for each in layout or () if isinstance(each, _Own)]
     if clashes := [name for name in stay if name in output.columns]:
@@ -70,6 +82,15 @@ def transform(X: Data, decoder: Decoder, output: Output, append: bool) -> Data:
     if is_foreign(X):
         results = _map_frame(X, _Apply(decoder, output))
         return foreign.with_results(X, results, column_names(decoder.schema, output, append))
+    if is_grid(X):
+        from daskgmm._engine.cells import as_dataset
+
+        results = _map_frame(X, _Apply(decoder, output))
+        columns = [
+            X[own[each.position]] if isinstance(each, _Own) else results[each]
+            for each in layout or output.columns
+        ]
+        return as_dataset(X, column_names(decoder.schema, output, append), columns)
     return _map_frame(X, _Apply(decoder, output, layout=layout))
 
 
@@ -190,6 +211,11 @@ def _frame_column(values: np.ndarray, kind: Any, kept: BoolArray | None, nullabl
 
 
 def _map_frame(X: Data, apply: _Apply) -> Data:
+    if is_grid(X):
+        from daskgmm._engine.cells import Cells
+
+        cells = Cells(X, apply.decoder.schema.features)
+        return cells.map_frame(apply.frame if cells.is_lazy else partial(_map_frame, apply=apply))
     if not is_lazy(X):
         parts = _map_pieces(X, apply, apply.frame)
         return parts[0] if len(parts) == 1 else pd.concat(parts)

@@ -14,15 +14,24 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from daskgmm._engine import foreign
-from daskgmm._engine.kinds import example, is_foreign, is_frame, is_lazy, is_lazy_array, is_series
+from daskgmm._engine.grid import Grid, is_xarray
+from daskgmm._engine.kinds import (
+    example,
+    is_foreign,
+    is_frame,
+    is_grid,
+    is_lazy,
+    is_lazy_array,
+    is_series,
+)
 from daskgmm._engine.warning import warn
 from daskgmm._types import Data, FloatArray, InputError
 
 
 def as_table(X: Data) -> Data:
-    """X as a frame or as a 2-D array of numbers whose chunks span all columns."""
-    X = foreign.wrap(X)
-    if is_frame(X):
+    """X as a frame, a grid, or a 2-D array of numbers whose chunks span all columns."""
+    X = Grid(X) if is_xarray(X) else foreign.wrap(X)
+    if is_frame(X) or is_grid(X):
         return X
     if sparse.issparse(example(X)):
         raise TypeError("Sparse input is not supported: pass dense data, such as X.toarray().")
@@ -135,6 +144,9 @@ class Schema:
 
     def check_types(self, X: Data) -> None:
         """Refuse columns that hold no numbers, by their types."""
+        if is_grid(X):
+            self.narrowed().check_types(X.example(self.features))
+            return
         if not is_frame(X):
             return
         if is_foreign(X):
@@ -213,7 +225,7 @@ def locate(columns: Sequence[Hashable], wanted: Sequence[Hashable]) -> tuple[int
 
 
 def _columns(X: Data) -> tuple[Any, ...]:
-    return tuple(X.columns if is_frame(X) else range(X.shape[1]))
+    return tuple(X.columns if is_frame(X) or is_grid(X) else range(X.shape[1]))
 
 
 def _text_message(name: Hashable, column: pd.Series) -> str:

@@ -15,7 +15,7 @@ from daskgmm._engine import foreign
 from daskgmm._engine.backend import Local
 from daskgmm._engine.blocks import Column
 from daskgmm._engine.graphs import Graph, layers
-from daskgmm._engine.kinds import is_frame, is_lazy, is_series
+from daskgmm._engine.kinds import is_frame, is_grid, is_lazy, is_series
 from daskgmm._engine.pairing import Pairing, in_memory, join_series
 from daskgmm._engine.schema import Schema, locate
 from daskgmm._engine.warning import warn
@@ -46,11 +46,15 @@ def beside(X: Data, given: Data, name: str) -> Data:
     """Labels or weights as None, a `Column`, or something 1-D."""
     if given is None:
         return None
+    if is_grid(X) and isinstance(given, str) and given in X.data.coords:
+        return X.data.coords[given]
     if isinstance(given, str) or (is_frame(X) and np.isscalar(given) and given in X.columns):
         if not is_frame(X):
             raise ValueError(f"{name}={given!r} names a column, but X is an array: pass values.")
         locate(list(X.columns), [given])
         return Column(given)
+    if is_grid(X):  # only the features tell which dimensions the values need
+        return given
     given = foreign.to_pandas(foreign.wrap(given))
     if isinstance(given, pd.Index | pd.api.extensions.ExtensionArray):
         given = pd.Series(given)
@@ -78,10 +82,13 @@ class Source:
 
     @classmethod
     def of(cls, X: Data, schema: Schema, weights: Data, labels: Data, backend: Local) -> Source:
-        named = [given.name for given in (weights, labels) if isinstance(given, Column)]
-        wanted = list(dict.fromkeys([*schema.features, *named]))
-        X = foreign.to_pandas(X, wanted)
-        dtype = None if labels is None else _label_dtype(X, labels)
+        if is_grid(X):
+            X, weights, labels, dtype = _flatten(X, schema, weights, labels)
+        else:
+            named = [given.name for given in (weights, labels) if isinstance(given, Column)]
+            wanted = list(dict.fromkeys([*schema.features, *named]))
+            X = foreign.to_pandas(X, wanted)
+            dtype = _label_dtype(X[labels.name] if isinstance(labels, Column) else labels)
         extras = {"sample_weight": weights, "y": labels}
         separate = {
             name: given
@@ -111,9 +118,25 @@ class Source:
         return cls(pairing.graph, blocks, dtype, pairing.n_passes)
 
 
-def _label_dtype(X: Data, labels: Data) -> Any:
+def _flatten(X: Data, schema: Schema, weights: Data, labels: Data) -> tuple[Data, ...]:
+    """A grid as frames, with the `Column` of its weights, that of its labels, and their type."""
+    from daskgmm._engine.cells import Cells
+
+    extras = {"sample_weight": weights, "y": labels}
+    values = {
+        name: X[given.name] if isinstance(given, Column) else given
+        for name, given in extras.items()
+        if given is not None
+    }
+    cells = Cells(X, schema.features, values)
+    weights, labels = (Column(cells.key(name)) if name in values else None for name in extras)
+    return cells.frames(), weights, labels, _label_dtype(cells.beside.get("y"))
+
+
+def _label_dtype(labels: Data) -> Any:
     """The labels' type. A categorical whose categories Dask does not know gets none."""
-    labels = X[labels.name] if isinstance(labels, Column) else labels
+    if labels is None:
+        return None
     if isinstance(labels.dtype, pd.CategoricalDtype) and is_lazy(labels) and not labels.cat.known:
         return pd.CategoricalDtype(ordered=labels.dtype.ordered)
     text = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "US"

@@ -13,7 +13,7 @@ from daskgmm._engine.backend import Local, open_backend, unique_name
 from daskgmm._engine.blocks import Decoder, Digest
 from daskgmm._engine.errors import scan_errors
 from daskgmm._engine.graphs import Graph
-from daskgmm._engine.kinds import is_lazy
+from daskgmm._engine.kinds import is_chunked
 from daskgmm._engine.progress import Progress
 from daskgmm._engine.source import Source, count_pieces
 from daskgmm._engine.tree import Answer, Leaf, Query, Result, fan_in, plan
@@ -114,7 +114,7 @@ def open_table(
     progress: Progress | None = None,
 ) -> Iterator[Table]:
     """Leaving the block, also by an error, frees every cached block and thread."""
-    with open_backend(is_lazy(X)) as (backend, mapper), progress or Progress(0) as shown:
+    with open_backend(is_chunked(X)) as (backend, mapper), progress or Progress(0) as shown:
         with scan_errors():
             source = Source.of(X, decoder.schema, weights, labels, backend)
         table = Table(source, decoder, cache_size, backend, mapper, shown)
