@@ -47,6 +47,13 @@ def squarem(
     )
 
 
+def plain_steps(m_step: MStep, batch: Sample, mixture: Mixture, n_steps: int) -> Mixture:
+    """Rough EM, for a mixture that needs only to settle."""
+    for _ in range(n_steps):
+        mixture = m_step.update(evaluate(m_step, batch, mixture, rough=True).statistics, mixture)
+    return mixture
+
+
 def control_variate_step(
     m_step: MStep, sample: Sample, scanned: Iterate, trust: float, tol: float, max_steps: int
 ) -> Iterate:

@@ -18,7 +18,7 @@ from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 
-_BATCH_GROWTH = 1.06  # each step; slower growth takes more steps, which end likelier
+_BATCH_GROWTH = 1.08  # each step; slower growth takes more steps, which end likelier
 _STEP_SIZE = 0.8  # the share of the statistics that the newest batch gives
 _HOUSING_STEPS = 6
 

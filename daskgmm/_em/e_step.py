@@ -18,7 +18,7 @@ from daskgmm._types import FloatArray, IntArray, Rows
 
 Result = TypeVar("Result")
 
-_MINOR = 0.005  # a share of a row that no split or merge turns on
+_MINOR = 0.02  # a share of a row that no split or merge turns on
 _PROBABILITIES = 2**19  # that are held at once
 
 

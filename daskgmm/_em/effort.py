@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from daskgmm._families.family import Family
 from daskgmm._families.mixture import count_parameters
 
-_CALL_WORK = 6e6  # what Python adds to each step
+_CALL_WORK = 3e6  # what Python adds to each step
 _SOFTMAX_WORK = 16  # for each row and component
-_CHEAP_WORK = 1e9  # a few hundredths of a second: too little for anyone to want it saved
+_CHEAP_WORK = 5e8  # a few hundredths of a second: too little for anyone to want it saved
 _MOST_SLICES = 8
 _LARGE_MODEL, _MOST_PAIRS = 2**21, 2**23  # floats
-_BATCH_ROWS = 8192  # that even the smallest model needs no more of
+_BATCH_ROWS = 4096  # that even the smallest model needs no more of
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,16 @@ class Effort:
     def cheap_steps(self, n_rows: int) -> int:
         return int(_CHEAP_WORK / self.step_work(n_rows))
 
+    def steps_worth(self, n_passes: float, n_rows: int, sample_rows: int) -> int:
+        """How many steps on a sample cost as much as some passes over all rows, or are cheap."""
+        steps = int(n_passes * self.step_work(n_rows) / self.step_work(sample_rows))
+        return max(steps, self.cheap_steps(sample_rows))
+
     @property
     def batch_rows(self) -> int:
         """Enough rows to place every component, and to be worth a call."""
         needed = self.k * (30 + 3 * self.family.rows_needed(self.d))
-        return max(needed, min(int(3 * _CALL_WORK / self.row_work), _BATCH_ROWS))
+        return max(needed, min(int(_CALL_WORK / self.row_work), _BATCH_ROWS))
 
     def slices(self, n_rows: int) -> int:
         """Into how many parts an E-step on the driver is worth cutting, for threads to share."""

@@ -25,12 +25,14 @@ SINGULAR = (
 # `tol="auto"`. Digits far below a fit's own sampling noise help no new row.
 _NOISE_SHARE = 0.01
 _PASS_MARKUP = 4.0  # each further scan must promise this many times as much: real data creeps
+_SPENT = 30.0  # times the tolerance: a guess that moved the likelihood less leaves less still
 _PLAIN_TOL = 1e-6  # without acceleration, where a small gain may be far from the optimum
 _POLISHED = 1e-13  # nats a row, for as long as steps are cheap: border rows' labels turn on it
 
 _TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample as a control variate; each failure moves one further
-_SAMPLE_STEPS, _STEPS_BETWEEN_SCANS = 300, 90  # at most, with a numeric `tol`
-_AUTO_STEPS = 18  # at most, in both places, unless more are cheap
+# The most steps on the sample and, with `tol="auto"`, the most that they may cost in passes.
+_BEFORE_SCANS, _BETWEEN_SCANS = (300, 15), (90, 4)
+_POLISHING_STEPS = 30  # must be cheap at least, since fewer would settle nothing
 _WORST_SHARE = 1 / 64  # of the sample's size: the rows that the first scan brings back
 
 
@@ -142,9 +144,12 @@ class Run:
     def advance(self, totals: Totals) -> None:
         """Choose what the next scan scores, or stop."""
         last, guess = len(self.lower_bounds) >= self.spec.max_iter, None
-        # An overshoot says that the optimum is near only where the noise sets the tolerance.
-        self.converged = self.gain < self.tol and not (self._overshot and self.spec.tol is not None)
-        if self.spec.accelerate and not self.converged and not self._overshot:
+        if self.spec.tol is None and (self._guessed or self._settled_on_all_rows):
+            self.converged = self.gain < _SPENT * self.tol
+        else:
+            self.converged = self.gain < self.tol and not self._overshot
+        guessing = self.spec.accelerate and not self._settled_on_all_rows
+        if guessing and not self.converged and not self._overshot:
             guess = self._house_strays(totals.worst) if totals.worst and not last else None
             guess = guess or self._predicted_optimum()
             self.converged = self.gain < self.tol and len(self.lower_bounds) > 1
@@ -167,36 +172,44 @@ class Run:
         if not self.spec.accelerate or effort.large:
             return m_step.adopt(mixture, self.sample)
         mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
-        tol, steps = self._inner_tol, self._steps(_SAMPLE_STEPS)
+        tol, steps = self._inner_tol, self._steps(*_BEFORE_SCANS)
         if (
             not self.summary.complete
         ):  # beyond its own noise, the sample shows no way to the optimum
             tol = max(tol, _NOISE_SHARE * effort.noise(len(seen)) / 10)
         mixture = squarem(m_step, seen, mixture, tol, steps, self.spec.tol is None).mixture
-        if (
-            self.summary.complete
-            and not self._lag
-            and (steps := effort.cheap_steps(len(seen))) >= 6
-        ):
-            mixture = squarem(m_step, seen, mixture, _POLISHED, steps).mixture
+        if self.summary.complete and self._polishes:
+            mixture = squarem(
+                m_step, seen, mixture, _POLISHED, effort.cheap_steps(len(seen))
+            ).mixture
         return mixture if seen is self.sample else m_step.adopt(mixture, self.sample)
+
+    @property
+    def _settled_on_all_rows(self) -> bool:
+        """Whether the sample, which is all rows, has had every step that `tol="auto"` affords."""
+        ours = self.spec.tol is None and self.spec.accelerate and not self.start.given
+        return ours and self.fitted_on_sample and self.summary.exact
+
+    @property
+    def _polishes(self) -> bool:
+        return not self._lag and self.effort.cheap_steps(len(self.sample)) >= _POLISHING_STEPS
 
     @property
     def _inner_tol(self) -> float:
         """What three steps on the sample must gain."""
-        tol = self.tol if self.spec.tol is None else self.tol / 100
+        tol = self.tol if self.spec.tol is None and not self._polishes else self.tol / 100
         return max(tol, self._lag / 100, _POLISHED)
 
-    def _steps(self, most: int) -> int:
+    def _steps(self, most: int, passes: int) -> int:
         if self.spec.tol is not None or self.start.given:
             return most
-        return min(max(self.effort.cheap_steps(len(self.sample)), _AUTO_STEPS), most)
+        return min(self.effort.steps_worth(passes, self.summary.n_rows, len(self.sample)), most)
 
     def _predicted_optimum(self) -> Mixture | None:
         """For all rows, with the sample as a control variate. It also sets the promised `gain`."""
         if self.effort.large:
             return None
-        tol, steps = self._inner_tol, self._steps(_STEPS_BETWEEN_SCANS)
+        tol, steps = self._inner_tol, self._steps(*_BETWEEN_SCANS)
         while trust := _TRUST[min(self._failed_guesses, len(_TRUST) - 1)]:
             try:
                 target = control_variate_step(

@@ -23,18 +23,21 @@ from daskgmm._families.mixture import Mixture
 from daskgmm._starts.growth import grown
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import DataSummary
 
 _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, at a cost in merging
 _CELL_STEPS, _KMEANS_STEPS = 3, 10  # of k-means: cells need not settle, and clusters hardly
 _WHITENED_COLUMNS = 256  # at most, since whitening is cubic in them
-_TRIAL_STEPS = 6  # of EM, before two mixtures are compared
+_TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared: at least, and where they are cheap
 _TRIAL_TOL = 1e-4  # nats a row
 _STEPS_A_ROUND = 30  # what a round or a partition costs, in steps of EM
 _MOST_ROUNDS = 10
-_BATCH_GROWTH = 1.3  # each round, so that finer differences show
-# A round succeeds if it gains this share of the batch's sampling noise. Less is chance.
-_CLEAR_GAIN = 0.02
+_BATCH_GROWTH = 1.15  # each round, so that finer differences show
+_DECISIVE_ROWS = (
+    200  # for each component: a round may fail on fewer for lack of a small cluster's rows
+)
+# A round succeeds if it gains this share of the batch's sampling noise, since less is chance. Each
+# further one must gain this many times as much, since real data always has a little more to give.
+_CLEAR_GAIN, _ROUND_MARKUP = 0.03, 1.5
 
 
 @dataclass
@@ -50,10 +53,10 @@ class Automatic(Start):
         if self.k == 1:
             return partitioner.mixture(plain, np.zeros(len(batch), np.int64), 1)
         trials = []
-        for labels, n_cells in self._partitions(self._effort(m_step)):
+        for labels, n_cells in self._partitions(effort := self._effort(m_step)):
             with suppress(DegenerateError):
                 cells = partitioner.mixture(plain, labels, n_cells)
-                trials.append(_trial(plain, batch, merge_down(plain, batch, cells, self.k, units)))
+                trials.append(_trial(effort, batch, merge_down(plain, batch, cells, self.k, units)))
         if not trials:
             raise DegenerateError
         return max(trials, key=lambda trial: round(trial.objective, 7)).mixture
@@ -63,25 +66,37 @@ class Automatic(Start):
         summary, effort = self.partitioner.summary, self._effort(m_step)
         if self.k == 1 or not effort.can_merge:
             return mixture
-        plain, size, failures = MStep(m_step.family), float(effort.batch_rows), 0
-        units = self.partitioner.units(m_step.family)
+        size, enough = float(effort.batch_rows), _DECISIVE_ROWS * self.k
+        failures, radial = 0, False
         for attempt in range(_MOST_ROUNDS):
-            rng = self.partitioner.rng("round", self.k, attempt)
-            batch = summary.batch(int(size), rng)
-            best = _trial(plain, batch, mixture)
-            mixture, failures = best.mixture, failures + 1
-            with suppress(DegenerateError):
-                larger = grown(plain, batch, mixture, units, attempt, rng)
-                tried = _trial(plain, batch, merge_down(plain, batch, larger, self.k, units))
-                gain = tried.objective - best.objective
-                if gain > _TRIAL_TOL:
-                    mixture = tried.mixture
-                if gain > max(_CLEAR_GAIN * effort.noise(_rows(summary, batch)), _TRIAL_TOL):
-                    failures = 0
+            batch = summary.batch(int(size), self.partitioner.rng("round", self.k, attempt))
+            mixture, gain = self._round(effort, batch, mixture, radial, attempt)
+            radial = not radial
+            noise = effort.noise(batch.weight / summary.row_weight)
+            if gain > max(_CLEAR_GAIN * _ROUND_MARKUP**attempt * noise, _TRIAL_TOL):
+                failures = 0
+            elif size >= enough or len(batch) == len(summary.sample):
+                failures += 1
+            else:
+                size, radial = enough / _BATCH_GROWTH + 1, False
             if failures >= _tries(effort, batch, most=3):
                 break
             size *= _BATCH_GROWTH
         return mixture
+
+    def _round(
+        self, effort: Effort, batch: Sample, mixture: Mixture, radial: bool, attempt: int
+    ) -> tuple[Mixture, float]:
+        """The better of the mixture and its rearrangement, and what the latter gains a row."""
+        plain, units = MStep(effort.family), self.partitioner.units(effort.family)
+        before, rng = _trial(effort, batch, mixture), self.partitioner.rng("cuts", self.k, attempt)
+        try:
+            larger = grown(plain, batch, before.mixture, units, radial, rng)
+            after = _trial(effort, batch, merge_down(plain, batch, larger, self.k, units))
+        except DegenerateError:
+            return before.mixture, 0.0
+        gain = after.objective - before.objective
+        return (after if gain > _TRIAL_TOL else before).mixture, gain
 
     def _partitions(self, effort: Effort) -> Iterator[tuple[np.ndarray, int]]:
         """Labels and their number: the likeliest to serve first, and more where they are cheap."""
@@ -105,14 +120,11 @@ class Automatic(Start):
         return Effort(m_step.family, self.k, self.partitioner.summary.d)
 
 
-def _trial(m_step: MStep, batch: Sample, start: Mixture) -> Iterate:
-    return squarem(m_step, batch, start, _TRIAL_TOL, _TRIAL_STEPS, rough=True)
+def _trial(effort: Effort, batch: Sample, start: Mixture) -> Iterate:
+    steps = int(np.clip(effort.cheap_steps(len(batch)) // 10, *_TRIAL_STEPS))
+    return squarem(MStep(effort.family), batch, start, _TRIAL_TOL, steps, rough=True)
 
 
 def _tries(effort: Effort, batch: Sample, most: int) -> int:
     """How often to try what rarely gains: once, and more where that is cheap."""
     return min(1 + effort.cheap_steps(len(batch)) // _STEPS_A_ROUND, most)
-
-
-def _rows(summary: DataSummary, batch: Sample) -> float:
-    return batch.weight / summary.row_weight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from daskgmm._em.accelerate import squarem
+from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.e_step import Responsibilities, responsibility_matrix
 from daskgmm._em.m_step import MStep
 from daskgmm._families.family import DegenerateError
@@ -16,7 +16,7 @@ from daskgmm._types import BoolArray, FloatArray, IntArray
 _POWER_STEPS = 2  # towards a component's longest axis; few leave some variety between rounds
 _PROBES = 96  # small cells, whose rows are compared with what the mixture expects there
 _NEW_COMPONENTS = 4  # at most, from the best of those cells
-_SETTLING_STEPS = 3
+_SETTLING_STEPS = 2
 
 
 def grown(
@@ -24,13 +24,13 @@ def grown(
     batch: Sample,
     mixture: Mixture,
     units: FloatArray,
-    attempt: int,
+    radial: bool,
     rng: np.random.Generator,
 ) -> Mixture:
-    """Cuts are across each longest axis or, on odd attempts, between each core and its tails."""
+    """Cuts are across each longest axis or, if `radial`, between each core and its tails."""
     resp = Responsibilities.of(mixture.density, batch)
     values = mixture.density.impute(batch.rows)
-    if attempt % 2:
+    if radial:
         side = _in_tails(resp, mixture.k)
     else:
         centred = (values[resp.rows] - mixture.means[resp.components]) / units
@@ -44,9 +44,7 @@ def grown(
         raise DegenerateError
     shape = int(filled.sum()), len(batch)
     matrix = responsibility_matrix((np.cumsum(filled) - 1)[groups], resp.rows, resp.weights, shape)
-    return squarem(
-        m_step, batch, m_step.update_from(values, matrix), 0, _SETTLING_STEPS, True
-    ).mixture
+    return plain_steps(m_step, batch, m_step.update_from(values, matrix), _SETTLING_STEPS)
 
 
 def _in_tails(resp: Responsibilities, k: int) -> BoolArray:
