@@ -70,7 +70,7 @@ def merged(statistics: Statistics, a: IntArray, b: IntArray) -> Statistics:
     """The statistics with each a and b as one component. The others come first, in their order."""
     untouched = np.ones(len(statistics.weight), bool)
     untouched[a] = untouched[b] = False
-    parts = [statistics[np.flatnonzero(untouched)], statistics[a] + statistics[b]]
+    parts = [statistics[np.flatnonzero(untouched)], statistics[a].merged_with(statistics[b])]
     return type(statistics).concatenate(parts)
 
 

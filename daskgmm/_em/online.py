@@ -7,7 +7,6 @@ two others costs less than they gain. Earlier rows are gone, so draws from the m
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from daskgmm._em.run import SINGULAR
 from daskgmm._em.strays import Group
 from daskgmm._engine.table import Table
 from daskgmm._families.family import DegenerateError, Statistics
-from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.queries import Questions, Selection
 from daskgmm._summaries.sample import Sample
@@ -33,11 +31,13 @@ _FEWEST_ROWS = 10  # fewer are outliers, and no new cluster
 
 
 def online_update(
-    table: Table, mixture: Mixture, seen: float, scatter: FloatArray | None, forgetting: float
+    table: Table, mixture: Mixture, seen: float, kept: FloatArray | None, forgetting: float
 ) -> Iterate | None:
-    """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has rows."""
+    """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has rows.
+
+    `kept` is the family's `memory` of the earlier ones.
+    """
     family, effort = mixture.family, Effort(mixture.family, *mixture.means.shape)
-    assert isinstance(family, Gaussian) and family.floor is not None
     cutoff = family.lowest_ordinary_score(mixture.density)
     totals = _scan(table, EStep(mixture.density, _FEWEST_ROWS, cutoff))
     if totals is None:
@@ -45,10 +45,10 @@ def online_update(
     weight = totals.statistics.weight.sum()
     # A model from scikit-learn has lost its row count, so it weighs as much as this batch.
     sizes = mixture.weights * (weight if math.isnan(seen) else seen)
-    memory = family.remembered(mixture.parameters, sizes, scatter) * (1 - forgetting)
+    memory = family.remembered(mixture.parameters, sizes, kept) * (1 - forgetting)
     objective = totals.log_likelihood / weight
     try:
-        m_step = MStep(replace(family, floor=family.floor.after(totals.statistics)))
+        m_step = MStep(family.after(totals.statistics))
         assert totals.worst is not None
         if mixture.k > 1 and effort.can_merge and len(totals.worst.scores) >= _FEWEST_ROWS:
             moved, memory = _make_room(
@@ -56,7 +56,7 @@ def online_update(
             )
             if moved is not mixture:
                 totals = _scan(table, EStep(moved.density)) or totals
-        statistics = (totals.statistics + memory).centred()
+        statistics = totals.statistics + memory
         return Iterate(m_step.update(statistics, mixture), statistics, objective)
     except DegenerateError:
         raise ValueError(SINGULAR) from None
@@ -71,8 +71,7 @@ def _make_room(
 ) -> tuple[Mixture, Any]:
     """Move components to the batch's new groups, one by one. The others keep their numbers."""
     family, rng = m_step.family, np.random.default_rng(0)
-    assert isinstance(family, Gaussian)
-    n_draws, units = effort.batch_rows, np.sqrt(mixture.weights @ mixture.parameters.variances)
+    n_draws, units = effort.batch_rows, np.sqrt(mixture.weights @ mixture.variances)
     batch = batch.thin(n_draws, rng)
     draws = Sample(
         mixture.draw(n_draws, rng)[0],

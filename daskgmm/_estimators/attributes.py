@@ -12,15 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._em.spec import FitResult
 from daskgmm._families.mixture import Mixture
-from daskgmm._families.registry import family_named
+from daskgmm._families.registry import family_of
 from daskgmm._types import checked
 
 _OURS_ALONE = "n_passes_", "weight_seen_"
+# Those that some families lack, and that a fit must therefore not leave from an earlier one.
+BY_FAMILY = "covariances_", "precisions_", "precisions_cholesky_", "loadings_", "uniquenesses_"
 
 
 def parameter_attributes(mixture: Mixture) -> dict[str, Any]:
-    family = family_named(mixture.family.name)
-    return {"weights_": mixture.weights} | family.to_attributes(mixture.parameters)
+    return {"weights_": mixture.weights} | mixture.family.to_attributes(mixture.parameters)
 
 
 def fitted_attributes(result: FitResult) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def fitted_attributes(result: FitResult) -> dict[str, Any]:
 
 def read_mixture(attributes: Mapping[str, Any], covariance_type: str, d: int) -> Mixture:
     """The mixture that the attributes describe. Users may have set them, so they are checked."""
-    family = family_named(covariance_type)
+    family = family_of(covariance_type, attributes)
     weights = attributes.get("weights_")
     weights = checked(weights, "weights_", (np.size(weights),))  # type: ignore[arg-type]
     if not weights.min(initial=0) >= 0 < weights.sum():
@@ -50,18 +51,19 @@ def saved_fields(model: Any, mixture: Mixture) -> dict[str, Any]:
     weights = np.asarray(model.weights_, float)  # as they are: dividing by their sum rounds
     return parameter_attributes(mixture) | {
         "weights_": weights,
-        "covariance_type": mixture.family.name,
+        "covariance_type": mixture.settings["covariance_type"],
     }
 
 
 def to_sklearn(model: Any, twin: Any, mixture: Mixture) -> Any:
     """Fill `twin`, an unfitted scikit-learn mixture, with a model's parameters and attributes."""
-    nearest = family_named(mixture.family.name).model.name
+    nearest, components = mixture.family.as_sklearn(mixture.parameters)
     own = model.get_params() | {"covariance_type": nearest, "n_components": mixture.k}
     shared = {name: own[name] for name in twin.get_params()}
     twin.set_params(**{name: value for name, value in shared.items() if not is_auto(value)})
-    attributes = _public_attributes(model) | parameter_attributes(mixture)
-    vars(twin).update({name: attributes[name] for name in attributes if name not in _OURS_ALONE})
+    ours = *_OURS_ALONE, *BY_FAMILY
+    history = {name: value for name, value in _public_attributes(model).items() if name not in ours}
+    vars(twin).update(history | {"weights_": mixture.weights} | components)
     return twin
 
 

@@ -23,7 +23,7 @@ from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mclust import SKLEARN_EQUIVALENTS
 from daskgmm._families.mixture import Mixture
-from daskgmm._families.registry import family_named
+from daskgmm._families.registry import gaussian_named
 from daskgmm._families.wishart import CONJUGATE_TYPES, NormalWishart, checked_prior_covariance
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, checked
@@ -156,11 +156,11 @@ class BayesianGaussianMixture(MixtureEstimator):
         return new
 
     def _grid(self) -> list[tuple[int, Family]]:
-        return [(self.n_components, family_named(self.covariance_type))]
+        return [(self.n_components, gaussian_named(self.covariance_type))]
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         k = self.n_components
-        family = family_named(self.covariance_type).regularized(summary, k, self.reg_covar)
+        family = gaussian_named(self.covariance_type).regularized(summary, k, self.reg_covar)
         stick_breaking = self.weight_concentration_prior_type == "dirichlet_process"
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior or 1 / k)
         if self._continues():  # under other priors, its bound would not compare
@@ -187,7 +187,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         if self.mean_prior is not None:
             given["mean"] = checked(self.mean_prior, "mean_prior", (d,)).copy()
         if self.covariance_prior is not None:
-            family = family_named(self.covariance_type)
+            family = gaussian_named(self.covariance_type)
             given["covariance"] = checked_prior_covariance(family, self.covariance_prior, d)
         return {name: value for name, value in given.items() if value is not None}
 
@@ -217,7 +217,7 @@ class BayesianGaussianMixture(MixtureEstimator):
 
     def _density(self) -> Density:
         posterior = self._posterior(self._mixture())
-        family, d = family_named(posterior.family.name), posterior.means.shape[1]
+        family, d = gaussian_named(posterior.family.name), posterior.means.shape[1]
         stick_breaking = isinstance(self.weight_concentration_, tuple)
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior_)
         component_prior = NormalWishart.from_attributes(family, vars(self), d)

@@ -26,7 +26,7 @@ from daskgmm._types import IntArray
 if TYPE_CHECKING:
     from daskgmm._estimators.mixture_base import MixtureEstimator
 
-MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d for the others
+MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d·q for factors
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,8 @@ def check_size(n_values: int) -> None:
         raise ValueError(
             f"The model is too large for memory: it has {n_values:,} values (n_components × "
             f"features² for full covariances), and the limit is {MAX_VALUES:,}. Use fewer "
-            'components or features, or covariance_type="diag".'
+            'components or features, or covariance_type="factor", which keeps the main '
+            'correlations in a small share of the memory, or "diag", which keeps none.'
         )
 
 

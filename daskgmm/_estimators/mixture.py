@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import copy
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
-
-import numpy as np
 
 from daskgmm._em.m_step import MStep
 from daskgmm._em.online import online_update
 from daskgmm._em.spec import FitResult, FitSpec, Start
 from daskgmm._estimators import attributes
 from daskgmm._estimators.constraints import (
+    AUTO,
     COUNT,
     COUNT_OR_ZERO,
     COVARIANCE_TYPE,
@@ -23,8 +21,6 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
-from daskgmm._families.floor import Floor, Ridge
-from daskgmm._families.gaussian import Gaussian, Gaussians
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.registry import family_named
 from daskgmm._starts.classic import Given, Partial
@@ -44,7 +40,9 @@ class GaussianMixture(MixtureEstimator):
 
     Args:
         n_components: The number of components.
-        covariance_type: "full", "tied", "diag" or "spherical".
+        covariance_type: "full", "tied", "diag" or "spherical"; one of mclust's 14 models, "EII" to
+            "VVV"; or "factor" for wide data, where each covariance is ΛΛᵀ + a diagonal.
+        n_factors: The columns q of each Λ, for "factor" alone. "auto" is √(d/3), rounded.
         tol: Stop when an iteration gains less than this, in nats a row, or with `accelerate`
             when the sample predicts that less is left to gain. "auto" is a small share of the
             fit's own sampling noise, and polishes further only where that is cheap.
@@ -74,9 +72,11 @@ class GaussianMixture(MixtureEstimator):
     Attributes:
         weights_: (k,). Components are ordered by ascending mean, unless a start was given.
         means_: (k, d).
-        covariances_: (k, d, d), (d, d), (k, d) or (k,), by `covariance_type`.
+        covariances_: (k, d, d), (d, d), (k, d) or (k,), by `covariance_type`. Not for "factor".
         precisions_: Their inverses.
         precisions_cholesky_: Upper triangular U with U Uᵀ = precision.
+        loadings_: (k, d, q): Λ, for "factor". Any rotation of its columns is the same model.
+        uniquenesses_: (k, d): the diagonal, for "factor".
         converged_: Whether `tol` was reached on all rows.
         n_iter_: Iterations over all rows.
         lower_bound_: The mean log-likelihood of all rows at the last iteration.
@@ -91,6 +91,7 @@ class GaussianMixture(MixtureEstimator):
         **MixtureEstimator._parameter_constraints,
         "n_components": [COUNT],
         "covariance_type": [COVARIANCE_TYPE],
+        "n_factors": [COUNT, AUTO],
         "max_iter": [COUNT_OR_ZERO],
         "warm_start": ["boolean"],
         "verbose_interval": [COUNT],
@@ -98,16 +99,17 @@ class GaussianMixture(MixtureEstimator):
         "forgetting": [between(0, 1, "left")],
     }
 
-    # What `partial_fit` continues from: the floor, and the scatter before the floor.
-    _floor: Floor | None = None
-    _scatter: FloatArray | None = None
-    _scatter_owner = 0  # a checksum of the parameters that the scatter belongs to
+    # What `partial_fit` continues from: the family's `floor_fields` and `memory`.
+    _floor: Mapping[str, Any] | None = None
+    _memory: FloatArray | None = None
+    _memory_owner = 0  # a checksum of the parameters that the memory belongs to
 
     def __init__(
         self,
         n_components: int = 1,
         *,
         covariance_type: str = "full",
+        n_factors: int | str = "auto",
         tol: float | str = "auto",
         reg_covar: float | str = "auto",
         max_iter: int = 500,
@@ -129,6 +131,7 @@ class GaussianMixture(MixtureEstimator):
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.n_factors = n_factors
         self.tol = tol
         self.reg_covar = reg_covar
         self.max_iter = max_iter
@@ -158,17 +161,13 @@ class GaussianMixture(MixtureEstimator):
             return self.fit(X, y, sample_weight)
         with self._all_or_nothing():
             mixture = self._continued("Call fit to begin again.")
-            floor: Ridge | None = self._floor
-            if floor is None or not attributes.is_auto(self.reg_covar):
-                added = 0.0 if attributes.is_auto(self.reg_covar) else float(self.reg_covar)
-                floor = Ridge(np.full(mixture.means.shape[1], added))
-            family = replace(family_named(mixture.family.name), floor=floor)
+            family = mixture.family.resumed(self._floor, self.reg_covar, mixture.means.shape[1])
             with self._open_for_scan(X, sample_weight) as table:
                 update = online_update(
                     table,
                     replace(mixture, family=family),
                     self._weight_seen(),
-                    self._current_scatter(mixture),
+                    self._current_memory(mixture),
                     self.forgetting,
                 )
             if update is not None:
@@ -195,6 +194,7 @@ class GaussianMixture(MixtureEstimator):
         """The same fitted model as scikit-learn's class, which needs neither Dask nor daskgmm.
 
         It takes just the features, in the order of `feature_names_in_`, with no missing values.
+        A "factor" model becomes the "full" one with the same covariances: k matrices of d × d.
         """
         import sklearn.mixture
 
@@ -210,8 +210,12 @@ class GaussianMixture(MixtureEstimator):
         new._assign(fitted | {"_fitted_type": model.covariance_type})
         return new
 
+    @property
+    def _family(self) -> Family:
+        return family_named(self.covariance_type, self.n_factors)
+
     def _grid(self) -> list[tuple[int, Family]]:
-        return [(self.n_components, family_named(self.covariance_type))]
+        return [(self.n_components, self._family)]
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         k = self.n_components
@@ -220,7 +224,7 @@ class GaussianMixture(MixtureEstimator):
                 f"{summary.title}X has only {distinct} distinct row(s) (n_samples = "
                 f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
             )
-        family = family_named(self.covariance_type).regularized(summary, k, self.reg_covar)
+        family = self._family.regularized(summary, k, self.reg_covar)
         return self._single_spec(summary, seed, MStep(family), k)
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
@@ -233,13 +237,11 @@ class GaussianMixture(MixtureEstimator):
                 Partial(*pair, weights, means, covariances)
                 for pair in zip(starts, partitioners, strict=True)
             ]
-        family = family_named(self.covariance_type)
-        parameters = Gaussians.of(family.model, means, covariances)
-        return [Given(Mixture(family, weights, parameters))]
+        return [Given(Mixture(self._family, weights, self._family.assembled(means, covariances)))]
 
     def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, FloatArray | None]:
         """The checked weights, means and covariances that the user gave."""
-        k, family = self.n_components, family_named(self.covariance_type)
+        k, family = self.n_components, self._family
         weights = means = covariances = None
         if self.weights_init is not None:
             weights = checked(self.weights_init, "weights_init", (k,))
@@ -248,8 +250,7 @@ class GaussianMixture(MixtureEstimator):
         if self.means_init is not None:
             means = checked(self.means_init, "means_init", (k, d)).copy()
         if self.precisions_init is not None:
-            precisions = family.checked(self.precisions_init, "precisions_init", k, d)
-            covariances = family.model.invert(precisions)
+            covariances = family.given_covariances(self.precisions_init, k, d)
         return weights, means, covariances
 
     def _check_width(self, d: int) -> None:
@@ -265,6 +266,8 @@ class GaussianMixture(MixtureEstimator):
         return 16 * self.n_components + 256 if textbook else super()._sample_rows()
 
     def _set_fitted(self, result: FitResult) -> None:
+        for name in attributes.BY_FAMILY:
+            self.__dict__.pop(name, None)
         self._assign(attributes.fitted_attributes(result))
         self._remember(replace(result.mixture, family=result.m_step.family), result.statistics)
 
@@ -273,32 +276,27 @@ class GaussianMixture(MixtureEstimator):
         self._remember(mixture, statistics)
 
     def _remember(self, mixture: Mixture, statistics: Any) -> None:
-        assert isinstance(mixture.family, Gaussian)
-        floor, self._fitted_type = mixture.family.floor, mixture.family.name
-        self._floor = floor if isinstance(floor, Floor) else None
-        self._scatter = None if statistics is None else statistics.centred().second
-        self._scatter_owner = _checksum(mixture)
+        family = mixture.family
+        self._fitted_type, self._floor = mixture.settings["covariance_type"], family.floor_fields()
+        self._memory = None if statistics is None else family.memory(statistics)
+        self._memory_owner = _checksum(mixture)
 
-    def _current_scatter(self, mixture: Mixture) -> FloatArray | None:
+    def _current_memory(self, mixture: Mixture) -> FloatArray | None:
         """None once the attributes have been set by hand: they are the model."""
-        return self._scatter if self._scatter_owner == _checksum(mixture) else None
+        return self._memory if self._memory_owner == _checksum(mixture) else None
 
     def _export_fields(self) -> dict[str, Any]:
         mixture = self._mixture()
-        online = {
-            "scatter": self._current_scatter(mixture),
-            "floor": self._floor and self._floor.to_fields(),
-        }
+        online = {"scatter": self._current_memory(mixture), "floor": self._floor}
         return super()._export_fields() | attributes.saved_fields(self, mixture) | online
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
-        self._fitted_type, self._scatter = fields["covariance_type"], fields.get("scatter")
-        self._floor = (
-            Floor.from_fields(fields["floor"], self.n_features_in_) if "floor" in fields else None
-        )
-        self._scatter_owner = _checksum(self._mixture())
+        self._fitted_type, self._memory = fields["covariance_type"], fields.get("scatter")
+        mixture = self._mixture()
+        resumed = mixture.family.resumed(fields.get("floor"), "auto", self.n_features_in_)
+        self._floor, self._memory_owner = resumed.floor_fields(), _checksum(mixture)
 
 
 def _checksum(mixture: Mixture) -> int:
-    return zlib.crc32(np.ascontiguousarray(mixture.parameters.covariances).data)
+    return mixture.family.checksum(mixture.parameters)

@@ -155,7 +155,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         table = {"weight": mixture.weights, "rows": mixture.weights * self._weight_seen()}
         for i, name in enumerate(self._schema.labels()):
             table[f"{name}_mean"] = mixture.means[:, i]
-            table[f"{name}_sd"] = np.sqrt(mixture.parameters.variances[:, i])
+            table[f"{name}_sd"] = np.sqrt(mixture.variances[:, i])
         return pd.DataFrame(table).rename_axis("component")
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -197,6 +197,8 @@ class MixtureEstimator(DensityMixin, Estimator):
         return {"n_components": most}
 
     def _check_width(self, d: int) -> None:
+        for _, family in self._grid():
+            family.check_width(d)
         check_size(Member(self).fewest_values(d))
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
@@ -228,10 +230,11 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _continued(self, cure: str) -> Mixture:
         """The fitted mixture, if the parameters still describe it."""
         mixture = self._mixture()
-        if (mixture.k, mixture.family.name) != (self.n_components, self.covariance_type):
+        ((k, family),) = self._grid()
+        if mixture.settings != {"n_components": k} | family.settings(mixture.means.shape[1]):
             raise ValueError(
                 f"The fitted model has {mixture.k} {mixture.family.name} components, so it cannot "
-                f"continue with n_components={self.n_components}, {self.covariance_type}. {cure}"
+                f"continue with n_components={k}, {family.name}. {cure}"
             )
         return mixture
 

@@ -15,7 +15,9 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import CRITERIA
 from daskgmm._em.spec import Candidate, CandidateScore, FitResult, FitSpec
 from daskgmm._engine.warning import warn
+from daskgmm._estimators.attributes import is_auto
 from daskgmm._estimators.constraints import (
+    AUTO,
     COUNT,
     COVARIANCE_TYPE,
     one_of,
@@ -45,14 +47,16 @@ class GaussianMixtureSearch(MixtureEstimator):
     Args:
         n_components: One count, or any sequence of them.
         covariance_type: One type, any sequence of them, or "all" for mclust's 14 models.
+        n_factors: For the type "factor": "auto", one count, or any sequence of them.
         criterion: "bic", "aic" or "icl". The lowest wins.
 
     Attributes:
         best_estimator_: The winner, a fitted `GaussianMixture`.
-        best_params_: Its `n_components` and `covariance_type`.
+        best_params_: Its `n_components` and `covariance_type`, and `n_factors` if it has any.
         results_: A pandas frame with one row a candidate, in the grid's order: `n_components`,
             `covariance_type`, `log_likelihood` (the total), `n_parameters`, `bic`, `aic`, `icl`,
-            `converged`, and a `note` if it failed, collapsed or stopped early.
+            `converged`, and a `note` if it failed, collapsed or stopped early. A grid with
+            "factor" adds `n_factors`.
         n_passes_: Scans over all rows, for all candidates together.
     """
 
@@ -60,6 +64,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         **MixtureEstimator._parameter_constraints,
         "n_components": [COUNT, "array-like", range],
         "covariance_type": [COVARIANCE_TYPE, one_of("all"), "array-like"],
+        "n_factors": [COUNT, AUTO, "array-like", range],
         "criterion": [one_of(*CRITERIA)],
         "max_iter": [COUNT],
     }
@@ -73,6 +78,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         n_components: Any = (1, 2, 3, 4, 5, 6, 7, 8, 9),
         *,
         covariance_type: Any = ("full", "tied", "diag", "spherical"),
+        n_factors: Any = "auto",
         criterion: str = "bic",
         tol: float | str = "auto",
         reg_covar: float | str = "auto",
@@ -89,6 +95,7 @@ class GaussianMixtureSearch(MixtureEstimator):
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.n_factors = n_factors
         self.criterion = criterion
         self.tol = tol
         self.reg_covar = reg_covar
@@ -116,11 +123,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         return self._criterion("icl", X, sample_weight)
 
     def _counts(self) -> list[int]:
-        given = self.n_components
-        counts = [given] if isinstance(given, Integral) else list(given)
-        if not counts or not all(isinstance(k, Integral) and int(k) >= 1 for k in counts):
-            raise ValueError(f"n_components must hold whole numbers of at least 1, not {given!r}.")
-        return list(dict.fromkeys(map(int, counts)))
+        return _whole_numbers(self.n_components, "n_components")
 
     def _grid(self) -> list[tuple[int, Family]]:
         given = self.covariance_type
@@ -131,7 +134,12 @@ class GaussianMixtureSearch(MixtureEstimator):
             raise ValueError(
                 f"covariance_type must hold some of {list(COVARIANCE_TYPES)}, not {given!r}."
             )
-        return [(k, family_named(name)) for name in names for k in self._counts()]
+        factors: list[Any] = ["auto"]
+        if not is_auto(self.n_factors):
+            factors = _whole_numbers(self.n_factors, "n_factors")
+        families = (family_named(name, q) for name in names for q in factors)
+        distinct = {family.name: family for family in families}
+        return [(k, family) for family in distinct.values() for k in self._counts()]
 
     def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
         return {"n_components": [k for k in self._counts() if k <= most] or [most]}
@@ -154,8 +162,8 @@ class GaussianMixtureSearch(MixtureEstimator):
         k, family = result.mixture.k, result.mixture.family
         tried = {(size, each.name): each for size, each in [*self._grid(), (k, family)]}
         self.results_ = pd.DataFrame(_row(result, size, each) for (size, _), each in tried.items())
-        self.best_params_ = {"n_components": k, "covariance_type": family.name}
-        settings = self.get_params() | self.best_params_
+        self.best_params_ = result.mixture.settings
+        settings = self.get_params() | {"n_factors": "auto"} | self.best_params_
         del settings["criterion"]
         self.best_estimator_ = Member(GaussianMixture(**settings)).fitted(result, self._schema)
         self.n_iter_, self.n_passes_ = len(result.lower_bounds), result.n_passes
@@ -181,6 +189,13 @@ class GaussianMixtureSearch(MixtureEstimator):
             raise ValueError("the best model has other features than the search")
 
 
+def _whole_numbers(given: Any, name: str) -> list[int]:
+    counts = [given] if isinstance(given, Integral) else list(given)
+    if not counts or not all(isinstance(k, Integral) and int(k) >= 1 for k in counts):
+        raise ValueError(f"{name} must hold whole numbers of at least 1, not {given!r}.")
+    return list(dict.fromkeys(map(int, counts)))
+
+
 def _obstacle(summary: DataSummary, k: int, family: Family) -> str:
     """Why a candidate cannot even be tried, if there is a reason."""
     if (distinct := summary.count_distinct(k)) < k:
@@ -196,7 +211,7 @@ def _row(result: FitResult, k: int, family: Family) -> dict[str, Any]:
         score = CandidateScore(np.inf, unknown, False, f"failed: {cause}")
     return {
         "n_components": k,
-        "covariance_type": family.name,
+        **family.settings(result.summary.d),
         "log_likelihood": score.figures["log_likelihood"],
         "n_parameters": count_parameters(family, k, result.summary.d),
         **{name: score.figures[name] for name in CRITERIA},

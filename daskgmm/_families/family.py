@@ -7,9 +7,9 @@ with a leading axis of components that takes an index array, such as a NumPy arr
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -46,6 +46,10 @@ class Statistics:
     def __getitem__(self, components: np.ndarray) -> Self:
         return type(self)(*(sums[components] for sums in vars(self).values()))
 
+    def merged_with(self, other: Self) -> Self:
+        """Each component and its like in `other` as one. `+` is for more rows of the same one."""
+        return self + other
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """The components of all parts, one after another."""
@@ -55,10 +59,12 @@ class Statistics:
 class Family(ABC):
     """A kind of component. The abstract methods suffice for the scan, starts and acceleration."""
 
+    affords_matrices: ClassVar[bool] = True  # whether a start may build one of d × d
+
     @property
     @abstractmethod
     def name(self) -> str:
-        """What a search's results call it."""
+        """What messages call it. Families that differ in a search have different names."""
 
     @abstractmethod
     def log_prob(self, parameters: Parameters, rows: Rows) -> FloatArray:
@@ -123,7 +129,7 @@ class Family(ABC):
     ) -> FloatArray:
         """The Σ r log p(x) that is lost if each a and b become one component."""
         own = self.expected_log_prob(self.maximize(statistics, parameters), statistics)
-        both = statistics[a] + statistics[b]
+        both = statistics[a].merged_with(statistics[b])
         return own[a] + own[b] - self.expected_log_prob(self.maximize(both, None), both)
 
     def units(self, local_scales: FloatArray) -> FloatArray:
@@ -133,6 +139,75 @@ class Family(ABC):
     def defects(self, parameters: Parameters, rows: FloatArray, summary: DataSummary) -> list[str]:
         """What a user should know about collapsed components, which hold this many `rows` each."""
         return []
+
+    # What an estimator needs besides: its parameters, its attributes and given starts.
+
+    def settings(self, d: int) -> dict[str, Any]:
+        """The parameters of `GaussianMixture` that ask for this family, with no "auto" left."""
+        return {"covariance_type": self.name}
+
+    def check_width(self, d: int) -> None:  # noqa: B027
+        """Raise ValueError if this family cannot describe d columns."""
+
+    def variances(self, parameters: Parameters) -> FloatArray:
+        """(k, d)"""
+        raise self._lacks("variances")
+
+    def to_attributes(self, parameters: Parameters) -> dict[str, Any]:
+        """The parameters as an estimator's public attributes."""
+        raise self._lacks("attributes")
+
+    def from_attributes(self, attributes: Mapping[str, Any], k: int, d: int) -> Parameters:
+        """The inverse of `to_attributes`, which checks what a user may have set by hand."""
+        raise self._lacks("attributes")
+
+    def as_sklearn(self, parameters: Parameters) -> tuple[str, dict[str, Any]]:
+        """The `covariance_type` and the attributes of the same components in scikit-learn."""
+        raise self._lacks("equivalent in scikit-learn")
+
+    def moved_to(self, parameters: Parameters, means: FloatArray) -> Parameters:
+        """The same components with other means."""
+        raise self._lacks("start from means")
+
+    def given_covariances(self, precisions_init: Any, k: int, d: int) -> FloatArray:
+        """What `assembled` takes, from what a user gave."""
+        raise self._lacks("precisions_init: leave it out, and start from means_init")
+
+    def assembled(self, means: FloatArray, covariances: FloatArray) -> Parameters:
+        raise self._lacks("start from covariances")
+
+    # What `partial_fit` needs. Between calls it keeps `floor_fields` and `memory`.
+
+    def floor_fields(self) -> dict[str, Any] | None:
+        """What `regularized` learnt from the rows, as the saved format has it."""
+        return None
+
+    def resumed(self, fields: Mapping[str, Any] | None, reg_covar: float | str, d: int) -> Family:
+        """`regularized` again, from its `floor_fields`."""
+        return self
+
+    def after(self, batch: Any) -> Family:
+        """Regularised for a stream that has now had a batch with these statistics."""
+        return self
+
+    def memory(self, statistics: Any) -> FloatArray | None:
+        """What the statistics know, and their regularised parameters have lost."""
+        return None
+
+    def remembered(self, parameters: Parameters, sizes: FloatArray, memory: Any) -> Any:
+        """Statistics that give these parameters. The `memory` is None if it is not known."""
+        raise self._lacks("partial_fit")
+
+    def checksum(self, parameters: Parameters) -> int:
+        """It changes if a `memory` no longer belongs to the parameters."""
+        return 0
+
+    def lowest_ordinary_score(self, density: Density) -> float:
+        """The log density below which even the faintest component has next to no rows."""
+        return -np.inf
+
+    def _lacks(self, what: str) -> ValueError:
+        return ValueError(f"A mixture of {self.name} components has no {what}.")
 
 
 @dataclass(frozen=True)

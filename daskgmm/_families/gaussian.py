@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import chdtri
 
 from daskgmm._families.covariance import CovarianceModel
-from daskgmm._families.family import DegenerateError, Density, Family, Posterior
-from daskgmm._families.floor import Floor, Ridge
+from daskgmm._families.family import DegenerateError, Density, Posterior
 from daskgmm._families.moments import Moments
+from daskgmm._families.normal import Normal
 from daskgmm._kernels.launch import Kernel, weighted_moments
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows, checked
-
-_UNEXPLAINED = 1e-5  # the share of a component's own rows that lie beyond its ordinary ones
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,8 @@ class Gaussians:
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
-    """Gaussians of one covariance model. A fit needs a floor; a fitted model scores without."""
-
-    model: CovarianceModel
-    floor: Ridge | None = None
+class Gaussian(Normal):
+    """Gaussians of one covariance model."""
 
     @property
     def name(self) -> str:
@@ -108,9 +103,6 @@ class Gaussian(Family):
     def n_parameters(self, k: int, d: int) -> int:
         return k * d + self.model.n_parameters(k, d)
 
-    def means(self, parameters: Gaussians) -> FloatArray:
-        return parameters.means
-
     def draw(self, parameters: Gaussians, labels: IntArray, rng: np.random.Generator) -> FloatArray:
         rows = rng.standard_normal((len(labels), parameters.means.shape[1]))
         for j, mean in enumerate(parameters.means):
@@ -124,11 +116,6 @@ class Gaussian(Family):
 
     def density(self, offsets: FloatArray, parameters: Gaussians) -> Density:
         return GaussianDensity(Gaussian(self.model), offsets, parameters)  # workers need no floor
-
-    def regularized(self, summary: DataSummary, k: int, reg_covar: float | str) -> Gaussian:
-        if isinstance(reg_covar, str):
-            return replace(self, floor=Floor.of(self.model, summary, k))
-        return replace(self, floor=Ridge(np.full(summary.d, float(reg_covar))))
 
     def n_values(self, k: int, d: int) -> int:
         return self.model.n_values(k, d)
@@ -173,34 +160,23 @@ class Gaussian(Family):
         if model.dense and whole.null_space is not None:  # what all rows lack is no collapse
             factors = model.factorize(whole.null_space.filled(parameters.covariances))
         flat = model.conditional_variances(factors) <= model.reduce_variances(limits)
-        flat = np.broadcast_to(flat, limits.shape) & ~summary.columns.constant
-        needed, notes = self.rows_needed(int((~summary.columns.constant).sum())), []
-        for j in np.flatnonzero(flat.any(axis=1) | (rows < needed - 0.5)):
-            if rows[j] < needed - 0.5:
-                notes.append(
-                    f"component {j} holds only {rows[j]:.0f} row(s), too few for a "
-                    f"{self.name} covariance of {summary.d} column(s)"
-                )
-                continue
-            i = int(flat[j].argmax())
-            level = parameters.variances[j, i] <= 2 * limits[j, i]
-            value = f"= {parameters.means[j, i]:.10g}" if level else "follows from other columns"
-            notes.append(
-                f"component {j} is a point mass of {rows[j]:,.0f} rows, in which column "
-                f"{summary.names[i]!r} {value}"
-            )
-        return notes
+        return self._collapses(parameters, flat, rows, summary)
 
-    def lowest_ordinary_score(self, density: Density) -> float:
-        """The log density below which even the faintest component has next to no rows."""
-        peaks = (density.offsets + density.parameters.log_peaks)[density.offsets > -np.inf]
-        return float(peaks.min() - chdtri(density.parameters.means.shape[1], _UNEXPLAINED) / 2)
+    def after(self, batch: Moments) -> Self:
+        assert self.floor is not None
+        return replace(self, floor=self.floor.after(batch))
 
-    def remembered(self, parameters: Gaussians, sizes: FloatArray, scatter: Any) -> Moments:
-        """Moments that give these parameters. `scatter` is theirs before the floor, if known."""
+    def memory(self, statistics: Moments) -> FloatArray:
+        """The scatter about the means, before the floor."""
+        return statistics.centred().second
+
+    def checksum(self, parameters: Gaussians) -> int:
+        return zlib.crc32(np.ascontiguousarray(parameters.covariances).data)
+
+    def remembered(self, parameters: Gaussians, sizes: FloatArray, memory: Any) -> Moments:
         means = parameters.means
         derived = self.model.scatter(parameters.covariances, sizes, means.shape[1])
-        scatter = derived if scatter is None else checked(scatter, "scatter", derived.shape)
+        scatter = derived if memory is None else checked(memory, "scatter", derived.shape)
         return Moments(sizes, np.zeros_like(means), scatter, means, self.model)
 
     def to_attributes(self, parameters: Gaussians) -> dict[str, FloatArray]:
@@ -214,7 +190,6 @@ class Gaussian(Family):
         }
 
     def from_attributes(self, attributes: Mapping[str, Any], k: int, d: int) -> Gaussians:
-        """The inverse of `to_attributes`, which checks what a user may have set by hand."""
         model, shape = self.model, self.model.shape(k, d)
         means = checked(attributes.get("means_"), "means_", (k, d))
         covariances, factors = (
@@ -228,6 +203,15 @@ class Gaussian(Family):
             return Gaussians(model, means, model.invert(model.square(factors)), factors)
         covariances = model.internal(checked(covariances, "covariances_", shape))
         return Gaussians(model, means, covariances, factors)
+
+    def as_sklearn(self, parameters: Gaussians) -> tuple[str, dict[str, Any]]:
+        return self.model.name, self.to_attributes(parameters)
+
+    def given_covariances(self, precisions_init: Any, k: int, d: int) -> FloatArray:
+        return self.model.invert(self.checked(precisions_init, "precisions_init", k, d))
+
+    def assembled(self, means: FloatArray, covariances: FloatArray) -> Gaussians:
+        return Gaussians.of(self.model, means, covariances)
 
     def checked(self, given: Any, name: str, k: int, d: int) -> FloatArray:
         """Covariances or precisions in our layout, if they are symmetric and positive definite."""

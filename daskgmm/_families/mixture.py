@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,15 @@ class Mixture:
     @property
     def means(self) -> FloatArray:
         return self.family.means(self.parameters)
+
+    @property
+    def variances(self) -> FloatArray:
+        return self.family.variances(self.parameters)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The parameters of `GaussianMixture` that ask for a mixture like this."""
+        return {"n_components": self.k} | self.family.settings(self.means.shape[1])
 
     @property
     def n_parameters(self) -> int:

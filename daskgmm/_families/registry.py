@@ -6,19 +6,37 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from daskgmm._families.covariance import COVARIANCE_MODELS
+from daskgmm._families.factor import FACTOR, FactorAnalyzer
+from daskgmm._families.family import Family
 from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mclust import MCLUST_MODELS
 
-_TABLES: Mapping[str, Any] = ChainMap[str, Any](MCLUST_MODELS, COVARIANCE_MODELS)
+_TABLES: Mapping[str, Any] = ChainMap[str, Any](
+    {FACTOR: FactorAnalyzer}, MCLUST_MODELS, COVARIANCE_MODELS
+)
 COVARIANCE_TYPES = _TABLES.keys()  # a view, so that types registered later count
 
 
-def family_named(covariance_type: str) -> Gaussian:
+def family_named(covariance_type: str, n_factors: int | str = "auto") -> Any:
     if covariance_type not in COVARIANCE_TYPES:
         raise ValueError(
             f"covariance_type must be one of {list(COVARIANCE_TYPES)}, not {covariance_type!r}."
         )
+    if covariance_type == FACTOR:
+        return FactorAnalyzer(n_factors=None if isinstance(n_factors, str) else int(n_factors))
+    return gaussian_named(covariance_type)
+
+
+def family_of(covariance_type: str, attributes: Mapping[str, Any]) -> Family:
+    """The family of a model with these fitted attributes."""
+    shape = np.shape(attributes.get("loadings_", ()))
+    return family_named(covariance_type, shape[2] if len(shape) == 3 else "auto")
+
+
+def gaussian_named(covariance_type: str) -> Gaussian:
     if covariance_type in MCLUST_MODELS:
         return MCLUST_MODELS[covariance_type]
     return Gaussian(COVARIANCE_MODELS[covariance_type])

@@ -110,7 +110,8 @@ class Automatic(Start):
         )  # so that a search's candidates share them
         plans = [(view, k, _KMEANS_STEPS)]
         if n_cells > k and effort.can_merge:
-            whitened = [("whitened", n_cells, _CELL_STEPS)] if 1 < d <= _WHITENED_COLUMNS else []
+            whitens = family.affords_matrices and 1 < d <= _WHITENED_COLUMNS
+            whitened = [("whitened", n_cells, _CELL_STEPS)] if whitens else []
             plans = [(view, n_cells, _CELL_STEPS), *whitened, *plans]
         for index in range(tries):
             attempt, plan = divmod(index, len(plans))

@@ -8,7 +8,6 @@ import numpy as np
 
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Start
-from daskgmm._families.gaussian import Gaussians
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.kmeans import nearest, one_hot, seed_rows
 from daskgmm._starts.partitioner import Partitioner
@@ -52,7 +51,8 @@ class Classic(Start):
             rows = rng.choice(len(batch), k, replace=len(batch) < k, p=batch.weights / batch.weight)
         # A component of one row would be a spike, so each takes the rows nearest to its own.
         start = partitioner.mixture(m_step, nearest(points, points[rows]), k)
-        return replace(start, parameters=replace(start.parameters, means=partitioner.values[rows]))
+        moved = start.family.moved_to(start.parameters, partitioner.values[rows])
+        return replace(start, parameters=moved)
 
 
 @dataclass
@@ -71,11 +71,12 @@ class Partial(Start):
 
     def initialize(self, m_step: MStep) -> Mixture:
         start = self.base.initialize(m_step) if self.means is None else self._around_means(m_step)
-        own: Gaussians = start.parameters
-        means = own.means if self.means is None else self.means
-        covariances = own.covariances if self.covariances is None else self.covariances
-        sizes = start.sizes if self.weights is None else self.weights
-        return Mixture(start.family, sizes, Gaussians.of(own.model, means, covariances))
+        family, means = start.family, start.means if self.means is None else self.means
+        if self.covariances is None:
+            parameters = family.moved_to(start.parameters, means)
+        else:
+            parameters = family.assembled(means, self.covariances)
+        return Mixture(family, start.sizes if self.weights is None else self.weights, parameters)
 
     def _around_means(self, m_step: MStep) -> Mixture:
         assert self.means is not None

@@ -83,11 +83,17 @@ _MIXTURE = _FITTED | {
 
 LAYOUTS = {
     "GaussianMixture": Layout(
-        (*_SINGLE, "weights_init", "means_init", "precisions_init", "forgetting"),
+        (*_SINGLE, "weights_init", "means_init", "precisions_init", "forgetting", "n_factors"),
         _MIXTURE
         | {
+            # A model has the first three, or if its type is "factor" the other two.
+            "covariances_": _optional(np.ndarray),
+            "precisions_cholesky_": _optional(np.ndarray),
+            "precisions_": _optional(np.ndarray),
+            "loadings_": _optional(np.ndarray),
+            "uniquenesses_": _optional(np.ndarray),
             # What `partial_fit` continues from.
-            "scatter": _optional(np.ndarray),  # about the means, before the floor
+            "scatter": _optional(np.ndarray),  # before the floor; of factors, Λᵀ above ψ
             "floor": _optional(dict),
         },
     ),
@@ -114,7 +120,7 @@ LAYOUTS = {
         },
     ),
     "GaussianMixtureSearch": Layout(
-        (*_COMMON, *_INPUT, *_EM, "prefix", "criterion"),
+        (*_COMMON, *_INPUT, *_EM, "prefix", "criterion", "n_factors"),
         _FITTED
         | {
             "best_estimator_": Field(Record),

@@ -1,0 +1,212 @@
+"""Factor analysers: Gaussians with Σ = ΛΛᵀ + Ψ, for wide data. Nothing here is d × d."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from daskgmm._families.covariance import DIAGONAL, FULL, CovarianceModel
+from daskgmm._families.factor_density import FactorDensity
+from daskgmm._families.factor_moments import FactorMoments
+from daskgmm._families.family import Density
+from daskgmm._families.floor import OWN_SHARE, Floor, rows_for_a_shape, shortfall
+from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.loadings import Factors, column_squares, pooled, positive
+from daskgmm._families.normal import Normal
+from daskgmm._kernels.factors import probed_moments
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import FloatArray, IntArray, Rows, checked
+
+FACTOR = "factor"
+
+_POWER_STEPS = 3  # towards a start's principal axes; each later step of EM is one more
+_SPARE_AXES = 2  # beyond q, which let those steps converge sooner
+# Shares of a column's variance that a start's factors, and its uniquenesses, have at least. EM
+# is slow to leave 0 in either.
+_WEAKEST_FACTOR, _LEAST_UNIQUE = 0.01, 0.001
+_IMAGINARY_ROWS = 1.0  # without correlations, that a component without rows would borrow
+
+
+@dataclass(frozen=True)
+class FactorAnalyzer(Normal):
+    model: CovarianceModel = DIAGONAL
+    n_factors: int | None = None  # None follows the number of columns
+    affords_matrices = False
+
+    @property
+    def name(self) -> str:
+        return FACTOR if self.n_factors is None else f"{self.n_factors}-{FACTOR}"
+
+    def settings(self, d: int) -> dict[str, Any]:
+        return {"covariance_type": FACTOR, "n_factors": self._q(d)}
+
+    def check_width(self, d: int) -> None:
+        if self.n_factors is not None and self.n_factors > d > 1:
+            raise ValueError(
+                f"n_factors={self.n_factors} is more than the {d} features. Use fewer factors, or "
+                'covariance_type="full".'
+            )
+
+    def _q(self, d: int) -> int:
+        """By default 1 for 4 columns, 8 for 192 and 16 for 768."""
+        return min(self.n_factors or max(round(math.sqrt(d / 3)), 1), d)
+
+    def log_prob(self, parameters: Factors, rows: Rows) -> FloatArray:
+        density = self.density(np.zeros(len(parameters.means)), parameters)
+        components = np.arange(len(parameters.means))[:, None]
+        return np.column_stack([density.only(one).log_density(rows) for one in components])
+
+    def density(self, offsets: FloatArray, parameters: Factors) -> Density:
+        return FactorDensity(replace(self, floor=None), offsets, parameters)  # workers need none
+
+    def statistics(self, values: FloatArray, resp: csr_array) -> FactorMoments:
+        """With no factors yet to take expectations under, those of each group's principal axes."""
+        columns = Gaussian(DIAGONAL).statistics(values, resp).centred()
+        weight, (k, d) = columns.weight, columns.centre.shape
+        q, variances = self._q(d), (columns.second / weight[:, None]).clip(min=0)
+        sds, inverse_sds = np.sqrt(variances)[:, None], positive(variances)[:, None] ** -0.5
+
+        images = np.random.default_rng(0).standard_normal((1, min(q + _SPARE_AXES, d), d))
+        for _ in range(_POWER_STEPS):
+            axes = np.linalg.qr(images.mT)[0].mT
+            images = probed_moments(values, resp, columns.centre, axes * inverse_sds)[2]
+            images *= inverse_sds / weight[:, None, None]  # the axes times the correlations
+        spreads, turns = np.linalg.eigh(images @ axes.mT)
+        spreads, turns = spreads[:, : -q - 1 : -1], turns[:, :, : -q - 1 : -1]
+        rest = ((variances > 0).sum(axis=1) - spreads.sum(axis=1)) / max(d - q, 1)
+        strengths = np.maximum(spreads - rest[:, None], _WEAKEST_FACTOR)
+        axes = turns.mT @ (images + _WEAKEST_FACTOR * axes)
+        axes /= np.linalg.norm(axes, axis=2, keepdims=True)
+        loadings = axes * np.sqrt(strengths)[:, :, None]
+        loadings *= (
+            sds / np.sqrt(np.maximum(column_squares(loadings) / (1 - _LEAST_UNIQUE), 1))[:, None]
+        )
+        own = Factors(columns.centre, loadings, variances - column_squares(loadings))
+        return FactorMoments.expected(own, resp.sum(axis=1).reshape(k))
+
+    def maximize(self, statistics: FactorMoments, previous: Factors | None) -> Factors:
+        """The floor holds up each column's variance given the others, through its uniqueness."""
+        own, floor = statistics.estimate(), self.floor
+        if floor is None:
+            return own
+        sizes = statistics.weight.clip(min=0)
+        if isinstance(floor, Floor):
+            own = _steadied(own, sizes / floor.row_weight)
+        least = OWN_SHARE * own.variances + floor.added
+        own = replace(own, uniquenesses=own.uniquenesses + least)
+        if not isinstance(floor, Floor):
+            return own
+        conditional = own.conditional_variances
+        raised = floor.apply(DIAGONAL, sizes, own.means, conditional)[1]
+        lacking = raised - floor.widen(DIAGONAL, conditional)
+        if lacking.max() <= 0:
+            return own
+        return replace(own, uniquenesses=own.uniquenesses + lacking.clip(min=0))
+
+    def expected_log_prob(self, parameters: Factors, statistics: FactorMoments) -> FloatArray:
+        return statistics.lower_bound(parameters)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        """Rotating the factors changes nothing, and no covariance has more than a full one."""
+        q = self._q(d)
+        return k * (d + min(d * q - q * (q - 1) // 2 + d, d * (d + 1) // 2))
+
+    def n_values(self, k: int, d: int) -> int:
+        return k * d * (self._q(d) + 2)
+
+    def rows_needed(self, d: int) -> int:
+        return min(self._q(d) + 2, d + 1)
+
+    def draw(self, parameters: Factors, labels: IntArray, rng: np.random.Generator) -> FloatArray:
+        _, q, d = parameters.loadings.shape
+        rows, latent = rng.standard_normal((len(labels), d)), rng.standard_normal((len(labels), q))
+        for j, mean in enumerate(parameters.means):
+            own = labels == j
+            unique = rows[own] * np.sqrt(parameters.uniquenesses[j])
+            rows[own] = mean + latent[own] @ parameters.loadings[j] + unique
+        return rows
+
+    def condition(self, density: Density, rows: Rows) -> FloatArray:
+        assert isinstance(density, FactorDensity)
+        return density.expectations(rows)
+
+    def squared_change(self, change: FactorMoments, parameters: Factors) -> FloatArray:
+        change = change.about(parameters)
+        by_column = change.first**2 + column_squares(change.cross)
+        by_column += change.second**2 / (2 * parameters.variances)
+        return change.weight**2 + (by_column / parameters.variances).sum(axis=1)
+
+    def merge_loss(
+        self, statistics: FactorMoments, parameters: Factors, a: IntArray, b: IntArray
+    ) -> FloatArray:
+        """½ (n log|Σ| - nₐ log|Σₐ| - n_b log|Σ_b|), from covariances that are above the floor."""
+        sizes = statistics.weight + 1e-12 * statistics.weight.sum()
+        both, own = sizes[a] + sizes[b], sizes * parameters.log_peaks
+        k = len(sizes)  # pairs at a time, which takes the memory of a few mixtures
+        peaks = [
+            pooled(parameters[a[at]], parameters[b[at]], sizes[a[at]] / both[at]).log_peaks
+            for at in np.array_split(np.arange(len(a)), len(a) // max(k, 128) + 1)
+        ]
+        return own[a] + own[b] - both * np.concatenate(peaks)
+
+    def defects(self, parameters: Factors, rows: FloatArray, summary: DataSummary) -> list[str]:
+        assert self.floor is not None
+        flat = parameters.conditional_variances <= self.floor.collapsed(parameters.variances)
+        return self._collapses(parameters, flat, rows, summary)
+
+    def after(self, batch: FactorMoments) -> Self:
+        assert self.floor is not None
+        return replace(self, floor=self.floor.after(batch.columns))
+
+    def memory(self, statistics: FactorMoments) -> FloatArray:
+        """(k, q + 1, d): the loadings and the uniquenesses, before the floor."""
+        own = statistics.estimate()
+        return np.concatenate([own.loadings, own.uniquenesses[:, None]], axis=1)
+
+    def remembered(self, parameters: Factors, sizes: FloatArray, memory: Any) -> FactorMoments:
+        if memory is not None:
+            k, q, d = parameters.loadings.shape
+            memory = checked(memory, "scatter", (k, q + 1, d))
+            parameters = Factors(parameters.means, memory[:, :q], memory[:, q])
+        return FactorMoments.expected(parameters, sizes)
+
+    def checksum(self, parameters: Factors) -> int:
+        return zlib.crc32(parameters.loadings.tobytes() + parameters.uniquenesses.tobytes())
+
+    def to_attributes(self, parameters: Factors) -> dict[str, Any]:
+        return {
+            "means_": parameters.means,
+            "loadings_": np.ascontiguousarray(parameters.loadings.mT),
+            "uniquenesses_": parameters.uniquenesses,
+        }
+
+    def from_attributes(self, attributes: Mapping[str, Any], k: int, d: int) -> Factors:
+        means = checked(attributes.get("means_"), "means_", (k, d))
+        loadings = checked(attributes.get("loadings_"), "loadings_", (k, d, self._q(d)))
+        uniquenesses = checked(attributes.get("uniquenesses_"), "uniquenesses_", (k, d))
+        if uniquenesses.min() <= 0:
+            raise ValueError("uniquenesses_ should be positive.")
+        return Factors(means, np.ascontiguousarray(loadings.mT), uniquenesses)
+
+    def as_sklearn(self, parameters: Factors) -> tuple[str, dict[str, Any]]:
+        """scikit-learn has no factors, so it gets the same covariances in full."""
+        covariances = parameters.loadings.mT @ parameters.loadings
+        np.einsum("kii->ki", covariances)[:] += parameters.uniquenesses
+        full = Gaussian(FULL)
+        return full.as_sklearn(Gaussians.of(FULL, parameters.means, covariances))
+
+
+def _steadied(own: Factors, rows: FloatArray) -> Factors:
+    """Weaken the correlations of thin components: q + 1 rows would else leave no uniqueness."""
+    imaginary = _IMAGINARY_ROWS * shortfall(rows, rows_for_a_shape(own.loadings.shape[1] + 1)) ** 2
+    if not imaginary.any():
+        return own
+    pull = (imaginary / (rows + imaginary))[:, None]
+    uniquenesses = own.uniquenesses + pull * column_squares(own.loadings)
+    return Factors(own.means, own.loadings * np.sqrt(1 - pull)[:, None], uniquenesses)

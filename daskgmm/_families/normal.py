@@ -1,0 +1,80 @@
+"""What all families of normal components share: a mean, and a floor under their variances."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from daskgmm._families.covariance import CovarianceModel
+from daskgmm._families.family import Density, Family, Parameters
+from daskgmm._families.floor import Floor, Ridge
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import BoolArray, FloatArray
+
+_UNEXPLAINED = 1e-5  # the share of a component's own rows that lie beyond its ordinary ones
+
+
+@dataclass(frozen=True)
+class Normal(Family):
+    """A fit needs a floor; a fitted model scores without.
+
+    The parameters are a dataclass with `means`, `variances` and `log_peaks`.
+    """
+
+    model: CovarianceModel  # of what the floor holds up
+    floor: Ridge | None = None
+
+    def means(self, parameters: Parameters) -> FloatArray:
+        return parameters.means
+
+    def variances(self, parameters: Parameters) -> FloatArray:
+        return parameters.variances
+
+    def moved_to(self, parameters: Parameters, means: FloatArray) -> Parameters:
+        return replace(parameters, means=means)
+
+    def regularized(self, summary: DataSummary, k: int, reg_covar: float | str) -> Self:
+        if isinstance(reg_covar, str):
+            return replace(self, floor=Floor.of(self.model, summary, k))
+        return self.resumed(None, reg_covar, summary.d)
+
+    def floor_fields(self) -> dict[str, Any] | None:
+        return self.floor.to_fields() if isinstance(self.floor, Floor) else None
+
+    def resumed(self, fields: Mapping[str, Any] | None, reg_covar: float | str, d: int) -> Self:
+        if not isinstance(reg_covar, str):
+            return replace(self, floor=Ridge(np.full(d, float(reg_covar))))
+        floor = Ridge(np.zeros(d)) if fields is None else Floor.from_fields(fields, d)
+        return replace(self, floor=floor)
+
+    def lowest_ordinary_score(self, density: Density) -> float:
+        peaks = (density.offsets + density.parameters.log_peaks)[density.offsets > -np.inf]
+        return float(peaks.min() - chdtri(density.parameters.means.shape[1], _UNEXPLAINED) / 2)
+
+    def _collapses(
+        self, parameters: Parameters, flat: BoolArray, rows: FloatArray, summary: DataSummary
+    ) -> list[str]:
+        """`defects`, given the (k, d) columns that have no variance of their own."""
+        assert self.floor is not None
+        limits = np.broadcast_to(self.floor.collapsed(parameters.variances), parameters.means.shape)
+        flat = np.broadcast_to(flat, limits.shape) & ~summary.columns.constant
+        needed, notes = self.rows_needed(int((~summary.columns.constant).sum())), []
+        for j in np.flatnonzero(flat.any(axis=1) | (rows < needed - 0.5)):
+            if rows[j] < needed - 0.5:
+                notes.append(
+                    f"component {j} holds only {rows[j]:.0f} row(s), too few for a "
+                    f"{self.name} covariance of {summary.d} column(s)"
+                )
+                continue
+            i = int(flat[j].argmax())
+            level = parameters.variances[j, i] <= 2 * limits[j, i]
+            value = f"= {parameters.means[j, i]:.10g}" if level else "follows from other columns"
+            notes.append(
+                f"component {j} is a point mass of {rows[j]:,.0f} rows, in which column "
+                f"{summary.names[i]!r} {value}"
+            )
+        return notes
