@@ -201,7 +201,7 @@ def test_a_task_scans_many_cached_blocks_to_the_same_bits(cache_size, streamed):
         model = slow_fit(data, cache_size=cache_size, max_iter=3)
         n_tasks, _ = client.cluster.scheduler.plugins["traffic"].graphs[-1]
     # Two merges and their root, each of the two with a task for every thread.
-    assert 2 * streamed < n_tasks <= 2 * streamed + 3 + 2 * 4
+    assert streamed / 8 < n_tasks <= streamed / 8 + 2 + 3 + 2 * 4
     assert_same_fit(model, slow_fit(data, cache_size=0, max_iter=3), 0)
 
 

@@ -3,15 +3,21 @@
 import gc
 import math
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
+import joblib
 import numpy as np
 import pytest
+from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score
 from threadpoolctl import threadpool_info
 
 from benchmarks.data import blobs
@@ -19,8 +25,10 @@ from daskgmm import GaussianMixture, GMMClassifier
 from daskgmm._engine.backend import Home
 from daskgmm._engine.blocks import Block
 from daskgmm._engine.memory import cgroup_limits
+from daskgmm._engine.threads import count_threads
 from daskgmm._engine.tree import Leaf, _bundles
-from tests.helpers import assert_same_fit, chunked, counted, frame, textbook
+from daskgmm._summaries.columns import Columns
+from tests.helpers import assert_same_fit, chunked, counted, frame, textbook, write_parts
 
 TABLE, LABELS = frame()
 
@@ -120,8 +128,8 @@ def test_thousands_of_partitions():
 )
 def test_bundles_keep_to_one_worker_and_its_room(places, n_threads, room):
     leaves = [Leaf(i, Task(i, list), 1, n_bytes=1) for i in range(len(places))]
-    homes = {i: Home(str(at), n_threads, room) for i, at in enumerate(places) if at}
-    bundles = [[leaf.index for leaf in bundle] for bundle in _bundles(leaves, homes)]
+    homes = {i: Home(str(at), n_threads, room) if at else None for i, at in enumerate(places)}
+    bundles = [[leaf.index for leaf in bundle] for bundle in _bundles(leaves, homes, 8)]
     assert sorted(i for bundle in bundles for i in bundle) == list(range(len(places)))
     for bundle in bundles:
         (place,) = {places[i] for i in bundle}
@@ -129,6 +137,79 @@ def test_bundles_keep_to_one_worker_and_its_room(places, n_threads, room):
     for place in set(places):
         n_tasks = sum(places[bundle[0]] == place for bundle in bundles)
         assert n_tasks >= min(n_threads, places.count(place))
+
+
+def count_tasks(job):
+    """The number of tasks in each graph that a job runs."""
+    counts = []
+
+    def get(graph, keys):
+        counts.append(len(graph))
+        return dask.get(graph, keys)
+
+    with dask.config.set(scheduler=get, num_workers=4):
+        job()
+    return counts
+
+
+def test_a_task_reads_several_files(tmp_path):
+    table, models = write_parts(TABLE.assign(w=2.0), tmp_path, 200), []
+    model = GaussianMixture(3, random_state=0, cache_size=0)
+    counts = count_tasks(lambda: models.append(clone(model).fit(table[["a", "b"]], None, table.w)))
+    assert len(counts) > 1
+    assert max(counts) <= 200 / 4
+    assert_same_fit(models[0], model.fit(table.persist(), sample_weight="w"), 0)
+
+
+def test_a_task_holds_one_partition_at_a_time():
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def read(block, block_id):
+        alive[block_id] = block = block.copy()
+        most.append(len(alive))
+        return block
+
+    data = chunked(TABLE.to_numpy(), 50).map_blocks(read, meta=np.empty((0, 0)))
+    with dask.config.set(num_workers=1):
+        slow_fit(data, cache_size=0)
+    assert max(most) == 1
+
+
+def test_a_step_that_partitions_share_runs_once_a_scan():
+    table, reads = counted(TABLE, 20)
+    with dask.config.set(num_workers=1):
+        model = GaussianMixture(cache_size=0).fit(table - table.mean())
+    assert len(reads) == 20 * model.n_passes_
+    np.testing.assert_allclose(model.means_, 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_parts", [1, 7, 40, 300])
+def test_small_partitions_of_many_classes_are_scanned_together(n_parts, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = np.minimum(rng.integers(40, size=len(TABLE)), 30)
+    table = TABLE.assign(kind=labels.astype(str), w=rng.integers(3, size=len(TABLE)))
+    table.loc[::17, "a"] = np.nan
+    calls, describe = [], Columns.of
+    monkeypatch.setattr(Columns, "of", lambda rows: calls.append(None) or describe(rows))
+    model = GMMClassifier(missing="skip", random_state=0)
+    model.fit(dd.from_pandas(table, n_parts), "kind", "w")
+    assert len(calls) <= 3 * 31
+    for label, rows in table.dropna().groupby("kind"):
+        mean = np.average(rows[["a", "b"]], axis=0, weights=rows.w)
+        np.testing.assert_allclose(model.gmms_[label].means_[0], mean)
+    known = table.dropna()
+    expected = accuracy_score(known.kind, model.predict(known), sample_weight=known.w)
+    assert model.score(dd.from_pandas(table, n_parts), "kind", "w") == pytest.approx(expected)
+    with dask.config.set(scheduler="sync"):
+        again = clone(model).fit(dd.from_pandas(table, n_parts), "kind", "w")
+    assert_same_fit(again.gmms_["30"], model.gmms_["30"], 0)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_jobs_of_joblib_share_the_cores(backend):
+    assert count_threads() == CPU_COUNT
+    shares = joblib.Parallel(2, backend)(joblib.delayed(count_threads)() for _ in range(2))
+    assert sum(shares) <= max(CPU_COUNT, 2)
 
 
 def test_progress(capsys):

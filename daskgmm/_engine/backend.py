@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import threading
 import uuid
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import dask
@@ -19,12 +18,11 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.local import get_sync
-from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task
-from threadpoolctl import ThreadpoolController
 
 from daskgmm._engine.graphs import Graph, cull
 from daskgmm._engine.memory import free_memory
+from daskgmm._engine.threads import count_threads, single_threaded_blas
 
 # Of free memory. The rest is for partitions in flight, which take a few times their size to read.
 _CACHE_SHARE = 0.25
@@ -46,6 +44,15 @@ class Home:
     room: float  # bytes of blocks that its threads may have in use at once
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Who will run a scan."""
+
+    n_threads: int  # in all
+    # Of the blocks that a cluster caches. None for one that is still to be computed.
+    homes: Mapping[Hashable, Home | None] = field(default_factory=dict)
+
+
 class Local:
     """Any scheduler on this machine. Cached blocks live in this process."""
 
@@ -53,9 +60,14 @@ class Local:
         self.get = get
         self.n_threads = n_threads  # that share one copy of a block
         self.pinned: dict[Hashable, Any] = {}
+        self._width = count_threads()
 
     def annotate(self, layers: list[Layer]) -> None:
         """Take up the annotations of the input's layers. Only a cluster has a use for them."""
+
+    def is_annotated_as_ours(self, key: Hashable) -> bool:
+        """Whether this task of the input would keep its annotations inside one of ours."""
+        return True
 
     def run(self, graph: Graph, keys: list[Hashable]) -> Any:
         return self.get(self._prepared(graph, keys), keys)
@@ -73,13 +85,12 @@ class Local:
     def pin(self, graph: Graph, keys: list[Hashable]) -> None:
         self.pinned.update(zip(keys, self.run(graph, keys), strict=True))
 
-    def handle(self, decode: Task) -> Any:
-        """What stands for a block among a task's arguments."""
-        return DataNode(None, self.pinned[decode.key]) if decode.key in self.pinned else decode
+    def cached(self, key: Hashable) -> Any:
+        """What stands for a block among a task's arguments, or None if it is not cached."""
+        return DataNode(None, self.pinned[key]) if key in self.pinned else None
 
-    def homes(self) -> dict[Hashable, Home]:
-        """Where the cached blocks are, if tasks cost so much that each should scan several."""
-        return {}
+    def layout(self) -> Layout:
+        return Layout(self._width)
 
     def release(self) -> None:
         self.pinned.clear()
@@ -123,6 +134,9 @@ class Cluster(Local):
         if annotated := [layer.annotations for layer in layers if layer.annotations]:
             self._annotations = {key: layer.annotations for layer in layers for key in layer}
             self._inherited = {k: v for k, v in annotated[-1].items() if not callable(v)}
+
+    def is_annotated_as_ours(self, key: Hashable) -> bool:
+        return (self._annotations.get(key, self._inherited) or {}) == self._inherited
 
     def _prepared(self, graph: Graph, keys: list[Hashable]) -> Any:
         graph = cull(graph, keys)
@@ -173,31 +187,23 @@ class Cluster(Local):
         futures = self.client.get(self._prepared(graph, keys), keys, sync=False)
         self.pinned.update(zip(keys, futures, strict=True))
 
-    def handle(self, decode: Task) -> Any:
-        return self.pinned.get(decode.key, decode)
+    def cached(self, key: Hashable) -> Any:
+        return self.pinned.get(key)
 
-    def homes(self) -> dict[Hashable, Home]:
-        if not self.pinned:
-            return {}
+    def layout(self) -> Layout:
         workers = {
             address: Home(address, worker["nthreads"], _IN_USE_SHARE * worker["memory_limit"])
             for address, worker in self._workers().items()
         }
-        holders = self.client.who_has(list(self.pinned.values()))
-        return {key: workers[at[0]] for key, at in holders.items() if at and at[0] in workers}
+        holders = self.client.who_has(list(self.pinned.values())) if self.pinned else {}
+        homes = {key: workers.get(at[0]) if at else None for key, at in holders.items()}
+        n_threads = sum(worker.n_threads for worker in workers.values())
+        return Layout(max(n_threads, 1), dict.fromkeys(self.pinned) | homes)
 
     def release(self) -> None:
         for future in self.pinned.values():
             future.release()
         super().release()
-
-
-def n_threads() -> int:
-    """How many threads the driver may use for rows that it holds itself."""
-    scheduler = dask.config.get("scheduler", None)
-    if scheduler in ("sync", "synchronous", "single-threaded", get_sync):
-        return 1
-    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 @contextmanager
@@ -212,8 +218,8 @@ def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any
             stack.callback(pool.shutdown, cancel_futures=True)
             return pool
 
-        stack.enter_context(_single_threaded_blas())
-        width = n_threads()
+        stack.enter_context(single_threaded_blas())
+        width = count_threads()
         threads = own(ThreadPoolExecutor(width, thread_name_prefix="daskgmm"))
         get = (get_scheduler() if lazy else None) or dask.threaded.get
         backend: Local
@@ -245,21 +251,3 @@ def _get_on_processes(pool: Executor, graph: Graph, keys: list[Hashable]) -> Any
     with warnings.catch_warnings():  # Dask cannot know that our pool has run the initializer
         warnings.filterwarnings("ignore", "The ``initializer`` argument is ignored")
         return dask.multiprocessing.get(graph, keys, pool=pool, chunksize=1)
-
-
-_blas_lock = threading.Lock()
-_blas_controller = cache(ThreadpoolController)
-
-
-@contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    """Keep BLAS's spinning threads off our cores.
-
-    The limit is process-wide, and only the thread that set it can lift it. So of fits that
-    overlap, the first alone sets it.
-    """
-    with ExitStack() as stack:
-        if _blas_lock.acquire(blocking=False):
-            stack.callback(_blas_lock.release)
-            stack.enter_context(_blas_controller().limit(limits=1, user_api="blas"))
-        yield

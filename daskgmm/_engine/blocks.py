@@ -16,6 +16,11 @@ from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
 
 LARGEST = 1e100  # squared distances must stay finite
 
+# Each class of a block costs a call and a result. With fewer rows it is cheaper to move them, and
+# scan several partitions as one block.
+_FEW_ROWS_A_CLASS = 32
+SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
+
 NOT_ALIGNED = (
     "{name} does not line up with X: {detail}. Make it a column of X and pass the column's name, "
     "or give it the same rows and partitions: take both from one frame, after persist() if it "
@@ -78,6 +83,50 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Scraps:
+    """A decoded partition with so few rows of each class that it waits to be joined with others.
+
+    It is no larger than the smallest piece, so a scan never cuts it.
+    """
+
+    decoder: Decoder
+    rows: Rows  # not yet checked
+    codes: np.ndarray  # positions in `classes`
+    classes: list[Any]
+
+    @property
+    def n_values(self) -> int:
+        return self.rows.values.size
+
+    def __sizeof__(self) -> int:
+        return 8 * (self.n_values + 2 * len(self.rows)) + 100 * (10 + len(self.classes))
+
+    @staticmethod
+    def are_few(parts: Sequence[Scraps]) -> bool:
+        n_classes = len(set().union(*(part.classes for part in parts)))
+        n_rows, n_values = sum(len(p.rows) for p in parts), sum(p.n_values for p in parts)
+        return n_rows < _FEW_ROWS_A_CLASS * n_classes and n_values <= SMALLEST_PIECE
+
+    @staticmethod
+    def join(parts: Sequence[Scraps]) -> Block:
+        places: dict[Hashable, int] = {}
+        codes = [
+            np.array([places.setdefault(label, len(places)) for label in part.classes])[part.codes]
+            for part in parts
+        ]
+        rows, kept = join_rows([part.rows for part in parts]), np.ones(sum(map(len, codes)), bool)
+        return parts[0].decoder.block(rows, kept, np.concatenate(codes), list(places))
+
+
+def join_rows(parts: Sequence[Rows]) -> Rows:
+    weights = None
+    if parts[0].weights is not None:
+        weights = np.concatenate([part.explicit_weights() for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    return Rows(values, weights, any(part.has_holes for part in parts))
+
+
+@dataclass(frozen=True)
 class Decoder:
     """Reads the features of a partition under one policy for missing values."""
 
@@ -93,7 +142,7 @@ class Decoder:
         kept = np.asarray(~holes.any(axis=1))
         return Rows(values[kept]), kept
 
-    def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block:
+    def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block | Scraps:
         """Weights and labels are the block's own, or a `Column` that names them."""
         rows = Rows(self.schema.values(block))
         kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None
@@ -104,7 +153,14 @@ class Decoder:
         if kept is not None and labels is not None:
             codes, classes = self._classes(aligned(block, labels, "y"))
             kept &= codes >= 0
+            if Scraps.are_few([Scraps(self, rows, codes, classes)]):
+                return Scraps(self, rows[kept], codes[kept], classes)
+        return self.block(rows, kept, codes, classes)
 
+    def block(
+        self, rows: Rows, kept: BoolArray | None, codes: np.ndarray | None, classes: list[Any]
+    ) -> Block:
+        """The kept rows, checked, and grouped by their positions in `classes`."""
         groups: dict[Hashable, Rows] = {}
         sums: dict[Hashable, FloatArray] = {}
         for label, group in zip(classes, _split(rows, kept, codes, len(classes)), strict=True):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import dask
@@ -12,6 +14,7 @@ from dask._task_spec import convert_legacy_graph
 from dask._task_spec import cull as cull
 from dask.delayed import Delayed
 from dask.highlevelgraph import Layer
+from dask.task_spec import Task, TaskRef
 
 from daskgmm._engine.kinds import is_lazy, is_lazy_array
 from daskgmm._types import Data
@@ -41,6 +44,47 @@ def layers(data: Data) -> list[Layer]:
         operands = (operand for step in data.expr.walk() for operand in step.operands)
         parts = [operand for operand in operands if isinstance(operand, Delayed)]
     return [layer for part in parts for layer in getattr(part.dask, "layers", {}).values()]
+
+
+def absorb(tasks: list[Task], graph: Graph, may_absorb: Callable[[Hashable], bool]) -> list[Task]:
+    """Each task fused with all that is upstream of it, if it shares nothing but sources.
+
+    A step that several need, such as a shuffle or a mean, stays with the scheduler, and so does
+    all that follows it.
+    """
+    n_users: Counter[Hashable] = Counter()
+    reached = []
+    for task in tasks:
+        own, waiting = set(), list(task.dependencies)
+        while waiting:
+            if (key := waiting.pop()) in graph and key not in own:  # a future is not in the graph
+                own.add(key)
+                n_users[key] += 1
+                if n_users[key] == 1:
+                    waiting += graph[key].dependencies
+        reached.append(own)
+
+    def is_movable(key: Hashable) -> bool:
+        node = graph[key]
+        return n_users[key] == 1 and may_absorb(key) and not (node.block_fusion or node.is_coro)
+
+    def fused(task: Task, upstream: set[Hashable]) -> Task:
+        moved = {key for key in upstream if is_movable(key)}
+        if any(graph[key].dependencies for key in upstream - moved):
+            return task
+        return Task.fuse(task, *(graph[key].substitute({}, key=key) for key in moved), key=task.key)
+
+    return list(map(fused, tasks, reached))
+
+
+def postponed(task: Task) -> Task:
+    """An argument that gives a task a function to call when it wants this task's result."""
+    keys = list(task.dependencies)
+    return Task(None, _bind, [task], keys, *map(TaskRef, keys))
+
+
+def _bind(hidden: list[Task], keys: list[Hashable], *values: Any) -> Callable[[], Any]:
+    return partial(hidden[0], dict(zip(keys, values, strict=True)))
 
 
 @contextmanager

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from daskgmm._engine import foreign
-from daskgmm._engine.backend import n_threads
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.kinds import is_foreign, is_frame, is_grid, is_lazy, is_lazy_frame
 from daskgmm._engine.lazy import map_column, map_table
 from daskgmm._engine.schema import Schema, as_floats
 from daskgmm._engine.source import slices, take
+from daskgmm._engine.threads import count_threads
 from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
 _NULLABLE = {"f": "Float64", "i": "Int64", "u": "UInt64", "b": "boolean"}
@@ -241,5 +241,5 @@ def _map_pieces(X: Data, apply: _Apply, function: Callable[[Any], Any]) -> list[
     with plain_errors():
         if len(pieces := apply.slices(X)) == 1:
             return [function(X)]
-        with ThreadPoolExecutor(n_threads()) as pool:
+        with ThreadPoolExecutor(count_threads()) as pool:
             return list(pool.map(function, (take(X, piece) for piece in pieces)))

@@ -13,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from daskgmm._engine import foreign
 from daskgmm._engine.backend import Local
-from daskgmm._engine.blocks import Column
+from daskgmm._engine.blocks import LARGEST_PIECE, SMALLEST_PIECE, Column
 from daskgmm._engine.graphs import Graph, layers
 from daskgmm._engine.kinds import is_frame, is_grid, is_lazy, is_series
 from daskgmm._engine.pairing import Pairing, in_memory, join_series
@@ -21,12 +21,10 @@ from daskgmm._engine.schema import Schema, locate
 from daskgmm._engine.warning import warn
 from daskgmm._types import Data
 
-_SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
-
 
 def count_pieces(n_values: int, total: int, d: int) -> int:
     """Into how many pieces to cut a block. It ignores the cores, so results do too."""
-    size = max(min(max(total // 16, _SMALLEST_PIECE), LARGEST_PIECE), 2048 * d)
+    size = max(min(max(total // 16, SMALLEST_PIECE), LARGEST_PIECE), 2048 * d)
     if n_values <= size:
         return 1
     return 2 * math.ceil(n_values / (2 * size))  # an even number, which cores share evenly

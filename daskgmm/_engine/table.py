@@ -12,7 +12,7 @@ from dask.utils import parse_bytes
 from daskgmm._engine.backend import Local, open_backend, unique_name
 from daskgmm._engine.blocks import Decoder, Digest
 from daskgmm._engine.errors import scan_errors
-from daskgmm._engine.graphs import Graph
+from daskgmm._engine.graphs import Graph, absorb
 from daskgmm._engine.kinds import is_chunked
 from daskgmm._engine.progress import Progress
 from daskgmm._engine.source import Source, count_pieces
@@ -43,10 +43,10 @@ class Table:
         self._backend = backend
         self._graph = source.graph
         name = unique_name("block")
-        self._leaves = [
-            Leaf(index, Task((name, index), decoder, *parts))
-            for index, parts in enumerate(source.blocks)
-        ]
+        tasks = [Task((name, index), decoder, *parts) for index, parts in enumerate(source.blocks)]
+        if self._graph and len(tasks) >= backend.layout().n_threads:  # else they share the reading
+            tasks = absorb(tasks, self._graph, backend.is_annotated_as_ours)
+        self._leaves = [Leaf(index, task) for index, task in enumerate(tasks)]
         self._cache_size: int | str | None = cache_size  # None once it is spent
         self._digest: Digest | None = None  # of the first scan
 

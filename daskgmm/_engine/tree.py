@@ -10,37 +10,42 @@ import math
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
 from daskgmm._engine.backend import Home, Local, unique_name
-from daskgmm._engine.blocks import Block, Digest
-from daskgmm._engine.graphs import Graph
-from daskgmm._engine.source import LARGEST_PIECE
+from daskgmm._engine.blocks import LARGEST_PIECE, Block, Digest, Scraps
+from daskgmm._engine.graphs import Graph, postponed
+from daskgmm._engine.threads import threads_for_task
 from daskgmm._types import Groups
 
 Result = TypeVar("Result")
 
 _LARGE_RESULT = 2**20  # floats; such results merge two at a time
+_TASKS_A_THREAD = 4  # fewer leave threads idle at the end of a scan; more burden the scheduler
+_MOST_READS = 8  # in one task, which cannot be interrupted, and is repeated if its worker is lost
 
 
 class Query(Protocol[Result]):
     @property
     def size(self) -> int: ...
 
-    def map(self, groups: Groups, position: tuple[int, int]) -> Result: ...
+    def map(self, groups: Groups, position: tuple[int, int, int]) -> Result:
+        """The position is the block's index, the piece's, and how many blocks were joined."""
 
     def merge(self, results: Sequence[Result]) -> Result: ...
 
 
 @dataclass(frozen=True)
 class Answer:
-    result: Any
+    result: Any  # None while all rows are scraps
     digest: Digest
     sizes: list[tuple[int, int]]  # values and bytes of each block, in the first scan only
+    scraps: dict[int, Scraps] = field(default_factory=dict)  # not yet in the result, by index
 
     def __sizeof__(self) -> int:  # by this Dask's workers spill, and merges go to the larger part
         arrays: list[pickle.PickleBuffer] = []
@@ -61,6 +66,15 @@ class Leaf:
     n_bytes: int = 0
 
 
+@dataclass(frozen=True)
+class _Place:
+    """What a task needs to know of a leaf."""
+
+    index: int
+    n_pieces: int
+    n_threads: int
+
+
 def fan_in(size: int, most: int = 16) -> int:
     """How many results merge at once, if each has `size` floats."""
     return 2 if size > _LARGE_RESULT else min(max(_LARGE_RESULT // (size + 1), 16), most)
@@ -72,22 +86,28 @@ def plan(
     """A graph that merges `step` results at a time, and the key of its root."""
     graph: Graph = {}
     names = {kind: unique_name(kind) for kind in ("scan", "merge")}
-    few_blocks = backend.n_threads > 1 and len(leaves) < 4 * backend.n_threads
-    homes = backend.homes()
+    few_blocks = backend.n_threads > 1 and len(leaves) < _TASKS_A_THREAD * backend.n_threads
+    layout = backend.layout()
+    bundle_size = min(math.ceil(len(leaves) / (_TASKS_A_THREAD * layout.n_threads)), _MOST_READS)
+    n_bytes = sum(leaf.n_bytes for leaf in leaves)
 
     def add(kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         key = names[kind], len(graph)
         graph[key] = Task(key, function, query, *arguments)
         return TaskRef(key)
 
+    def place(leaf: Leaf) -> _Place:
+        """A block gets threads by its share of the data, unless each would hold a large result."""
+        share = leaf.n_bytes / n_bytes if n_bytes else 1 / len(leaves)
+        return _Place(leaf.index, leaf.n_pieces, round(share * layout.n_threads) if step > 2 else 1)
+
     def scan_whole(bundle: Sequence[Leaf]) -> TaskRef:
-        places = [(leaf.index, leaf.n_pieces) for leaf in bundle]
-        return add("scan", _map_blocks, places, *(backend.handle(leaf.decode) for leaf in bundle))
+        blocks = (backend.cached(leaf.decode.key) or postponed(leaf.decode) for leaf in bundle)
+        return add("scan", _map_blocks, list(map(place, bundle)), *blocks)
 
     def scan_pieces(leaf: Leaf) -> TaskRef:
-        block = backend.handle(leaf.decode)
-        if block is leaf.decode:  # not cached: decode it once for all pieces
-            graph[block.key], block = block, TaskRef(block.key)
+        if not (block := backend.cached(leaf.decode.key)):  # decode it once for all pieces
+            graph[leaf.decode.key], block = leaf.decode, TaskRef(leaf.decode.key)
         places = [(leaf.index, piece, leaf.n_pieces) for piece in range(leaf.n_pieces)]
         pieces = [add("scan", _map_piece, block, *place) for place in places]
         return add("merge", _fold_pieces, leaf.index, *pieces)
@@ -95,48 +115,68 @@ def plan(
     def scan(family: Sequence[Leaf]) -> list[TaskRef]:
         if few_blocks and step > 2:  # threads share blocks, or some would have no work
             return [scan_pieces(one) if one.n_pieces > 1 else scan_whole([one]) for one in family]
-        return [scan_whole(bundle) for bundle in _bundles(family, homes)]
+        return [scan_whole(bundle) for bundle in _bundles(family, layout.homes, bundle_size)]
 
     families = [scan(leaves[at : at + step]) for at in range(0, len(leaves), step)]
-    if len(leaves) == 1:
-        return graph, families[0][0].key
-    while len(level := [add("merge", _merge, *family) for family in families]) > 1:
+    while len(families) > 1:
+        level = [add("merge", _merge, False, *family) for family in families]
         families = [level[at : at + step] for at in range(0, len(level), step)]
-    return graph, level[0].key
+    return graph, add("merge", _merge, True, *families[0]).key
 
 
-def _bundles(leaves: Sequence[Leaf], homes: Mapping[Hashable, Home]) -> Iterator[list[Leaf]]:
-    """Blocks that one task scans: those cached on a worker are dealt out to its threads."""
+def _bundles(
+    leaves: Sequence[Leaf], homes: Mapping[Hashable, Home | None], size: int
+) -> Iterator[list[Leaf]]:
+    """Blocks that one task scans.
+
+    Those cached on a worker are dealt out to its threads. Of the others, up to `size` go together
+    if they wait for the same inputs, or none: a task holds all its inputs at once.
+    """
     by_home: dict[Home, list[Leaf]] = defaultdict(list)
+    by_inputs: dict[frozenset[Hashable], list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         if home := homes.get(leaf.decode.key):
             by_home[home].append(leaf)
-        else:
+        elif leaf.decode.key in homes:  # the task will go to wherever the block is computed
             yield [leaf]
+        else:
+            by_inputs[leaf.decode.dependencies].append(leaf)
+    for own in by_inputs.values():
+        n_tasks = math.ceil(len(own) / size)
+        yield from (own[task::n_tasks] for task in range(n_tasks))
     for home, own in by_home.items():
         rounds = math.ceil(sum(leaf.n_bytes for leaf in own) / home.room)
         n_tasks = min(rounds * home.n_threads, len(own))
         yield from (own[task::n_tasks] for task in range(n_tasks))
 
 
-def _map_blocks(query: Query[Any], places: list[tuple[int, int]], *blocks: Block) -> Answers:
+def _map_blocks(query: Query[Any], places: list[_Place], *blocks: Any) -> Answers:
+    """A block that is not cached comes as a function: each is read once the last one is gone."""
     return {
-        index: _map_block(query, block, index, n_pieces)
-        for (index, n_pieces), block in zip(places, blocks, strict=True)
+        place.index: _map_block(query, block() if callable(block) else block, place)
+        for place, block in zip(places, blocks, strict=True)
     }
 
 
-def _map_block(query: Query[Any], block: Block, index: int, n_pieces: int) -> Answer:
-    sizes = []
+def _map_block(query: Query[Any], block: Block | Scraps, place: _Place) -> Answer:
+    sizes, n_pieces = [], place.n_pieces
     if n_pieces == 0:  # the first scan, which measures the block
         sizes = [(block.n_values, block.__sizeof__())]
         n_pieces = 1 + block.n_values // (LARGEST_PIECE + 1)
-    results = (query.map(block.piece(piece, n_pieces), (index, piece)) for piece in range(n_pieces))
-    return Answer(_fold(query, results), block.digest, sizes)
+    if isinstance(block, Scraps):
+        return Answer(None, Digest({}), sizes, {place.index: block})
+
+    def map_piece(piece: int) -> Any:
+        return query.map(block.piece(piece, n_pieces), (place.index, piece, 1))
+
+    if (n_threads := min(place.n_threads, n_pieces)) <= 1:
+        return Answer(_fold(query, map(map_piece, range(n_pieces))), block.digest, sizes)
+    with ThreadPoolExecutor(threads_for_task(n_threads), "daskgmm") as pool:
+        return Answer(_fold(query, pool.map(map_piece, range(n_pieces))), block.digest, sizes)
 
 
 def _map_piece(query: Query[Any], block: Block, index: int, piece: int, n_pieces: int) -> Answer:
-    return Answer(query.map(block.piece(piece, n_pieces), (index, piece)), block.digest, [])
+    return Answer(query.map(block.piece(piece, n_pieces), (index, piece, 1)), block.digest, [])
 
 
 def _fold_pieces(query: Query[Any], index: int, *pieces: Answer) -> Answers:
@@ -150,12 +190,18 @@ def _fold(query: Query[Result], results: Iterator[Result]) -> Result:
     return merged
 
 
-def _merge(query: Query[Any], *parts: Answers) -> Answers:
+def _merge(query: Query[Any], is_root: bool, *parts: Answers) -> Answers:
+    """Scraps go up the tree until they are worth a block."""
     found = {index: answer for part in parts for index, answer in part.items()}
     answers = [found[index] for index in sorted(found)]
-    merged = Answer(
-        query.merge([answer.result for answer in answers]),
-        Digest.join([answer.digest for answer in answers]),
-        [size for answer in answers for size in answer.sizes],
-    )
-    return {min(found): merged}
+    scraps = {index: each for answer in answers for index, each in answer.scraps.items()}
+    if scraps and (is_root or not Scraps.are_few(list(scraps.values()))):
+        block = Scraps.join(list(scraps.values()))
+        result = query.map(block.groups, (min(scraps), 0, len(scraps)))
+        answers, scraps = [*answers, Answer(result, block.digest, [])], {}
+    merged, *others = [answer.result for answer in answers if answer.result is not None] or [None]
+    if others:
+        merged = query.merge([merged, *others])
+    digest = Digest.join([answer.digest for answer in answers])
+    sizes = [size for answer in answers for size in answer.sizes]
+    return {min(found): Answer(merged, digest, sizes, scraps)}

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from daskgmm._engine.blocks import join_rows
 from daskgmm._families.family import Density
-from daskgmm._types import FloatArray, InputError, Rows
+from daskgmm._summaries.queries import Position
+from daskgmm._types import FloatArray, Groups, InputError, Rows
+
+_SCORES = 2**22  # of rows under classes, that are held at once
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,30 @@ class Bayes:
         joint = self.log_joint(rows)
         return [joint.argmax(axis=0), softmax(joint, axis=0).T]
 
-    def hits(self, label: Hashable, rows: Rows) -> list[float]:
-        """The weight of one class's rows that are predicted as it, and of them all."""
-        if isinstance(label, str) != isinstance(known := next(iter(self.densities)), str):
-            raise InputError(
-                f"y holds {label!r}, but the classes are such as {known!r}: convert it."
-            )
-        right = np.array([label == each for each in self.densities])
-        weights, step = rows.explicit_weights(), max(2**22 // len(right), 1)
-        found = [self.classes(rows[at : at + step])[0] for at in range(0, len(rows), step)]
-        return [weights[right[np.concatenate(found)]].sum(), weights.sum()]
+
+@dataclass(frozen=True)
+class Hits:
+    """The query for the weight of the rows that are predicted as their class, and of them all."""
+
+    bayes: Bayes
+    size: int = 2
+
+    def map(self, groups: Groups, position: Position) -> FloatArray:
+        """All classes' rows together, or each density would be called for each class."""
+        if not groups:
+            return np.zeros(2)
+        places = {label: place for place, label in enumerate(self.bayes.densities)}
+        known = next(iter(places))
+        for label in groups:
+            if isinstance(label, str) != isinstance(known, str):
+                raise InputError(
+                    f"y holds {label!r}, but the classes are such as {known!r}: convert it."
+                )
+        rows, step = join_rows(list(groups.values())), max(_SCORES // len(places), 1)
+        true = np.repeat([places.get(c, -1) for c in groups], list(map(len, groups.values())))
+        found = [self.bayes.classes(rows[at : at + step])[0] for at in range(0, len(rows), step)]
+        weights = rows.explicit_weights()
+        return np.array([weights[np.concatenate(found) == true].sum(), weights.sum()])
+
+    def merge(self, results: Sequence[FloatArray]) -> FloatArray:
+        return np.sum(results, axis=0)

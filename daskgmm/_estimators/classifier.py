@@ -17,7 +17,7 @@ from daskgmm._engine import outputs
 from daskgmm._engine.outputs import Classes, Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.warning import warn
-from daskgmm._estimators.bayes_rule import Bayes
+from daskgmm._estimators.bayes_rule import Bayes, Hits
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import (
     one_of,
@@ -31,7 +31,7 @@ from daskgmm._estimators.members import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.mixture import log
-from daskgmm._summaries.queries import Sums, check_scored
+from daskgmm._summaries.queries import check_scored
 from daskgmm._summaries.summary import DataSummary, pooled
 from daskgmm._types import FLOAT, Data, FloatArray, checked
 
@@ -137,7 +137,7 @@ class GMMClassifier(ClassifierMixin, Composite):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The accuracy, in one scan. Skipped rows do not count."""
         with self._open_for_scan(X, sample_weight, y) as table:
-            right, weight = table.scan(Sums(self._bayes().hits, 2))
+            right, weight = table.scan(Hits(self._bayes()))
         check_scored(weight)
         return float(right / weight)
 

@@ -19,6 +19,7 @@ from daskgmm._types import FloatArray, Groups, Rows
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+Position = tuple[int, int, int]  # a block's index, the piece's, and how many blocks were joined
 
 
 class Scannable(Protocol):
@@ -58,7 +59,7 @@ class Questions:
     def size(self) -> int:
         return sum(question.size for _, question in self.asked)
 
-    def map(self, groups: Groups, position: tuple[int, int]) -> dict[int, Any]:
+    def map(self, groups: Groups, position: Position) -> dict[int, Any]:
         return {
             index: question(groups[selection.group].column(selection.column))
             for index, (selection, question) in enumerate(self.asked)
@@ -104,7 +105,7 @@ class Sums:
     measure: Callable[[Hashable, Rows], Sequence[float]]
     size: int
 
-    def map(self, groups: Groups, position: tuple[int, int]) -> FloatArray:
+    def map(self, groups: Groups, position: Position) -> FloatArray:
         return self.merge([np.array(self.measure(*group)) for group in groups.items()])
 
     def merge(self, results: Sequence[FloatArray]) -> FloatArray:

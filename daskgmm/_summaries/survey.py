@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskgmm._summaries.columns import Columns
-from daskgmm._summaries.queries import collect
+from daskgmm._summaries.queries import Position, collect
 from daskgmm._summaries.sample import Reservoir
 from daskgmm._types import Groups, InputError
 
@@ -43,10 +43,11 @@ class Survey:
     def size(self) -> int:
         return self.capacity(1) * self.d // 8
 
-    def map(self, groups: Groups, position: tuple[int, int]) -> dict[Hashable, Census]:
+    def map(self, groups: Groups, position: Position) -> dict[Hashable, Census]:
         check_class_count(len(groups))
-        rng = np.random.default_rng((self.seed, *position, 1))  # the 1: no stream that made data
-        quota = int(self.capacity(len(groups)) * min(self.share, 1)) + 1
+        block, piece, n_blocks = position
+        rng = np.random.default_rng((self.seed, block, piece, 1))  # the 1: no stream that made data
+        quota = int(self.capacity(len(groups)) * min(self.share * n_blocks, 1)) + 1
         return {
             label: Census(
                 len(rows),
