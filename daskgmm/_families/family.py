@@ -112,6 +112,13 @@ class Family(ABC):
         """Families that are easier to start, and whose clusters this one may begin with."""
         return ()
 
+    def blurred(self, summary: DataSummary, share: float) -> Family:
+        """This regularised family, with a share of each column's variance added to a component's.
+
+        The detector smooths its densities so. A family that wraps another passes the call on.
+        """
+        return self
+
     def n_values(self, k: int, d: int) -> int:
         """About how many floats the statistics of k components take."""
         return self.n_parameters(k, d)

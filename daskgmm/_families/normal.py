@@ -42,6 +42,13 @@ class Normal(Family):
             return replace(self, floor=Floor.of(self.model, summary, k))
         return self.resumed(None, reg_covar, summary.d)
 
+    def blurred(self, summary: DataSummary, share: float) -> Self:
+        assert self.floor is not None
+        added = self.floor.added + share * summary.scales.bulk_variance(summary.columns)
+        if not self.model.isotropic:
+            added[added == 0] = 1.0  # a constant column without a floor, which has no unit
+        return replace(self, floor=replace(self.floor, added=added))
+
     def floor_fields(self) -> dict[str, Any] | None:
         return self.floor.to_fields() if isinstance(self.floor, Floor) else None
 

@@ -140,7 +140,17 @@ LAYOUTS = {
         },
     ),
     "GMMOutlierDetector": Layout(
-        (*_COMMON, *_INPUT, "prefix", "mixture", "method", "threshold", "max_group_weight"),
+        (
+            *_COMMON,
+            *_INPUT,
+            "prefix",
+            "mixture",
+            "method",
+            "threshold",
+            "max_group_weight",
+            "contamination",
+            "novelty",
+        ),
         _FITTED
         | {
             "gmms_": Field(list),
@@ -148,6 +158,7 @@ LAYOUTS = {
             "offset_": Field(Real),
             "method": Field(str),  # as fitted
             "leads": Field(list),  # for each mixture, its components' markdown beyond the fixed one
+            "views": _optional(list),  # length, median and spread of each run of mixtures to blend
             "stray_level": _optional(Real),  # below which the last mixture's score counts
             "mode": _optional(Real),  # of the fitted scores, for the method "stddev"
             "deviation": _optional(Real),  # of the scores below the mode
