@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
 
 CRITERIA = ("bic", "aic", "icl")
 _FAR_BEHIND = 0.1  # nats a row: more than a full start gains over its first stage
+_GAIN_MARGIN = 2.0  # times what full starts have gained on these rows; more finds little, slowly
 _FEW_ROWS = 6000  # so few that every candidate may as well converge
 
 
@@ -81,21 +82,23 @@ class ModelSelection(Restarts):
         for run in runs:
             run.initialize()
         costs = {run: self._estimate(run) for run in runs if not run.failed}
+        best_gain = 0.0  # of a full start over its first stage, so far
         while costs:
             leader = min(costs, key=costs.__getitem__)
             waiting = [
                 run
-                for run, cost in costs.items()
-                if not run.fitted_on_sample and _could_lead(run, leader, cost - costs[leader])
+                for run in costs
+                if not run.fitted_on_sample and _could_lead(run, costs, leader, best_gain)
             ]
             if not waiting:
                 break
             run = min(waiting, key=costs.__getitem__)
             run.fit_on_sample(lag=0.0 if self._cheap else costs[run] - costs[leader])
-            costs[run] = math.inf if run.failed else self._estimate(run)
+            before, costs[run] = costs[run], math.inf if run.failed else self._estimate(run)
+            best_gain = max(best_gain, before - costs[run])
         for run in costs:
             if not run.fitted_on_sample and (self._cheap or run.start.k == 1):
-                run.fit_on_sample(thorough=False)
+                run.fit_on_sample(thorough=False, lag=run.tol)  # converged, but not polished
 
     def review(self, runs: Sequence[Run]) -> None:
         if self._cheap:
@@ -150,9 +153,18 @@ class ModelSelection(Restarts):
         return figures[self.spec.criterion] / (2 * n)
 
 
-def _could_lead(run: Run, leader: Run, lag: float) -> bool:
-    """The lead moves a step or two at a time, so much larger candidates can wait for it."""
-    surplus = run.start.k - leader.start.k
-    if run.m_step.family.name != leader.m_step.family.name:
-        return lag < _FAR_BEHIND
-    return abs(surplus) <= 1 or (surplus <= 2 and lag < _FAR_BEHIND)
+def _could_lead(run: Run, costs: Mapping[Run, float], leader: Run, best_gain: float) -> bool:
+    """Whether the rest of a run's start could put it in the lead.
+
+    The lead moves a step or two at a time, so much larger candidates can wait for it.
+    """
+    name, lag = run.m_step.family.name, costs[run] - costs[leader]
+    if name == leader.m_step.family.name:
+        surplus = run.start.k - leader.start.k
+        return abs(surplus) <= 1 or (surplus <= 2 and lag < _FAR_BEHIND)
+    # A first stage is short of what its batch's noise cost it, and of what rounds may find.
+    reach = run.effort.noise(run.effort.batch_rows) + _GAIN_MARGIN * best_gain
+    if lag >= min(reach, _FAR_BEHIND):
+        return False
+    kin = [other for other in costs if other.m_step.family.name == name]
+    return run.start.k - min(kin, key=costs.__getitem__).start.k <= 1
