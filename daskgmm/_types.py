@@ -15,6 +15,8 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 
 FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 
+NOISE = -1  # the cluster of a row that belongs to the background
+
 # What users pass and get: NumPy, pandas or Dask, or the name of a column.
 Data: TypeAlias = Any
 

@@ -39,7 +39,7 @@ class MStep:
         return mixture.density
 
     def weights(self, mixture: Mixture) -> FloatArray:
-        return mixture.weights
+        return mixture.shares
 
     def penalty(self, mixture: Mixture) -> float:
         return 0.0

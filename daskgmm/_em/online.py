@@ -42,7 +42,7 @@ def online_update(
     totals = _scan(table, EStep(mixture.density, _FEWEST_ROWS, cutoff))
     if totals is None:
         return None
-    weight = totals.statistics.weight.sum()
+    weight = totals.statistics.total
     # A model from scikit-learn has lost its row count, so it weighs as much as this batch.
     sizes = mixture.weights * (weight if math.isnan(seen) else seen)
     memory = family.remembered(mixture.parameters, sizes, kept) * (1 - forgetting)
@@ -75,7 +75,7 @@ def _make_room(
     batch = batch.thin(n_draws, rng)
     draws = Sample(
         mixture.draw(n_draws, rng)[0],
-        np.full(n_draws, memory.weight.sum() / n_draws),
+        np.full(n_draws, memory.total / n_draws),
         np.ones(n_draws),
     )
     both = Sample.concatenate([draws, batch])

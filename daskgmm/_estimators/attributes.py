@@ -17,11 +17,19 @@ from daskgmm._types import checked
 
 _OURS_ALONE = "n_passes_", "weight_seen_"
 # Those that some families lack, and that a fit must therefore not leave from an earlier one.
-BY_FAMILY = "covariances_", "precisions_", "precisions_cholesky_", "loadings_", "uniquenesses_"
+BY_FAMILY = (
+    "covariances_",
+    "precisions_",
+    "precisions_cholesky_",
+    "loadings_",
+    "uniquenesses_",
+    "noise_weight_",
+    "noise_box_",
+)
 
 
 def parameter_attributes(mixture: Mixture) -> dict[str, Any]:
-    return {"weights_": mixture.weights} | mixture.family.to_attributes(mixture.parameters)
+    return {"weights_": mixture.shares} | mixture.family.to_attributes(mixture.parameters)
 
 
 def fitted_attributes(result: FitResult) -> dict[str, Any]:
@@ -38,7 +46,7 @@ def fitted_attributes(result: FitResult) -> dict[str, Any]:
 
 def read_mixture(attributes: Mapping[str, Any], covariance_type: str, d: int) -> Mixture:
     """The mixture that the attributes describe. Users may have set them, so they are checked."""
-    family = family_of(covariance_type, attributes)
+    family = family_of(covariance_type, attributes, d)
     weights = attributes.get("weights_")
     weights = checked(weights, "weights_", (np.size(weights),))  # type: ignore[arg-type]
     if not weights.min(initial=0) >= 0 < weights.sum():

@@ -16,12 +16,14 @@ from daskgmm._estimators.constraints import (
     COUNT,
     COUNT_OR_ZERO,
     COVARIANCE_TYPE,
+    POSITIVE,
     between,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.noise import with_noise
 from daskgmm._families.registry import family_named
 from daskgmm._starts.classic import Given, Partial
 from daskgmm._starts.partitioner import Partitioner
@@ -43,6 +45,8 @@ class GaussianMixture(MixtureEstimator):
         covariance_type: "full", "tied", "diag" or "spherical"; one of mclust's 14 models, "EII" to
             "VVV"; or "factor" for wide data, where each covariance is ΛΛᵀ + a diagonal.
         n_factors: The columns q of each Λ, for "factor" alone. "auto" is √(d/3), rounded.
+        noise: True adds a uniform background over the data's box, which takes scattered rows as
+            cluster -1. A number is the box's volume.
         tol: Stop when an iteration gains less than this, in nats a row, or with `accelerate`
             when the sample predicts that less is left to gain. "auto" is a small share of the
             fit's own sampling noise, and polishes further only where that is cheap.
@@ -77,6 +81,8 @@ class GaussianMixture(MixtureEstimator):
         precisions_cholesky_: Upper triangular U with U Uᵀ = precision.
         loadings_: (k, d, q): Λ, for "factor". Any rotation of its columns is the same model.
         uniquenesses_: (k, d): the diagonal, for "factor".
+        noise_weight_: With `noise`, the background's weight. It and `weights_` sum to 1.
+        noise_box_: (2, d): with `noise`, the low and the high end of each feature.
         converged_: Whether `tol` was reached on all rows.
         n_iter_: Iterations over all rows.
         lower_bound_: The mean log-likelihood of all rows at the last iteration.
@@ -92,6 +98,7 @@ class GaussianMixture(MixtureEstimator):
         "n_components": [COUNT],
         "covariance_type": [COVARIANCE_TYPE],
         "n_factors": [COUNT, AUTO],
+        "noise": ["boolean", POSITIVE],
         "max_iter": [COUNT_OR_ZERO],
         "warm_start": ["boolean"],
         "verbose_interval": [COUNT],
@@ -110,6 +117,7 @@ class GaussianMixture(MixtureEstimator):
         *,
         covariance_type: str = "full",
         n_factors: int | str = "auto",
+        noise: bool | float = False,
         tol: float | str = "auto",
         reg_covar: float | str = "auto",
         max_iter: int = 500,
@@ -132,6 +140,7 @@ class GaussianMixture(MixtureEstimator):
         self.n_components = n_components
         self.covariance_type = covariance_type
         self.n_factors = n_factors
+        self.noise = noise
         self.tol = tol
         self.reg_covar = reg_covar
         self.max_iter = max_iter
@@ -173,7 +182,7 @@ class GaussianMixture(MixtureEstimator):
             if update is not None:
                 self._set_schema(self._schema)
                 self._set_mixture(update.mixture, update.statistics)
-                self.weight_seen_ = float(update.statistics.weight.sum())
+                self.weight_seen_ = update.statistics.total
                 self.lower_bound_, self.lower_bounds_ = update.objective, [update.objective]
                 self.n_iter_, self.n_passes_ = 1, table.n_passes
         return self
@@ -195,6 +204,7 @@ class GaussianMixture(MixtureEstimator):
 
         It takes just the features, in the order of `feature_names_in_`, with no missing values.
         A "factor" model becomes the "full" one with the same covariances: k matrices of d × d.
+        A model with noise has no equivalent.
         """
         import sklearn.mixture
 
@@ -212,7 +222,7 @@ class GaussianMixture(MixtureEstimator):
 
     @property
     def _family(self) -> Family:
-        return family_named(self.covariance_type, self.n_factors)
+        return with_noise(family_named(self.covariance_type, self.n_factors), self.noise)
 
     def _grid(self) -> list[tuple[int, Family]]:
         return [(self.n_components, self._family)]

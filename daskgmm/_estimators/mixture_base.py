@@ -44,14 +44,14 @@ from daskgmm._estimators.members import (
     prepare,
     warn_of_constants,
 )
-from daskgmm._families.family import Density, Family
+from daskgmm._families.family import Density, Family, Posterior
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.classic import Classic, Given
+from daskgmm._starts.denoised import Denoised, Trimmer
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._starts.related import Related
 from daskgmm._summaries.queries import Sums, check_scored
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
+from daskgmm._types import FLOAT, INTEGER, NOISE, Data, FloatArray, IntArray, Rows
 
 
 class MixtureEstimator(DensityMixin, Estimator):
@@ -100,16 +100,19 @@ class MixtureEstimator(DensityMixin, Estimator):
         return self.fit(X, y, sample_weight).predict(X)
 
     def predict(self, X: Data) -> Data:
-        """Each row's likeliest component. A skipped row has -1 in an array, <NA> in a Series."""
+        """Each row's likeliest component, or -1 for noise.
+
+        A skipped row has -1 in an array too, and <NA> in a Series.
+        """
         X, decoder = self._match_features(X)
         output = Output({"cluster": INTEGER}, partial(_labels, self._density()))
         return outputs.predict(X, decoder, output, skipped=-1)
 
     def predict_proba(self, X: Data) -> Data:
-        """The probability of each component, for each row."""
+        """The probability of each component, for each row. With noise, that comes last."""
         X, decoder = self._match_features(X)
         density = self._density()
-        columns = {f"cluster_proba_{j}": FLOAT for j in range(len(density.offsets))}
+        columns = dict.fromkeys(_proba_names(density), FLOAT)
         return outputs.predict_matrix(X, decoder, Output(columns, partial(_proba, density)))
 
     def score_samples(self, X: Data) -> Data:
@@ -133,7 +136,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         return fill_holes(X, Decoder(decoder.schema, "marginalize"), self._density().impute)
 
     def sample(self, n_samples: int = 1, chunks: Any = None) -> tuple[Data, Data]:
-        """Draw rows of the features, in the order of `means_`, and their components.
+        """Draw rows of the features, in the order of `means_`, and their components (-1: noise).
 
         Args:
             n_samples: How many.
@@ -149,14 +152,23 @@ class MixtureEstimator(DensityMixin, Estimator):
         return generate(draw, n_samples, len(self._schema.positions), chunks)
 
     def summary(self) -> pd.DataFrame:
-        """One row a component: `weight`, `rows`, and `<name>_mean` and `<name>_sd` by feature."""
+        """One row a component: `weight`, `rows`, and `<name>_mean` and `<name>_sd` by feature.
+
+        Noise comes last, as component -1.
+        """
         check_is_fitted(self)
         mixture = self._mixture()
-        table = {"weight": mixture.weights, "rows": mixture.weights * self._weight_seen()}
+        numbers, shares = pd.RangeIndex(mixture.k), mixture.shares
+        means, variances = mixture.means, mixture.variances
+        if noise := mixture.background:
+            numbers, shares = numbers.append(pd.Index([NOISE])), np.append(shares, noise.weight)
+            means = np.vstack([means, noise.box.centre])
+            variances = np.vstack([variances, noise.box.widths**2 / 12])
+        table = {"weight": shares, "rows": shares * self._weight_seen()}
         for i, name in enumerate(self._schema.labels()):
-            table[f"{name}_mean"] = mixture.means[:, i]
-            table[f"{name}_sd"] = np.sqrt(mixture.variances[:, i])
-        return pd.DataFrame(table).rename_axis("component")
+            table[f"{name}_mean"] = means[:, i]
+            table[f"{name}_sd"] = np.sqrt(variances[:, i])
+        return pd.DataFrame(table, numbers).rename_axis("component")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_") or super().__sklearn_is_fitted__()
@@ -204,12 +216,12 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         """One for each restart."""
         if self.init_params == "auto":
-            return [Related(k, each) for each in partitioners]
+            return [Denoised(k, each) for each in partitioners]
         return [Classic(k, each, self.init_params) for each in partitioners]
 
     def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:
         size = max(Effort(family, k, summary.d).batch_rows for k, family in self._grid())
-        return [Partitioner(summary, seed + restart, size) for restart in range(self.n_init)]
+        return [Trimmer(summary, seed + restart, size) for restart in range(self.n_init)]
 
     def _single_spec(self, summary: DataSummary, seed: int, m_step: MStep, k: int) -> FitSpec:
         """Restarts with k components, or the fitted model's continuation."""
@@ -231,7 +243,10 @@ class MixtureEstimator(DensityMixin, Estimator):
         """The fitted mixture, if the parameters still describe it."""
         mixture = self._mixture()
         ((k, family),) = self._grid()
-        if mixture.settings != {"n_components": k} | family.settings(mixture.means.shape[1]):
+        wanted = {"n_components": k} | family.settings(mixture.means.shape[1])
+        if "noise" in wanted:
+            wanted["noise"] = True  # a fitted model has a box, however its volume was chosen
+        if mixture.settings != wanted:
             raise ValueError(
                 f"The fitted model has {mixture.k} {mixture.family.name} components, so it cannot "
                 f"continue with n_components={k}, {family.name}. {cure}"
@@ -258,9 +273,11 @@ class MixtureEstimator(DensityMixin, Estimator):
 
     def _output(self, schema: Schema) -> Output:
         density = self._density()
-        names = [f"cluster_proba_{j}" for j in range(len(density.offsets))]
+        names = _proba_names(density)
         kinds = {"cluster": INTEGER, **dict.fromkeys(names, FLOAT), "log_density": FLOAT}
-        columns: dict[Hashable, Any] = {self.prefix + name: kind for name, kind in kinds.items()}
+        columns: dict[Hashable, Any] = {
+            f"{self.prefix}{name}": kind for name, kind in kinds.items()
+        }
         return Output(columns, partial(_everything, density))
 
     def _totals(self, X: Data, sample_weight: Data) -> list[float]:
@@ -276,7 +293,18 @@ def _labels(density: Density, rows: Rows) -> list[np.ndarray]:
 
 
 def _proba(density: Density, rows: Rows) -> list[np.ndarray]:
-    return [density.evaluate(rows, proba=True).proba]
+    return _probabilities(density.evaluate(rows, proba=True))
+
+
+def _probabilities(posterior: Posterior) -> list[np.ndarray]:
+    return [posterior.proba] if posterior.noise is None else [posterior.proba, posterior.noise]
+
+
+def _proba_names(density: Density) -> list[Hashable]:
+    names: list[Hashable] = [f"cluster_proba_{j}" for j in range(len(density.offsets))]
+    if density.family.background(density.parameters):
+        names.append("cluster_proba_noise")
+    return names
 
 
 def _log_density(density: Density, rows: Rows) -> list[np.ndarray]:
@@ -285,7 +313,7 @@ def _log_density(density: Density, rows: Rows) -> list[np.ndarray]:
 
 def _everything(density: Density, rows: Rows) -> list[np.ndarray]:
     posterior = density.evaluate(rows, proba=True)
-    return [posterior.labels, posterior.proba, posterior.log_density]
+    return [posterior.labels, *_probabilities(posterior), posterior.log_density]
 
 
 def _sums(density: Density, _: Hashable, rows: Rows) -> list[float]:

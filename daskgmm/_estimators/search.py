@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from daskgmm._estimators.constraints import (
     AUTO,
     COUNT,
     COVARIANCE_TYPE,
+    POSITIVE,
     one_of,
 )
 from daskgmm._estimators.members import (
@@ -32,6 +33,7 @@ from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
 from daskgmm._families.mclust import MCLUST_MODELS
 from daskgmm._families.mixture import Mixture, count_parameters
+from daskgmm._families.noise import with_noise
 from daskgmm._families.registry import COVARIANCE_TYPES, family_named
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data
@@ -48,15 +50,17 @@ class GaussianMixtureSearch(MixtureEstimator):
         n_components: One count, or any sequence of them.
         covariance_type: One type, any sequence of them, or "all" for mclust's 14 models.
         n_factors: For the type "factor": "auto", one count, or any sequence of them.
+        noise: False, True or a volume, or a sequence of them such as [False, True].
         criterion: "bic", "aic" or "icl". The lowest wins.
 
     Attributes:
         best_estimator_: The winner, a fitted `GaussianMixture`.
-        best_params_: Its `n_components` and `covariance_type`, and `n_factors` if it has any.
+        best_params_: Its `n_components` and `covariance_type`, `n_factors` if it has any, and
+            `noise` if any candidate has.
         results_: A pandas frame with one row a candidate, in the grid's order: `n_components`,
             `covariance_type`, `log_likelihood` (the total), `n_parameters`, `bic`, `aic`, `icl`,
             `converged`, and a `note` if it failed, collapsed or stopped early. A grid with
-            "factor" adds `n_factors`.
+            "factor" adds `n_factors`, and one with noise `noise`.
         n_passes_: Scans over all rows, for all candidates together.
     """
 
@@ -65,6 +69,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         "n_components": [COUNT, "array-like", range],
         "covariance_type": [COVARIANCE_TYPE, one_of("all"), "array-like"],
         "n_factors": [COUNT, AUTO, "array-like", range],
+        "noise": ["boolean", POSITIVE, "array-like"],
         "criterion": [one_of(*CRITERIA)],
         "max_iter": [COUNT],
     }
@@ -79,6 +84,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         *,
         covariance_type: Any = ("full", "tied", "diag", "spherical"),
         n_factors: Any = "auto",
+        noise: Any = False,
         criterion: str = "bic",
         tol: float | str = "auto",
         reg_covar: float | str = "auto",
@@ -96,6 +102,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         self.n_components = n_components
         self.covariance_type = covariance_type
         self.n_factors = n_factors
+        self.noise = noise
         self.criterion = criterion
         self.tol = tol
         self.reg_covar = reg_covar
@@ -137,7 +144,12 @@ class GaussianMixtureSearch(MixtureEstimator):
         factors: list[Any] = ["auto"]
         if not is_auto(self.n_factors):
             factors = _whole_numbers(self.n_factors, "n_factors")
-        families = (family_named(name, q) for name in names for q in factors)
+        families = (
+            with_noise(family_named(name, q), noise)
+            for noise in _noises(self.noise)
+            for name in names
+            for q in factors
+        )
         distinct = {family.name: family for family in families}
         return [(k, family) for family in distinct.values() for k in self._counts()]
 
@@ -161,9 +173,11 @@ class GaussianMixtureSearch(MixtureEstimator):
     def _set_fitted(self, result: FitResult) -> None:
         k, family = result.mixture.k, result.mixture.family
         tried = {(size, each.name): each for size, each in [*self._grid(), (k, family)]}
-        self.results_ = pd.DataFrame(_row(result, size, each) for (size, _), each in tried.items())
-        self.best_params_ = result.mixture.settings
-        settings = self.get_params() | {"n_factors": "auto"} | self.best_params_
+        rows = [_row(result, size, each) for (size, _), each in tried.items()]
+        plain = {"noise": False} if any("noise" in row for row in rows) else {}
+        self.results_ = pd.DataFrame(row | plain | row for row in rows)
+        self.best_params_ = plain | result.mixture.settings
+        settings = self.get_params() | {"n_factors": "auto", "noise": False} | self.best_params_
         del settings["criterion"]
         self.best_estimator_ = Member(GaussianMixture(**settings)).fitted(result, self._schema)
         self.n_iter_, self.n_passes_ = len(result.lower_bounds), result.n_passes
@@ -194,6 +208,16 @@ def _whole_numbers(given: Any, name: str) -> list[int]:
     if not counts or not all(isinstance(k, Integral) and int(k) >= 1 for k in counts):
         raise ValueError(f"{name} must hold whole numbers of at least 1, not {given!r}.")
     return list(dict.fromkeys(map(int, counts)))
+
+
+def _noises(given: Any) -> list[Any]:
+    noises = [given] if isinstance(given, Real | np.bool_) else list(given)
+    volumes = [each for each in noises if not isinstance(each, bool | np.bool_)]
+    if not noises or not all(
+        isinstance(each, Real) and 0 < float(each) < np.inf for each in volumes
+    ):
+        raise ValueError(f"noise must hold False, True or volumes above 0, not {given!r}.")
+    return noises
 
 
 def _obstacle(summary: DataSummary, k: int, family: Family) -> str:

@@ -180,6 +180,11 @@ class GMMFeatureSplitter(Composite):
 
     def _check_width(self, d: int) -> None:
         super()._check_width(1)
+        if any("noise" in family.settings(1) for _, family in self._member().grid):
+            raise ValueError(
+                "GMMFeatureSplitter cannot take a mixture with noise, which lies between no two "
+                "cuts. Use noise=False."
+            )
 
     def _find_cuts(self) -> None:
         self.cut_points_: dict[Hashable, FloatArray] = {}

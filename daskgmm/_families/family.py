@@ -15,6 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
+from daskgmm._families.box import Background
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows
 
@@ -33,6 +34,11 @@ class Statistics:
     """
 
     weight: FloatArray  # (k,): Σ r
+
+    @property
+    def total(self) -> float:
+        """The weight of all rows, with those that belong to no component."""
+        return float(self.weight.sum())
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
@@ -107,6 +113,14 @@ class Family(ABC):
     def regularized(self, summary: DataSummary, k: int, reg_covar: float | str) -> Family:
         """This family, with what keeps its components from collapsing on these rows."""
         return self
+
+    def background(self, parameters: Parameters) -> Background | None:
+        """What takes the rows of no component, if anything does. Their label is `NOISE`."""
+        return None
+
+    def foreground(self, parameters: Parameters) -> tuple[Family, Parameters]:
+        """The same components without their background."""
+        return self, parameters
 
     def relatives(self) -> Sequence[Family]:
         """Families that are easier to start, and whose clusters this one may begin with."""
@@ -228,6 +242,7 @@ class Posterior:
     labels: IntArray  # (n,)
     proba: FloatArray  # (n, k), times the rows' weights
     hole_entropy: FloatArray | float = 0.0  # (n,): minus the expected log density of missing cells
+    noise: FloatArray | None = None  # (n,): what `proba` leaves to a background, if there is one
 
     @property
     def unit_free_score(self) -> FloatArray:

@@ -23,7 +23,7 @@ from daskgmm._types import BoolArray, FloatArray, checked
 
 OWN_SHARE = 1e-9  # of a variance, added to itself: it keeps nearly collinear columns invertible
 _SCALE_SHARE = 1e-12  # of a squared local scale: it keeps a component of equal rows finite
-_CONSTANT_VARIANCE = 1e-6  # of a constant column, in every component
+CONSTANT_VARIANCE = 1e-6  # of a constant column, in every component
 _ROUNDING = 1e-14  # of a variance: what projecting a covariance may have lost
 
 # Borrowing fades out as a component's rows reach these. More would cost the likelihood of small,
@@ -90,7 +90,7 @@ class Floor(Ridge):
         """For k components. Classes get one floor, or its differences would tell them apart."""
         whole, pool = summary.whole, summary.pool
         scales, constant = whole.scales, whole.columns.constant
-        added = np.where(constant, _CONSTANT_VARIANCE, _SCALE_SHARE * scales.local**2)
+        added = np.where(constant, CONSTANT_VARIANCE, _SCALE_SHARE * scales.local**2)
         if model.isotropic and not constant.all():
             added[constant] = 0.0
         if len(whole.sample) <= k:  # k distinct rows are point masses indeed

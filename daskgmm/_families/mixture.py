@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from daskgmm._families.box import Background
 from daskgmm._families.family import Density, Family, Parameters
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import NOISE, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,27 @@ class Mixture:
 
     @property
     def weights(self) -> FloatArray:
+        """Among the rows that are no noise, so they sum to 1."""
         return self.sizes / self.sizes.sum()
+
+    @property
+    def shares(self) -> FloatArray:
+        """Of all rows. The background has the rest."""
+        return self.weights * (1 - self.noise_weight)
+
+    @property
+    def background(self) -> Background | None:
+        return self.family.background(self.parameters)
+
+    @property
+    def noise_weight(self) -> float:
+        return self.background.weight if self.background else 0.0
+
+    @property
+    def foreground(self) -> Mixture:
+        """Without the background."""
+        family, parameters = self.family.foreground(self.parameters)
+        return Mixture(family, self.sizes, parameters)
 
     @property
     def means(self) -> FloatArray:
@@ -59,6 +80,8 @@ class Mixture:
     ) -> tuple[FloatArray, IntArray]:
         """Random rows and their components, in random order unless `grouped` by component."""
         labels = rng.choice(self.k, n, p=self.weights)
+        if self.background:
+            labels[rng.random(n) < self.noise_weight] = NOISE
         if grouped:
             labels.sort()
         return self.family.draw(self.parameters, labels, rng), labels

@@ -13,6 +13,7 @@ from daskgmm._families.factor import FACTOR, FactorAnalyzer
 from daskgmm._families.family import Family
 from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mclust import MCLUST_MODELS
+from daskgmm._families.noise import Noisy
 
 _TABLES: Mapping[str, Any] = ChainMap[str, Any](
     {FACTOR: FactorAnalyzer}, MCLUST_MODELS, COVARIANCE_MODELS
@@ -30,10 +31,11 @@ def family_named(covariance_type: str, n_factors: int | str = "auto") -> Any:
     return gaussian_named(covariance_type)
 
 
-def family_of(covariance_type: str, attributes: Mapping[str, Any]) -> Family:
+def family_of(covariance_type: str, attributes: Mapping[str, Any], d: int) -> Family:
     """The family of a model with these fitted attributes."""
     shape = np.shape(attributes.get("loadings_", ()))
-    return family_named(covariance_type, shape[2] if len(shape) == 3 else "auto")
+    family = family_named(covariance_type, shape[2] if len(shape) == 3 else "auto")
+    return Noisy.fitted(family, attributes, d) if "noise_weight_" in attributes else family
 
 
 def gaussian_named(covariance_type: str) -> Gaussian:

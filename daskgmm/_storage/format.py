@@ -83,7 +83,15 @@ _MIXTURE = _FITTED | {
 
 LAYOUTS = {
     "GaussianMixture": Layout(
-        (*_SINGLE, "weights_init", "means_init", "precisions_init", "forgetting", "n_factors"),
+        (
+            *_SINGLE,
+            "weights_init",
+            "means_init",
+            "precisions_init",
+            "forgetting",
+            "n_factors",
+            "noise",
+        ),
         _MIXTURE
         | {
             # A model has the first three, or if its type is "factor" the other two.
@@ -92,6 +100,8 @@ LAYOUTS = {
             "precisions_": _optional(np.ndarray),
             "loadings_": _optional(np.ndarray),
             "uniquenesses_": _optional(np.ndarray),
+            "noise_weight_": _optional(Real),  # with the box, if the model has a background
+            "noise_box_": _optional(np.ndarray),
             # What `partial_fit` continues from.
             "scatter": _optional(np.ndarray),  # before the floor; of factors, Λᵀ above ψ
             "floor": _optional(dict),
@@ -120,7 +130,7 @@ LAYOUTS = {
         },
     ),
     "GaussianMixtureSearch": Layout(
-        (*_COMMON, *_INPUT, *_EM, "prefix", "criterion", "n_factors"),
+        (*_COMMON, *_INPUT, *_EM, "prefix", "criterion", "n_factors", "noise"),
         _FITTED
         | {
             "best_estimator_": Field(Record),
