@@ -176,14 +176,14 @@ def test_emptied_components_are_left_out():
 
 
 def test_more_groups_than_colours_still_differ():
-    X, labels = blobs(0, (30,) * 14, [[12 * (j % 4), 12 * (j // 4)] for j in range(14)])
-    model = GaussianMixture(14, covariance_type="tied", random_state=0).fit(X)
+    X, labels = blobs(0, (30,) * 16, [[12 * (j % 4), 12 * (j // 4)] for j in range(16)])
+    model = GaussianMixture(16, covariance_type="tied", random_state=0).fit(X)
     for ax in plot.clusters(model, X), plot.boundary(GMMClassifier().fit(X, labels), X):
         looks = {
             (to_hex(each.get_facecolor()[0]), each.get_paths()[0].vertices.tobytes())
             for each in scatters(ax)
         }
-        assert len(looks) == 14
+        assert len(looks) == 16
 
 
 def test_rows_with_holes_are_imputed_or_left_out():
@@ -323,6 +323,45 @@ def test_selection_has_a_line_for_each_type_and_rings_the_best(search):
     assert ring.get_xydata()[0] == pytest.approx([3, search.aic(TABLE)])
     assert len(points(ax)) == (search.results_["note"] != "").sum()
     assert plot.selection(search).get_ylabel().startswith("BIC")
+
+
+def test_selection_tells_14_models_apart_and_cuts_off_the_hopeless():
+    X = TABLE[PAIR].to_numpy() * [1, 1e4]  # on which round clusters are hopeless
+    search = GaussianMixtureSearch(range(1, 5), covariance_type="all", random_state=0).fit(X)
+    ax = plot.selection(search)
+    *lines, ring = ax.lines
+    assert len({line.get_color() for line in lines}) == len(lines) == 14
+    assert legend(ax)[:3] == ["EII (off the top)", "VII (off the top)", "EEI"]
+    (low, high), winner = ax.get_ylim(), min((line.get_ydata() for line in lines), key=min)
+    assert low < ring.get_ydata()[0] == winner.min() < winner.max() < high
+    assert np.ptp(winner) > (high - low) / 2
+
+
+def test_selection_has_a_line_for_each_number_of_factors_and_noise():
+    options = {"covariance_type": ["diag", "factor"], "n_factors": [1, 2], "noise": [False, True]}
+    search = GaussianMixtureSearch([3], columns=PAIR, random_state=0, **options).fit(TABLE)
+    ax = plot.selection(search)
+    assert sorted(line.get_ydata()[0] for line in ax.lines[:-1]) == sorted(search.results_["bic"])
+    assert legend(ax)[:5] == ["diag", "factor, q = 1", "factor, q = 2", "no noise", "noise"]
+
+
+def test_nine_clusters_have_nine_colours():
+    X, _ = blobs(0, (30,) * 9, [[12 * (j % 3), 12 * (j // 3)] for j in range(9)])
+    ax = plot.clusters(GaussianMixture(9, covariance_type="EII", random_state=0).fit(X), X)
+    assert len({to_hex(each.get_facecolor()[0]) for each in scatters(ax)}) == 9
+
+
+def test_noise_is_grey_and_part_of_the_density():
+    X = np.vstack([TABLE[PAIR], np.random.default_rng(0).uniform(-20, 30, (200, 2))])
+    model = GaussianMixture(3, noise=True, random_state=0).fit(X)
+    ax = plot.clusters(model, X)
+    noise = scatters(ax)[0]
+    assert_same_rows(noise.get_offsets(), X[model.predict(X) == -1])
+    assert np.ptp(noise.get_facecolor()[0, :3]) == 0
+    assert legend(ax)[-1] == f"noise ({model.noise_weight_:.0%})"
+    x, total = plot.density(model, X, 0).lines[0].get_data()
+    assert np.trapezoid(total, x) == pytest.approx(1, abs=0.01)
+    assert_same_rows(points(plot.density(model, X)), X)
 
 
 def test_convergence_has_a_line_for_each_mixture(model, search, classifier, detector, splitter):

@@ -15,12 +15,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Okabe and Ito's colour-blind-safe palette, without black, and without yellow, which white hides.
-PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+_SAFE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+# Not everyone can tell these from the first six, so they come with other markers.
+_FURTHER = "#332288", "#999933", "#882255", "#8C510A", "#AA44CC", "#005F5F", "#77CC44", "#EE3377"
+PALETTE = _SAFE + _FURTHER
 MARKERS = "os^DvP*"
 INK, GREY, NORMAL, OUTLIER = "#222222", "#C8C8C8", PALETTE[0], PALETTE[3]
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+NOISE_GREY = "#8C8C8C"
 
-_LEGEND_ROWS = 12
+_LEGEND_ROWS, _LEGEND_ENTRIES = 20, 24
 
 Entry = tuple[Any, object]  # of a legend: an artist and its label
 
@@ -64,8 +68,13 @@ def darker(shade: str) -> tuple[float, ...]:
 
 
 def marker(index: int) -> str:
-    """Another shape each time that the colours come round again."""
-    return MARKERS[index // len(PALETTE) % len(MARKERS)]
+    """Another shape for each six colours."""
+    return MARKERS[index // len(_SAFE) % len(MARKERS)]
+
+
+def dashes(index: int) -> str:
+    """The same for lines."""
+    return ("-", "-.", ":")[index // len(_SAFE) % 3]
 
 
 def dots(ax: Axes, points: FloatArray, among: int, **style: Any) -> None:
@@ -82,9 +91,16 @@ def swatch(shade: str, shape: str = "o", **style: Any) -> Any:
     return Line2D([], [], color=shade, marker=shape, linestyle="", **style)
 
 
+def stroke(style: Any) -> Any:
+    """A line for a legend."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], color=INK, linestyle=style)
+
+
 def legend(ax: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
-    if len(entries) > 2 * _LEGEND_ROWS:
-        kept = 2 * _LEGEND_ROWS - 1
+    if len(entries) > _LEGEND_ENTRIES:
+        kept = _LEGEND_ENTRIES - 1
         entries = [*entries[:kept], (swatch("none"), f"and {len(entries) - kept} more")]
     beside = len(entries) > 8  # a longer one would hide the picture
     # The labels go in afterwards, since matplotlib drops those that start with an underscore.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from daskgmm._em.selection import CRITERIA
 from daskgmm._estimators.base import Estimator
@@ -15,12 +18,14 @@ from daskgmm._estimators.members import Member
 from daskgmm._estimators.outliers import GMMOutlierDetector
 from daskgmm._estimators.search import GaussianMixtureSearch
 from daskgmm._estimators.splitter import GMMFeatureSplitter
-from daskgmm._families.covariance import COVARIANCE_MODELS
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot._mixtures import MIXTURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_DASHES = "-", "--", ":", "-."  # for each setting of `noise`
+_HEADROOM = 1.5  # times the range of the winner's curve; more shows poor models, and flattens it
 
 
 def selection(
@@ -29,7 +34,7 @@ def selection(
     """Draw a criterion against the number of components, with a line for each covariance type.
 
     The search's choice is ringed. A candidate that collapsed or stopped early is hollow, and one
-    that failed leaves a gap.
+    that failed leaves a gap. Values far above the winner's whole curve are cut off.
 
     Args:
         search: A fitted search.
@@ -43,27 +48,59 @@ def selection(
     criterion = search.criterion if criterion is None else criterion
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {list(CRITERIA)}, not {criterion!r}.")
-    results = search.results_.sort_values("n_components")
-    doubtful = (results["note"] != "") & results[criterion].notna()
+    results, best = search.results_, search.best_params_
+    k, values, models = results["n_components"], results[criterion], results.apply(_model, axis=1)
+    noises = results.apply(_noise, axis=1)
+    doubtful = (results["note"] != "") & values.notna()
+    winners = (models == _model(best)) & (noises == _noise(best))
 
     ax = canvas.axes(ax, "number of components", f"{criterion.upper()} (lower is better)")
+    top = _top(values, values[winners])
     entries: list[canvas.Entry] = []
-    for i, name in enumerate(COVARIANCE_MODELS):
-        if (own := results["covariance_type"] == name).any():
-            style: dict[str, Any] = {"color": canvas.colour(i), "marker": canvas.MARKERS[i]}
-            k, value = results["n_components"], results[criterion]
-            entries.append((ax.plot(k[own], value[own], markersize=5, **style)[0], name))
-            hollow = own & doubtful
-            ax.scatter(k[hollow], value[hollow], 25, facecolors="white", zorder=3, **style)
+    for i, model in enumerate(models.unique()):
+        shape = canvas.MARKERS[i % len(canvas.MARKERS)]
+        style: dict[str, Any] = {"color": canvas.colour(i), "marker": shape}
+        lines = []
+        for noise, dashes in zip(noises.unique(), cycle(_DASHES)):
+            own = k[(models == model) & (noises == noise)].sort_values().index
+            lines += ax.plot(k[own], values[own], markersize=5, lw=1.2, ls=dashes, **style)
+        hollow = (models == model) & doubtful
+        ax.scatter(k[hollow], values[hollow], 25, facecolors="white", zorder=3, **style)
+        unseen = values[models == model].min() > top
+        entries.append((lines[0], f"{model} (off the top)" if unseen else model))
+    if noises.nunique() > 1:
+        for noise, dashes in zip(noises.unique(), cycle(_DASHES)):
+            entries.append((canvas.stroke(dashes), noise or "no noise"))
     if doubtful.any():
         entries.append((canvas.swatch(canvas.INK, mfc="white"), "collapsed or stopped early"))
-    k, name = search.best_params_["n_components"], search.best_params_["covariance_type"]
-    best = results[(results["n_components"] == k) & (results["covariance_type"] == name)]
-    (ring,) = ax.plot(k, best[criterion].item(), "o", color=canvas.INK, ms=13, mfc="none")
+    chosen = best["n_components"], values[winners & (k == best["n_components"])].iloc[0]
+    (ring,) = ax.plot(*chosen, "o", color=canvas.INK, ms=13, mfc="none", zorder=4)
+    if top < values.max():
+        ax.set_ylim(values.min() - 0.05 * (top - values.min()), top)
     canvas.count_on_x(ax)
     ax.ticklabel_format(axis="y", useOffset=False)
-    canvas.legend(ax, [*entries, (ring, f"chosen: {k}, {name}")])
+    title = ", ".join(filter(None, [str(best["n_components"]), _model(best), _noise(best)]))
+    canvas.legend(ax, [*entries, (ring, f"chosen: {title}")])
     return ax
+
+
+def _model(settings: Mapping[str, Any]) -> str:
+    name, n_factors = settings["covariance_type"], settings.get("n_factors", math.nan)
+    return name if math.isnan(n_factors) else f"{name}, q = {n_factors:.0f}"
+
+
+def _noise(settings: Mapping[str, Any]) -> str:
+    noise = settings.get("noise", False)
+    if isinstance(noise, bool | np.bool_):
+        return "noise" if noise else ""
+    return f"noise over {noise:g}"
+
+
+def _top(values: pd.Series, winners: pd.Series) -> float:
+    """Where to cut the picture off, so that hopeless models do not flatten the winner's curve."""
+    if winners.count() < 2:
+        return math.inf
+    return values.min() + _HEADROOM * (winners.max() - values.min())
 
 
 def convergence(model: Estimator, *, ax: Axes | None = None) -> Axes:

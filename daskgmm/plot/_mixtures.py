@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from daskgmm._families.covariance import FULL
 from daskgmm._families.gaussian import Gaussian, Gaussians
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import BoolArray, Data, FloatArray, Rows
+from daskgmm._types import NOISE, BoolArray, Data, FloatArray, Rows
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot import _data as data
 from daskgmm.plot._data import View
@@ -30,6 +31,7 @@ MIXTURES = GaussianMixture, BayesianGaussianMixture, GaussianMixtureSearch
 _ELLIPSES = (0.5, 0.95)  # the share of a component inside each
 # The share of the mixture inside each contour, and its fill.
 _CONTOURS = {0.99: "#E8F1F8", 0.9: "#C9E0F0", 0.75: "#A2CAE6", 0.5: "#74B0D9", 0.25: "#4595C9"}
+_NOISE_LOOK = canvas.NOISE_GREY, "."
 _LISTED = 10  # the most components that a legend names
 
 
@@ -44,7 +46,8 @@ def clusters(
     """Draw rows in their cluster's colour, faded by doubt, with each component's ellipses.
 
     The ellipses hold 50% and 95% of a component. A row that lacks a drawn value is hollow, and
-    lies at its conditional mean. Components that a Bayesian fit has emptied are left out.
+    lies at its conditional mean. Components that a Bayesian fit has emptied are left out. Noise
+    is grey.
 
     Args:
         model: A fitted mixture or search, with at least two features.
@@ -64,16 +67,19 @@ def clusters(
     chosen = _choose(model, columns, (2,))
     sample = data.read(model, X, max_points)[None]
     view, points, imputed = _project(model, sample, chosen)
-    proba = Member(model).density.responsibilities(sample.rows)
-    labels, mixture, shown = proba.argmax(axis=0), Member(model).mixture, Member(model).occupied
+    found = Member(model).density.evaluate(replace(sample.rows, weights=None), proba=True)
+    labels, mixture, shown = found.labels, Member(model).mixture, Member(model).occupied
+    surety = np.maximum(found.proba.max(axis=1), 0 if found.noise is None else found.noise)
     # A toss-up between two components is the faintest.
-    alpha = 0.15 + 0.7 * np.clip(2 * proba.max(axis=0) - 1, 0, 1) ** 2
+    alpha = 0.15 + 0.7 * np.clip(2 * surety - 1, 0, 1) ** 2
 
     from matplotlib.colors import to_rgba
 
     ax, looks = canvas.axes(ax, *view.labels), _looks(model)
     for j in np.unique(labels):
         shade, shape = canvas.colour(looks[j]), canvas.marker(looks[j])
+        if j == NOISE:
+            shade, shape = _NOISE_LOOK
         if (own := (labels == j) & ~imputed).any():
             canvas.dots(ax, points[own], len(points), marker=shape, color=shade, alpha=alpha[own])
         if (own := (labels == j) & imputed).any():
@@ -82,7 +88,7 @@ def clusters(
             canvas.dots(ax, points[own], len(points), marker=shape, **hollow)
     means, covariances = (
         view.points(mixture.means),
-        mixture.parameters.projected_covariances(view.basis),
+        mixture.foreground.parameters.projected_covariances(view.basis),
     )
     for j in shown:
         _draw_component(ax, j, canvas.colour(looks[j]), means[j], covariances[j])
@@ -92,6 +98,8 @@ def clusters(
         for i, j in enumerate(shown)
     ]
     entries = entries if len(entries) <= _LISTED else []  # the numbers at the means say enough
+    if mixture.background:
+        entries.append((canvas.swatch(*_NOISE_LOOK), _noise_title(mixture)))
     if imputed.any():
         entries.append((canvas.swatch(canvas.INK, markerfacecolor="none"), "imputed"))
     if entries:
@@ -111,7 +119,8 @@ def density(
     """Draw the fitted density: curves over a histogram for one feature, contours for two.
 
     Features that are not drawn are integrated out. Contours are named by the share of the
-    mixture inside them. A histogram leaves out missing values, and its range far strays.
+    mixture inside them, noise aside. A histogram leaves out missing values, and its range far
+    strays.
 
     Args:
         model: A fitted mixture or search.
@@ -137,7 +146,7 @@ def density(
     if chosen and single:
         return _curves(model, sample, chosen[0], bins, ax)
     view, points, imputed = _project(model, sample, chosen)
-    return _contours(Member(model).mixture, view, points, imputed, ax)
+    return _contours(Member(model).mixture.foreground, view, points, imputed, ax)
 
 
 def _choose(model: MixtureEstimator, columns: Any, counts: tuple[int, ...]) -> list[int] | None:
@@ -166,7 +175,11 @@ def _looks(model: MixtureEstimator) -> list[int]:
 
 
 def _title(mixture: Mixture, j: int) -> str:
-    return f"{j} ({canvas.percent(mixture.weights[j])})"
+    return f"{j} ({canvas.percent(mixture.shares[j])})"
+
+
+def _noise_title(mixture: Mixture) -> str:
+    return f"noise ({canvas.percent(mixture.noise_weight)})"
 
 
 def _root(covariance: FloatArray) -> FloatArray:
@@ -194,19 +207,23 @@ def _curves(
     name: Hashable = model._schema.labels()[position]
     mixture, (values, weights) = Member(model).mixture, data.present(sample, position, name)
     edges = data.bin_edges(values, *data.bulk(values, weights), bins)
-    means, sds = mixture.means[:, position], np.sqrt(mixture.parameters.variances[:, position])
+    means, sds = mixture.means[:, position], np.sqrt(mixture.variances[:, position])
     low, high = data.padded(edges[:, None])[0]
     x = data.ticks(low, high, means, sds, 41)
-    curves = [w * data.normal(x, m, s) for w, m, s in zip(mixture.weights, means, sds, strict=True)]
+    curves = [w * data.normal(x, m, s) for w, m, s in zip(mixture.shares, means, sds, strict=True)]
+    if noise := mixture.background:
+        inside = (x >= noise.box.low[position]) & (x <= noise.box.high[position])
+        curves.append(np.where(inside, noise.weight / noise.box.widths[position], 0.0))
     bars = data.heights(values, weights, edges)
 
     ax = canvas.axes(ax, name, "density")
     entries: list[canvas.Entry] = [(ax.stairs(bars, edges, fill=True, color=canvas.GREY), "data")]
     (total,) = ax.plot(x, np.sum(curves, axis=0), color=canvas.INK, linestyle="--", zorder=3)
     entries.append((total, "mixture"))
+    if noise:
+        entries.append((ax.plot(x, curves[-1], color=canvas.NOISE_GREY)[0], _noise_title(mixture)))
     for i, j in enumerate(Member(model).occupied):
-        dashes = ("-", "-.", ":")[i // len(canvas.PALETTE) % 3]
-        (line,) = ax.plot(x, curves[j], color=canvas.colour(i), linewidth=2, linestyle=dashes)
+        (line,) = ax.plot(x, curves[j], color=canvas.colour(i), lw=2, ls=canvas.dashes(i))
         entries.append((line, f"component {_title(mixture, j)}"))
     # A spike on one repeated value must not flatten everything else.
     ax.set_ylim(0, min(ax.get_ylim()[1], 2 * bars.max()))
