@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,11 +16,17 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from dask.utils import key_split
-from distributed import Client, Event, LocalCluster, SchedulerPlugin, futures_of, wait
+from distributed import Client, Event, LocalCluster, Nanny, SchedulerPlugin, futures_of, wait
+from sklearn.base import clone
 
 import daskgmm
 from daskgmm import GaussianMixture
+from daskgmm._em import preparing
+from daskgmm._em.run import Run
+from daskgmm._engine.threads import count_threads
+from daskgmm._summaries.columns import Columns
 from tests.helpers import assert_same_fit, chunked, frame, textbook, write_parts
 
 TABLE, LABELS = frame(sds=3.0)
@@ -123,6 +130,31 @@ def test_same_bits_as_threads(client, tmp_path, model):
     pd.testing.assert_frame_equal(remote, local, check_exact=True)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        daskgmm.GaussianMixture(3, n_init=3),
+        daskgmm.BayesianGaussianMixture(n_components=5, n_init=2),
+        daskgmm.GMMClassifier(mixture=daskgmm.GaussianMixtureSearch((1, 2, 3))),
+        daskgmm.GMMOutlierDetector(),
+        daskgmm.GMMFeatureSplitter(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_long_work_on_the_sample_goes_to_the_workers(client, monkeypatch, model):
+    table = dd.from_pandas(TABLE.assign(kind=LABELS), 4)
+    model.set_params(columns=["a", "b"], random_state=0)
+    here, prepare = [], Run.initialize
+    monkeypatch.setattr(Run, "initialize", lambda run: here.append(run) or prepare(run))
+    expected = model.fit(table, "kind").transform(TABLE)
+    assert here
+    here.clear()
+    monkeypatch.setattr(preparing, "_WORTH_SENDING", 0)
+    found = model.fit(table, "kind").transform(TABLE)
+    assert not here
+    pd.testing.assert_frame_equal(found, expected, check_exact=True)
+
+
 def test_outputs_are_lazy(client, tmp_path, expected):
     data = logged(tmp_path)
     methods = expected.predict, expected.predict_proba, expected.score_samples, expected.transform
@@ -156,9 +188,11 @@ class Traffic(SchedulerPlugin):
 
     def start(self, scheduler):
         self.scheduler, self.graphs, self.results = scheduler, [], []
+        self.known = set()
 
     def update_graph(self, scheduler, *, tasks, **_):
-        new = [scheduler.tasks[key] for key in tasks if scheduler.tasks[key].state != "memory"]
+        new = [scheduler.tasks[key] for key in tasks if scheduler.tasks[key] not in self.known]
+        self.known.update(new)
         self.graphs.append((len(new), len(cloudpickle.dumps([task.run_spec for task in new]))))
 
     def transition(self, key, start, finish, *_, **__):
@@ -186,7 +220,7 @@ def test_rows_stay_on_their_workers(n_blocks, cache_size):
     assert sum(move["total"] for move in moves) < data.nbytes / 20
 
     survey, *moments = traffic.results
-    assert len(moments) == model.n_passes_ - 1
+    assert len(moments) <= (model.n_passes_ - 1) * (4 if cache_size == "auto" else 1)  # a thread
     assert max(moments) < 5_000 < survey < 50_000  # the survey brings a sample of rows
     assert max(n_tasks for n_tasks, _ in traffic.graphs) <= 2 * n_blocks + 3
     assert max(size for _, size in traffic.graphs) < ROWS.nbytes + 5_000 + 500 * n_blocks
@@ -200,7 +234,7 @@ def test_a_task_scans_many_cached_blocks_to_the_same_bits(cache_size, streamed):
         client.register_plugin(Traffic())
         model = slow_fit(data, cache_size=cache_size, max_iter=3)
         n_tasks, _ = client.cluster.scheduler.plugins["traffic"].graphs[-1]
-    # Two merges and their root, each of the two with a task for every thread.
+    # Two merges and their root. Each of the two has a task for every thread, and eight reads one.
     assert streamed / 8 < n_tasks <= streamed / 8 + 2 + 3 + 2 * 4
     assert_same_fit(model, slow_fit(data, cache_size=0, max_iter=3), 0)
 
@@ -293,6 +327,63 @@ def test_an_adaptive_cluster_without_daskgmm():
         client.cluster.adapt(maximum=1, interval="50ms", wait_count=1000)
         with pytest.raises(ModuleNotFoundError, match=r"on a new worker\. Install daskgmm"):
             slow_fit(chunked(ROWS))
+
+
+def test_a_worker_without_daskgmm_that_joins_in_mid_fit():
+    def swap():
+        (first,) = client.nthreads()
+        hide = "import sys; sys.modules['daskgmm'] = None"
+        client.cluster.worker_spec["bare"] = {
+            "cls": Nanny,
+            "options": {"nthreads": 1, "host": "127.0.0.1", "preload": [hide]},
+        }
+        client.cluster.scale(2)
+        client.wait_for_workers(2, PATIENCE)
+        client.retire_workers([first])
+
+    with (
+        Client(n_workers=1, threads_per_worker=1, **IN_PROCESS) as client,
+        pytest.raises(ModuleNotFoundError, match=r"just joined\. Install daskgmm"),
+    ):
+        fit_with_pause(chunked(ROWS, 400), swap, cache_size=0)
+
+
+def test_one_large_partition_uses_its_workers_threads(monkeypatch):
+    both, seen, describe = threading.Barrier(2, timeout=PATIENCE), set(), Columns.of
+
+    def meet(rows):
+        seen.add(threading.get_ident())
+        both.wait()
+        return describe(rows)
+
+    data, model = generated(1, 2_200_000), GaussianMixture(random_state=0)
+    with dask.config.set(scheduler="sync"):
+        expected = clone(model).fit(data)
+    monkeypatch.setattr(Columns, "of", meet)
+    with Client(n_workers=1, threads_per_worker=2, **IN_PROCESS):
+        assert_same_fit(model.fit(data), expected, 0)
+    assert len(seen) == 2
+
+
+def test_a_fit_inside_a_task_keeps_to_its_thread(client):
+    assert client.submit(count_threads).result(PATIENCE) == 1
+
+
+@pytest.mark.parametrize("method", ["p2p", "tasks"])
+def test_a_shuffle_stays_with_the_scheduler(client, method):
+    table = dd.from_pandas(TABLE.assign(key=LABELS), 8).shuffle("key", shuffle_method=method)
+    model = GaussianMixture(columns=["a", "b"], cache_size=0).fit(table)
+    np.testing.assert_allclose(model.means_[0], ROWS.mean(axis=0))
+
+
+def test_a_zarr_store(client, tmp_path):
+    grid = xr.Dataset({name: (("y", "x"), TABLE[name].to_numpy().reshape(40, -1)) for name in "ab"})
+    grid.chunk(y=2).to_zarr(tmp_path, mode="w", consolidated=False)
+    store = xr.open_zarr(tmp_path, consolidated=False)
+    model = GaussianMixture(3, columns=["a", "b"], random_state=0)
+    with dask.config.set(scheduler="threads"):
+        local = model.fit(store).transform(store).compute()
+    xr.testing.assert_identical(model.fit(store).transform(store).compute(), local)
 
 
 def test_a_worker_killed_in_a_scan(cluster_client, tmp_path, expected):

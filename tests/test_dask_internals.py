@@ -3,8 +3,10 @@
 If a test here fails, Dask has changed: mend the module of `daskgmm._engine` that it uses.
 """
 
+import io
+import pickle
 import re
-from operator import neg
+from operator import call, neg
 from pathlib import Path
 
 import dask
@@ -12,7 +14,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 
 from daskgmm._engine import expressions, graphs
 from daskgmm._engine.kinds import example
@@ -40,6 +42,21 @@ def test_tuples_become_tasks_and_are_culled():
     graph = graphs.convert_legacy_graph({"x": 1, "y": (neg, "x"), "z": 2})
     assert isinstance(graph["y"], Task)
     assert graphs.cull(graph, ["y"]).keys() == {"x", "y"}
+
+
+def test_a_sealed_graph_opens_without_daskgmm_and_computes_the_same():
+    source = {"x": Task("x", dict, a=1)}
+    task = Task("y", example, TaskRef("x"))
+    (fused,) = graphs.absorb([task], source, lambda key: True)
+    assert not fused.dependencies
+    graph = graphs.sealed({"z": Task("z", call, graphs.postponed(fused))})
+
+    class Foreign(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith("daskgmm")
+            return super().find_class(module, name)
+
+    assert dask.get(Foreign(io.BytesIO(pickle.dumps(graph))).load(), "z") == {"a": 1}
 
 
 def test_a_collection_has_an_empty_example():

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from daskgmm._em.e_step import EStep, Totals
+from daskgmm._em.preparing import prepare
 from daskgmm._em.run import Run
 from daskgmm._em.selection import ModelSelection, Restarts, criteria
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
@@ -22,8 +23,7 @@ def fit_many(table: Table, specs: Sequence[FitSpec]) -> list[FitResult]:
     """Start each candidate on the sample, then scan until every run has stopped."""
     selectors = [ModelSelection(spec) if spec.criterion else Restarts(spec) for spec in specs]
     for batch in _batches(selectors):
-        for selector, runs in batch.items():
-            selector.prepare(runs)
+        prepare(table, batch)
         while active := [run for runs in batch.values() for run in runs if not run.stopped]:
             totals = table.scan(
                 Questions([(run.summary.selection, run.e_step()) for run in active])

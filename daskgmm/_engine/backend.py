@@ -5,24 +5,26 @@ from __future__ import annotations
 import importlib
 import uuid
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import dask
 import dask.multiprocessing
 import dask.threaded
 from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.local import get_sync
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, Task, TaskRef
 
-from daskgmm._engine.graphs import Graph, cull
+from daskgmm._engine.errors import not_installed
+from daskgmm._engine.graphs import Graph, cull, sealed
 from daskgmm._engine.memory import free_memory
-from daskgmm._engine.threads import count_threads, single_threaded_blas
+from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_blas
 
 # Of free memory. The rest is for partitions in flight, which take a few times their size to read.
 _CACHE_SHARE = 0.25
@@ -79,6 +81,12 @@ class Local:
         """Run tasks that read no source, and whose results all fit in memory at once."""
         return self.run(graph, [root])[0]
 
+    def elsewhere(
+        self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
+    ) -> list[Any] | None:
+        """Only a cluster has cores that the driver cannot use itself."""
+        return None
+
     def cache_budget(self) -> int:
         return int(_CACHE_SHARE * free_memory())
 
@@ -89,7 +97,7 @@ class Local:
         """What stands for a block among a task's arguments, or None if it is not cached."""
         return DataNode(None, self.pinned[key]) if key in self.pinned else None
 
-    def layout(self) -> Layout:
+    def layout(self, n_blocks: int) -> Layout:
         return Layout(self._width)
 
     def release(self) -> None:
@@ -128,6 +136,7 @@ class Cluster(Local):
         super().__init__(client.get, 1)
         self._annotations: dict[Hashable, Any] = {}  # of the input's tasks, by key
         self._inherited: dict[str, Any] = {}  # by all other tasks
+        self._homes: dict[str, Home] = {}  # by address
 
     def annotate(self, layers: list[Layer]) -> None:
         """The input's tasks keep theirs. Ours get the last, but no function of the input's keys."""
@@ -139,7 +148,7 @@ class Cluster(Local):
         return (self._annotations.get(key, self._inherited) or {}) == self._inherited
 
     def _prepared(self, graph: Graph, keys: list[Hashable]) -> Any:
-        graph = cull(graph, keys)
+        graph = sealed(cull(graph, keys))
         if not self._annotations:
             return graph
         groups: dict[int, tuple[Graph, Any]] = {}  # a layer for each set of annotations
@@ -149,6 +158,29 @@ class Cluster(Local):
             tasks[key] = task
         layers = {unique_name("layer"): MaterializedLayer(*group) for group in groups.values()}
         return HighLevelGraph(layers, {name: set() for name in layers})
+
+    def run_light(self, graph: Graph, root: Hashable) -> Any:
+        """The last merge runs here, which saves a transfer and a round of the scheduler."""
+        keys = list(graph[root].dependencies)
+        return graph[root](dict(zip(keys, self.run(graph, keys), strict=True)))
+
+    def elsewhere(
+        self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
+    ) -> list[Any] | None:
+        """The jobs travel as one, since they share most of what they hold."""
+        n_tasks = min(len(jobs), sum(self.client.nthreads().values()))
+        if n_tasks < max(min(own_threads, self._width), 2):
+            return None
+        shared, name = (unique_name("jobs"), 0), unique_name("job")
+        tasks: Graph = {
+            (name, i): Task((name, i), _do_jobs, function, TaskRef(shared), slice(i, None, n_tasks))
+            for i in range(n_tasks)
+        }
+        graph = tasks | {shared: Task(shared, bytes, cloudpickle.dumps(jobs))}
+        with warnings.catch_warnings():  # scattered, they would not outlive a lost worker
+            warnings.filterwarnings("ignore", "Sending large graph")
+            parts = self.run(graph, list(tasks))
+        return [parts[i % n_tasks][i // n_tasks] for i in range(len(jobs))]
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
@@ -171,10 +203,7 @@ class Cluster(Local):
             found["a new worker"] = self.client.get({key: Task(key, importable)}, key)
         found["the scheduler"] = self.client.run_on_scheduler(importable)
         if lacking := [str(host) for host, installed in found.items() if not installed]:
-            raise ModuleNotFoundError(
-                f"daskgmm cannot be imported on {', '.join(lacking[:5])}. Install daskgmm, in the "
-                "version that runs here, on the scheduler and on every worker."
-            )
+            raise not_installed(", ".join(lacking[:5]))
 
     def cache_budget(self) -> int:
         free = (
@@ -190,20 +219,28 @@ class Cluster(Local):
     def cached(self, key: Hashable) -> Any:
         return self.pinned.get(key)
 
-    def layout(self) -> Layout:
-        workers = {
-            address: Home(address, worker["nthreads"], _IN_USE_SHARE * worker["memory_limit"])
-            for address, worker in self._workers().items()
-        }
+    def layout(self, n_blocks: int) -> Layout:
         holders = self.client.who_has(list(self.pinned.values())) if self.pinned else {}
-        homes = {key: workers.get(at[0]) if at else None for key, at in holders.items()}
-        n_threads = sum(worker.n_threads for worker in workers.values())
+        # Asking is a tenth of a short pass, and a scan of cached blocks goes where they are.
+        if sum(bool(at) and at[0] in self._homes for at in holders.values()) < n_blocks:
+            self._homes = {
+                address: Home(address, each["nthreads"], _IN_USE_SHARE * each["memory_limit"])
+                for address, each in self._workers().items()
+            }
+        homes = {key: self._homes.get(at[0]) if at else None for key, at in holders.items()}
+        n_threads = sum(worker.n_threads for worker in self._homes.values())
         return Layout(max(n_threads, 1), dict.fromkeys(self.pinned) | homes)
 
     def release(self) -> None:
         for future in self.pinned.values():
             future.release()
         super().release()
+
+
+def _do_jobs(function: Callable[[Any], Any], pickled: bytes, own: slice) -> list[Any]:
+    """Each task opens its own copy, which it may change."""
+    with single_threaded_blas():
+        return list(map(function, cloudpickle.loads(pickled)[own]))
 
 
 @contextmanager
@@ -234,7 +271,7 @@ def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any
         else:
             backend = Local(get, 1)
         stack.callback(backend.release)
-        yield backend, threads.map if width > 1 else map
+        yield backend, ThreadMap(threads) if width > 1 else map
 
 
 def _process_pool(width: int) -> Executor:

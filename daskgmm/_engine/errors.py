@@ -11,6 +11,13 @@ from daskgmm._types import InputError
 _ABSENT_COLUMNS = ("] not in index", "are in the [columns]")  # how pandas' messages end
 
 
+def not_installed(where: str) -> ModuleNotFoundError:
+    return ModuleNotFoundError(
+        f"daskgmm cannot be imported on {where}. Install daskgmm, in the version that runs here, "
+        "on the scheduler and on every worker."
+    )
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Raise what a task found as a ValueError of the caller's, without the worker's traceback."""
@@ -39,6 +46,10 @@ def scan_errors() -> Iterator[None]:
             f"A file that X reads is gone: {error}. It was moved or deleted after Dask listed it, "
             "or a worker cannot see it. Open the data again, from storage that all workers share."
         ) from error
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "daskgmm":
+            raise
+        raise not_installed("a worker that has just joined") from error
     except CancelledError as error:
         raise RuntimeError(
             "The cluster was restarted, or it lost or cancelled the tasks of this call. Call "

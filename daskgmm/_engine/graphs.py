@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from inspect import isfunction
+from operator import call, is_
 from typing import Any
 
+import cloudpickle
 import dask
 from dask._task_spec import convert_legacy_graph
 from dask._task_spec import cull as cull
 from dask.delayed import Delayed
 from dask.highlevelgraph import Layer
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from daskgmm._engine.kinds import is_lazy, is_lazy_array
 from daskgmm._types import Data
@@ -80,11 +84,42 @@ def absorb(tasks: list[Task], graph: Graph, may_absorb: Callable[[Hashable], boo
 def postponed(task: Task) -> Task:
     """An argument that gives a task a function to call when it wants this task's result."""
     keys = list(task.dependencies)
-    return Task(None, _bind, [task], keys, *map(TaskRef, keys))
+    return Task(None, _bind, {task.key: task}, keys, *map(TaskRef, keys))
 
 
-def _bind(hidden: list[Task], keys: list[Hashable], *values: Any) -> Callable[[], Any]:
-    return partial(hidden[0], dict(zip(keys, values, strict=True)))
+def _bind(hidden: Graph, keys: list[Hashable], *values: Any) -> Callable[[], Any]:
+    (task,) = hidden.values()
+    return partial(task, dict(zip(keys, values, strict=True)))
+
+
+def sealed(graph: Graph) -> Graph:
+    """The same tasks, with this package's functions and values in bytes, opened as they run.
+
+    A worker that cannot open them fails the task. Otherwise it could not read the scheduler's
+    message, and would drop out of the cluster without a word.
+    """
+    packed: dict[int, Task] = {}  # by identity, so that a model is pickled once
+
+    def seal(part: Any) -> Any:
+        if type(part) is Task:
+            parts = (part.func, *part.args)
+            if all(map(is_, new := list(map(seal, parts)), parts)):
+                return part
+            return Task(part.key, call, *new, _data_producer=part.data_producer, **part.kwargs)
+        if type(part) is dict and isinstance(next(iter(part.values()), None), GraphNode):
+            inner = {key: seal(node) for key, node in part.items()}  # fused or postponed tasks
+            return part if all(map(is_, inner.values(), part.values())) else inner
+        value = part.value if isinstance(part, DataNode) else part
+        owner = value if isfunction(value) else type(value)
+        if not str(owner.__module__).startswith("daskgmm."):
+            return part
+        if id(value) not in packed:
+            packed[id(value)] = Task(None, pickle.loads, cloudpickle.dumps(value))
+        if isinstance(part, DataNode):  # its key may be needed
+            return packed[id(value)].substitute({}, key=part.key)
+        return packed[id(value)]
+
+    return {key: seal(node) if type(node) is Task else node for key, node in graph.items()}
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,7 +44,8 @@ class Table:
         self._graph = source.graph
         name = unique_name("block")
         tasks = [Task((name, index), decoder, *parts) for index, parts in enumerate(source.blocks)]
-        if self._graph and len(tasks) >= backend.layout().n_threads:  # else they share the reading
+        # With fewer blocks than threads, the threads had better share the steps that make one.
+        if self._graph and len(tasks) >= backend.layout(len(tasks)).n_threads:
             tasks = absorb(tasks, self._graph, backend.is_annotated_as_ours)
         self._leaves = [Leaf(index, task) for index, task in enumerate(tasks)]
         self._cache_size: int | str | None = cache_size  # None once it is spent
@@ -66,6 +67,16 @@ class Table:
         self.progress.count_pass()
         return answer.result
 
+    def elsewhere(
+        self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
+    ) -> list[Any] | None:
+        """`function` of a copy of each job, on a cluster's workers.
+
+        None if that would be no faster than here, where a job can use up to `own_threads`.
+        """
+        with scan_errors():
+            return self._backend.elsewhere(function, jobs, own_threads)
+
     def close(self) -> None:
         """Let go of the data, which a traceback would otherwise keep alive."""
         self._graph, self._leaves = {}, []
@@ -78,7 +89,7 @@ class Table:
             step = fan_in(size, most=256)
         graph, root = plan(query, self._leaves, step, self._backend)
         reads_source = bool(self._graph) and len(self._backend.pinned) < self.n_blocks
-        if reads_source or len(graph) * size > _LIGHT_SCAN:
+        if reads_source or (len(graph) + self.n_blocks) * size > _LIGHT_SCAN:
             return self._backend.run(self._graph | graph, [root])[0][0]
         return self._backend.run_light(graph, root)[0]
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,6 +17,19 @@ from dask.local import get_sync
 from dask.system import CPU_COUNT
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
+
+
+@dataclass(frozen=True)
+class ThreadMap:
+    """`map` on a pool. A copy that is sent to a worker has no pool, and is the plain one."""
+
+    pool: Executor | None
+
+    def __call__(self, function: Callable[..., Any], *items: Iterable[Any]) -> Iterable[Any]:
+        return map(function, *items) if self.pool is None else self.pool.map(function, *items)
+
+    def __reduce__(self) -> tuple[type[ThreadMap], tuple[None]]:
+        return ThreadMap, (None,)
 
 
 def count_threads() -> int:

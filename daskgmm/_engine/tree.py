@@ -66,15 +66,6 @@ class Leaf:
     n_bytes: int = 0
 
 
-@dataclass(frozen=True)
-class _Place:
-    """What a task needs to know of a leaf."""
-
-    index: int
-    n_pieces: int
-    n_threads: int
-
-
 def fan_in(size: int, most: int = 16) -> int:
     """How many results merge at once, if each has `size` floats."""
     return 2 if size > _LARGE_RESULT else min(max(_LARGE_RESULT // (size + 1), 16), most)
@@ -87,7 +78,7 @@ def plan(
     graph: Graph = {}
     names = {kind: unique_name(kind) for kind in ("scan", "merge")}
     few_blocks = backend.n_threads > 1 and len(leaves) < _TASKS_A_THREAD * backend.n_threads
-    layout = backend.layout()
+    layout = backend.layout(len(leaves))
     bundle_size = min(math.ceil(len(leaves) / (_TASKS_A_THREAD * layout.n_threads)), _MOST_READS)
     n_bytes = sum(leaf.n_bytes for leaf in leaves)
 
@@ -96,10 +87,10 @@ def plan(
         graph[key] = Task(key, function, query, *arguments)
         return TaskRef(key)
 
-    def place(leaf: Leaf) -> _Place:
+    def place(leaf: Leaf) -> tuple[int, int, int]:
         """A block gets threads by its share of the data, unless each would hold a large result."""
         share = leaf.n_bytes / n_bytes if n_bytes else 1 / len(leaves)
-        return _Place(leaf.index, leaf.n_pieces, round(share * layout.n_threads) if step > 2 else 1)
+        return leaf.index, leaf.n_pieces, round(share * layout.n_threads) if step > 2 else 1
 
     def scan_whole(bundle: Sequence[Leaf]) -> TaskRef:
         blocks = (backend.cached(leaf.decode.key) or postponed(leaf.decode) for leaf in bundle)
@@ -150,26 +141,28 @@ def _bundles(
         yield from (own[task::n_tasks] for task in range(n_tasks))
 
 
-def _map_blocks(query: Query[Any], places: list[_Place], *blocks: Any) -> Answers:
+def _map_blocks(query: Query[Any], places: list[tuple[int, int, int]], *blocks: Any) -> Answers:
     """A block that is not cached comes as a function: each is read once the last one is gone."""
     return {
-        place.index: _map_block(query, block() if callable(block) else block, place)
+        place[0]: _map_block(query, block() if callable(block) else block, *place)
         for place, block in zip(places, blocks, strict=True)
     }
 
 
-def _map_block(query: Query[Any], block: Block | Scraps, place: _Place) -> Answer:
-    sizes, n_pieces = [], place.n_pieces
+def _map_block(
+    query: Query[Any], block: Block | Scraps, index: int, n_pieces: int, n_threads: int
+) -> Answer:
+    sizes = []
     if n_pieces == 0:  # the first scan, which measures the block
         sizes = [(block.n_values, block.__sizeof__())]
         n_pieces = 1 + block.n_values // (LARGEST_PIECE + 1)
     if isinstance(block, Scraps):
-        return Answer(None, Digest({}), sizes, {place.index: block})
+        return Answer(None, Digest({}), sizes, {index: block})
 
     def map_piece(piece: int) -> Any:
-        return query.map(block.piece(piece, n_pieces), (place.index, piece, 1))
+        return query.map(block.piece(piece, n_pieces), (index, piece, 1))
 
-    if (n_threads := min(place.n_threads, n_pieces)) <= 1:
+    if (n_threads := min(n_threads, n_pieces)) <= 1:
         return Answer(_fold(query, map(map_piece, range(n_pieces))), block.digest, sizes)
     with ThreadPoolExecutor(threads_for_task(n_threads), "daskgmm") as pool:
         return Answer(_fold(query, pool.map(map_piece, range(n_pieces))), block.digest, sizes)
