@@ -25,6 +25,7 @@ nav:
       - data.md
       - missing.md
       - choosing.md
+      - covariance.md
       - splitter.md
       - classifier.md
       - outliers.md

@@ -66,11 +66,11 @@ def selection(
             lines += ax.plot(k[own], values[own], markersize=5, lw=1.2, ls=dashes, **style)
         hollow = (models == model) & doubtful
         ax.scatter(k[hollow], values[hollow], 25, facecolors="white", zorder=3, **style)
-        unseen = values[models == model].min() > top
-        entries.append((lines[0], f"{model} (off the top)" if unseen else model))
+        entries.append((lines[0], _label(model, values[models == model], top)))
     if noises.nunique() > 1:
         for noise, dashes in zip(noises.unique(), cycle(_DASHES)):
-            entries.append((canvas.stroke(dashes), noise or "no noise"))
+            label = _label(noise or "no noise", values[noises == noise], top)
+            entries.append((canvas.stroke(dashes), label))
     if doubtful.any():
         entries.append((canvas.swatch(canvas.INK, mfc="white"), "collapsed or stopped early"))
     chosen = best["n_components"], values[winners & (k == best["n_components"])].iloc[0]
@@ -94,6 +94,10 @@ def _noise(settings: Mapping[str, Any]) -> str:
     if isinstance(noise, bool | np.bool_):
         return "noise" if noise else ""
     return f"noise over {noise:g}"
+
+
+def _label(name: str, values: pd.Series, top: float) -> str:
+    return f"{name} (off the top)" if values.min() > top else name
 
 
 def _top(values: pd.Series, winners: pd.Series) -> float:
