@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,12 +14,13 @@ from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges
 from daskgmm._em.strays import STRAY, Group, low_score
-from daskgmm._families.family import DegenerateError
+from daskgmm._families.family import DegenerateError, Density
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 
 _BATCH_GROWTH = 1.08  # each step; slower growth takes more steps, which end likelier
+_LARGEST_BATCH = 0.6  # of the sample; larger ones overlap too much to be fresh
 _STEP_SIZE = 0.8  # the share of the statistics that the newest batch gives
 _HOUSING_STEPS = 6
 
@@ -37,19 +39,22 @@ class Approach:
         Far from the optimum, a small batch shows the way as well as all rows do.
         """
         rng, size = np.random.default_rng((self.seed, 1)), float(self.effort.batch_rows)
-        m_step, statistics = MStep(self.effort.family), None
-        while len(batch := self.summary.batch(int(size), rng)) < len(self.summary.sample):
-            new = EStep(mixture.density, rough=True).on(batch).statistics
+        m_step, statistics, n_rows = MStep(self.effort.family), None, size
+        while size < _LARGEST_BATCH * len(self.summary.sample):
+            batch = self.summary.batch(int(size), rng)
+            new = EStep(self._levelled(mixture, n_rows), rough=True).on(batch).statistics
             if statistics is not None:
                 kept = (1 - _STEP_SIZE) * batch.weight / statistics.weight.sum()
-                new = new * _STEP_SIZE + statistics * kept
-            statistics, mixture = new, m_step.update(new, mixture)
-            size *= _BATCH_GROWTH
+                new = (new + statistics * (kept / _STEP_SIZE)) * _STEP_SIZE
+            statistics = new
+            mixture = m_step.update(statistics, mixture)
+            n_rows, size = size, size * _BATCH_GROWTH
         return mixture
 
     def house_strays(self, sample: Sample, mixture: Mixture) -> Mixture:
         """Give components to the groups of the sample's rows that none explains."""
-        for _ in range(mixture.k - 1):
+        affordable = self.effort.steps_worth(math.inf, self.summary.n_rows, len(sample))
+        for _ in range(min(mixture.k - 1, affordable // (2 * _HOUSING_STEPS))):
             housed = None
             with suppress(DegenerateError):
                 housed = self._house_one_group(sample, mixture)
@@ -57,6 +62,16 @@ class Approach:
                 break
             mixture = housed
         return mixture
+
+    def _levelled(self, mixture: Mixture, n_rows: float) -> Density:
+        """The density, with what each component loses on new rows for want of old ones given back.
+
+        Or a small one would lose rows, be estimated worse still, and die.
+        """
+        effort = self.effort
+        rows = np.maximum(mixture.weights * n_rows, effort.family.rows_needed(effort.d))
+        handicaps = mixture.n_parameters / mixture.k / rows
+        return effort.family.density(mixture.density.offsets + handicaps, mixture.parameters)
 
     def _house_one_group(self, sample: Sample, mixture: Mixture) -> Mixture | None:
         m_step, units = MStep(self.effort.family), self.summary.whole.scales.local

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from daskgmm._em.e_step import Responsibilities
+from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._families.family import Statistics
 from daskgmm._families.mixture import Mixture
@@ -48,6 +49,10 @@ class Merges:
         labelling = sizes[a] * np.log(both / sizes[a]) + sizes[b] * np.log(both / sizes[b])
         losses = mixture.family.merge_loss(statistics, mixture.parameters, a, b)
         losses += overlaps[a, b] - labelling
+        row_weight = batch.weight / batch.counts.sum()
+        chance = Effort(mixture.family, mixture.k, len(units)).excess_noise
+        own = chance(sizes / row_weight)
+        losses -= row_weight * (own[a] + own[b] - chance(both / row_weight))
         order = np.argsort(losses, kind="stable")
         return cls(statistics, a[order], b[order], losses[order])
 

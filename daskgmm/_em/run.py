@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from daskgmm._em.accelerate import Iterate, control_variate_step, squarem
+from daskgmm._em.accelerate import Iterate, control_variate_step, plain_steps, squarem
 from daskgmm._em.approach import Approach
 from daskgmm._em.e_step import EStep, Totals, WorstRows
 from daskgmm._em.effort import Effort
+from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitSpec
 from daskgmm._em.strays import STRAY, low_score
 from daskgmm._families.family import DegenerateError
@@ -32,6 +33,7 @@ _POLISHED = 1e-13  # nats a row, for as long as steps are cheap: border rows' la
 _TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample as a control variate; each failure moves one further
 # The most steps on the sample and, with `tol="auto"`, the most that they may cost in passes.
 _BEFORE_SCANS, _BETWEEN_SCANS = (300, 15), (90, 4)
+_LARGE_STEPS = 3  # plain ones, for a model whose extrapolation would take too much memory
 _POLISHING_STEPS = 30  # must be cheap at least, since fewer would settle nothing
 _WORST_SHARE = 1 / 64  # of the sample's size: the rows that the first scan brings back
 
@@ -58,7 +60,7 @@ class Run:
     def __init__(self, spec: FitSpec, candidate: Candidate) -> None:
         self.spec, self.summary, self.candidate = spec, spec.summary, candidate
         self.m_step, self.start = candidate.m_step, candidate.start
-        self.effort = Effort(self.m_step.family, self.start.k, self.summary.d)
+        self.effort = Effort.of(self.m_step.family, self.start.k, self.summary)
         self.entropy = 0.0  # of `scanned`, per row
         self.gain = math.inf  # per row, that the last iteration made or the next one promises
         self.lower_bounds: list[float] = []
@@ -97,14 +99,14 @@ class Run:
         self.fitted_on_sample, self._lag = True, lag
         if self.start.given:
             return
-        mixture, seen = self.mixture, self.sample.as_seen(self.summary.row_weight)
+        seen = self.sample.as_seen(self.summary.row_weight)
         if thorough:
-            mixture = self.start.improve(self.m_step, mixture)
-        if self.spec.accelerate and mixture.k > 1:
-            mixture = self._approach.stepwise(mixture)
+            self.mixture = self.start.improve(self.m_step, self.mixture)
+        if self.spec.accelerate and self.mixture.k > 1:
+            self.mixture = self._approach.stepwise(self.mixture)
         if thorough and self.start.houses_strays:
-            mixture = self._approach.house_strays(seen, mixture)
-        self.mixture = self._converged_on(seen, mixture)
+            self.mixture = self._approach.house_strays(seen, self.mixture)
+        self.mixture = self._converged_on(seen, self.mixture)
 
     def fall_behind(self, lag: float) -> None:
         self._lag = lag
@@ -169,8 +171,13 @@ class Run:
 
     def _converged_on(self, seen: Sample, mixture: Mixture) -> Mixture:
         m_step, effort = self.m_step, self.effort
-        if not self.spec.accelerate or effort.large:
+        if not self.spec.accelerate:
             return m_step.adopt(mixture, self.sample)
+        if effort.large:
+            steps = min(self._steps(*_BETWEEN_SCANS), _LARGE_STEPS) if mixture.k > 1 else 0
+            return m_step.adopt(
+                plain_steps(MStep(m_step.family), seen, mixture, steps), self.sample
+            )
         mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
         tol, steps = self._inner_tol, self._steps(*_BEFORE_SCANS)
         if (

@@ -121,7 +121,7 @@ class Variational(MStep):
         """
         sample, effort = (
             summary.sample.as_seen(summary.row_weight),
-            Effort(self.family, mixture.k, summary.d),
+            Effort.of(self.family, mixture.k, summary),
         )
         batch = summary.batch(effort.batch_rows, np.random.default_rng((seed, 3)))
         tol = max(0.01 / sample.weight, 1e-5)

@@ -146,7 +146,9 @@ class Full(CovarianceModel):
         return a[:, :, None] * b[:, None, :]
 
     def estimate(self, scatter: FloatArray, weight: FloatArray) -> FloatArray:
-        return (scatter + scatter.mT) / self.expand(2 * weight)
+        symmetric = scatter + scatter.mT
+        symmetric /= self.expand(2 * weight)
+        return symmetric
 
     def restrict(self, matrix: FloatArray) -> FloatArray:
         return (matrix if matrix.ndim == 2 else np.diag(matrix))[None]

@@ -126,7 +126,8 @@ class Floor(Ridge):
             covariances = covariances + self.pooled_share * (self.pooled - covariances)
         elif model.dense and free_form and rows.min() < rows_for_a_shape((~self.constant).sum()):
             covariances = self._rounder(model, rows, covariances)
-        return self.bound(model, means, self.widen(model, covariances), rows)
+        covariances = self.widen(model, covariances)
+        return self.bound(model, means, covariances, rows)
 
     def bound(
         self,

@@ -84,12 +84,12 @@ class Gaussian(Normal):
     def maximize(self, statistics: Moments, previous: Gaussians | None) -> Gaussians:
         """μ = Σ r x / Σ r, and Σ = S / Σ r above the floor."""
         model, centred = self.model, statistics.centred()
-        covariances = model.estimate(centred.second, centred.weight)
+        sizes, means = centred.weight, centred.centre
+        covariances = model.estimate(centred.second, sizes)
+        del centred  # a wide scatter is as large as the model
         if self.floor is None:
-            return Gaussians.of(model, centred.centre, covariances)
-        return Gaussians(
-            model, *self.floor.apply(model, centred.weight, centred.centre, covariances)
-        )
+            return Gaussians.of(model, means, covariances)
+        return Gaussians(model, *self.floor.apply(model, sizes, means, covariances))
 
     def expected_log_prob(self, parameters: Gaussians, statistics: Moments) -> FloatArray:
         """w log p(μ) - ½ tr(Σ⁻¹S), with S about μ. A pooled trace is shared out by weight."""

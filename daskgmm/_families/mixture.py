@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,7 +66,7 @@ class Mixture:
     def n_parameters(self) -> int:
         return count_parameters(self.family, *self.means.shape)
 
-    @cached_property
+    @property
     def density(self) -> Density:
         return self.family.density(log(self.weights), self.parameters)
 

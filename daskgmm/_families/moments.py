@@ -47,7 +47,8 @@ class Moments(Statistics):
             if not self.model.shared:
                 second = second * self.model.expand(filled)
         shift = first / weight[:, None]
-        scatter = second - self.model.outer(shift, first)
+        scatter = self.model.outer(-shift, first)
+        scatter += second
         return Moments(weight, np.zeros_like(first), scatter, self.centre + shift, self.model)
 
     def __add__(self, other: Moments) -> Moments:

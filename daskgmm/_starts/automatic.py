@@ -7,9 +7,9 @@ splits every component and merges back down, which moves components to where the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,15 +29,25 @@ _CELL_STEPS, _KMEANS_STEPS = 3, 10  # of k-means: cells need not settle, and clu
 _WHITENED_COLUMNS = 256  # at most, since whitening is cubic in them
 _TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared: at least, and where they are cheap
 _TRIAL_TOL = 1e-4  # nats a row
-_STEPS_A_ROUND = 30  # what a round or a partition costs, in steps of EM
-_MOST_ROUNDS = 10
+_TIE = 1e-7  # nats a row: rounding must not choose between two starts
+_STEPS_A_ROUND = 20  # what a round or a partition costs, in steps of EM
+_MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 10, 3
+_MANY_COLUMNS, _UNEQUAL_UNITS = 20, 1.5  # from which scikit-learn's start is tried too
 _BATCH_GROWTH = 1.15  # each round, so that finer differences show
-_DECISIVE_ROWS = (
-    200  # for each component: a round may fail on fewer for lack of a small cluster's rows
-)
+_DECISIVE_ROWS = 200  # a component; with fewer, a round may fail for lack of a small cluster's rows
 # A round succeeds if it gains this share of the batch's sampling noise, since less is chance. Each
 # further one must gain this many times as much, since real data always has a little more to give.
 _CLEAR_GAIN, _ROUND_MARKUP = 0.03, 1.5
+
+
+class _Partition(NamedTuple):
+    """The arguments of `Partitioner.kmeans`."""
+
+    view: str
+    n_cells: int
+    max_steps: int
+    attempt: int = 0
+    spread: bool = True
 
 
 @dataclass
@@ -52,14 +62,23 @@ class Automatic(Start):
         batch, units = partitioner.batch, partitioner.units(m_step.family)
         if self.k == 1:
             return partitioner.mixture(plain, np.zeros(len(batch), np.int64), 1)
-        trials = []
-        for labels, n_cells in self._partitions(effort := self._effort(m_step)):
+        effort, best = self._effort(m_step), None
+        partitions = self._partitions(effort)
+        steps = _trial_steps(effort, batch) if self._affords_a_round(effort) else 0
+        for partition in partitions:
             with suppress(DegenerateError):
-                cells = partitioner.mixture(plain, labels, n_cells)
-                trials.append(_trial(effort, batch, merge_down(plain, batch, cells, self.k, units)))
-        if not trials:
+                start = partitioner.mixture(
+                    plain, partitioner.kmeans(*partition), partition.n_cells
+                )
+                start = merge_down(plain, batch, start, self.k, units)
+                if len(partitions) == 1:
+                    return start
+                trial = _trial(effort, batch, start, steps)
+                if best is None or trial.objective > best[0] + _TIE:
+                    best = trial.objective, trial.mixture
+        if best is None:
             raise DegenerateError
-        return max(trials, key=lambda trial: round(trial.objective, 7)).mixture
+        return best[1]
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Rounds of splitting and merging on growing batches, for as long as they gain."""
@@ -67,21 +86,22 @@ class Automatic(Start):
         if self.k == 1 or not effort.can_merge:
             return mixture
         size, enough = float(effort.batch_rows), _DECISIVE_ROWS * self.k
-        failures, radial = 0, False
+        failures, radial, allowance = 0, False, self._allowance(effort)
         for attempt in range(_MOST_ROUNDS):
             batch = summary.batch(int(size), self.partitioner.rng("round", self.k, attempt))
+            if (allowance := allowance - _STEPS_A_ROUND * effort.step_work(len(batch))) < 0:
+                break
             mixture, gain = self._round(effort, batch, mixture, radial, attempt)
-            radial = not radial
             noise = effort.noise(batch.weight / summary.row_weight)
             if gain > max(_CLEAR_GAIN * _ROUND_MARKUP**attempt * noise, _TRIAL_TOL):
                 failures = 0
             elif size >= enough or len(batch) == len(summary.sample):
-                failures += 1
+                failures += 0 if radial else 1  # radial cuts often fail while others still gain
             else:
-                size, radial = enough / _BATCH_GROWTH + 1, False
-            if failures >= _tries(effort, batch, most=3):
+                size, radial = enough / _BATCH_GROWTH + 1, True
+            if failures >= _tries(effort, batch, most=_MOST_FAILURES):
                 break
-            size *= _BATCH_GROWTH
+            size, radial = size * _BATCH_GROWTH, not radial
         return mixture
 
     def _round(
@@ -89,41 +109,65 @@ class Automatic(Start):
     ) -> tuple[Mixture, float]:
         """The better of the mixture and its rearrangement, and what the latter gains a row."""
         plain, units = MStep(effort.family), self.partitioner.units(effort.family)
-        before, rng = _trial(effort, batch, mixture), self.partitioner.rng("cuts", self.k, attempt)
+        rng, steps = self.partitioner.rng("cuts", self.k, attempt), _trial_steps(effort, batch)
+        before = _trial(effort, batch, mixture, steps)
         try:
             larger = grown(plain, batch, before.mixture, units, radial, rng)
-            after = _trial(effort, batch, merge_down(plain, batch, larger, self.k, units))
+            after = _trial(effort, batch, merge_down(plain, batch, larger, self.k, units), steps)
         except DegenerateError:
             return before.mixture, 0.0
         gain = after.objective - before.objective
         return (after if gain > _TRIAL_TOL else before).mixture, gain
 
-    def _partitions(self, effort: Effort) -> Iterator[tuple[np.ndarray, int]]:
-        """Labels and their number: the likeliest to serve first, and more where they are cheap."""
+    def _partitions(self, effort: Effort) -> list[_Partition]:
+        """The likeliest to serve first, and more where they are cheap."""
         partitioner, family, k, d = self.partitioner, effort.family, self.k, effort.d
-        batch, tries = partitioner.batch, _tries(effort, partitioner.batch, most=6)
-        view = "scaled" if np.ptp(partitioner.units(family)) else "raw"
-        supported = min(batch.counts.sum() // (2 * family.rows_needed(d)), len(batch) // 2)
-        n_cells = int(min(max(3 * k, k + _SPARE_CELLS), k + 5 * _SPARE_CELLS, supported))
-        n_cells -= (
-            n_cells % 8 if n_cells > k + 16 else 0
-        )  # so that a search's candidates share them
-        plans = [(view, k, _KMEANS_STEPS)]
-        if n_cells > k and effort.can_merge:
-            whitens = family.affords_matrices and 1 < d <= _WHITENED_COLUMNS
-            whitened = [("whitened", n_cells, _CELL_STEPS)] if whitens else []
-            plans = [(view, n_cells, _CELL_STEPS), *whitened, *plans]
-        for index in range(tries):
-            attempt, plan = divmod(index, len(plans))
-            yield partitioner.kmeans(*plans[plan], attempt), plans[plan][1]
+        batch, units = partitioner.batch, partitioner.units(family)
+        view = "scaled" if np.ptp(units) else "raw"
+        if not self._affords_a_round(effort):
+            # No round will move components to where the rows are dense, so try seeding them there.
+            chosen = [_Partition(view, k, _CELL_STEPS, 0, spread) for spread in (True, False)]
+        else:
+            plans = [_Partition(view, k, _KMEANS_STEPS)]
+            if (n_cells := self._count_cells(effort)) > k:
+                whitens = family.affords_matrices and 1 < d <= _WHITENED_COLUMNS
+                views = [view, "whitened"] if whitens else [view]
+                plans = [_Partition(each, n_cells, _CELL_STEPS) for each in views] + plans
+            tries = range(_tries(effort, batch, most=_MOST_PARTITIONS))
+            chosen = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
+        # Among many columns that share a unit, scaling drowns the few that hold the clusters.
+        if d >= _MANY_COLUMNS and units.max() > _UNEQUAL_UNITS * np.median(units):
+            chosen.append(_Partition("raw", k, _KMEANS_STEPS))
+        return chosen
+
+    def _count_cells(self, effort: Effort) -> int:
+        k, batch = self.k, self.partitioner.batch
+        wanted = min(max(3 * k, k + _SPARE_CELLS), k + 5 * _SPARE_CELLS)
+        wanted -= wanted % 8  # so that a search's candidates share them
+        supported = batch.counts.sum() // (2 * effort.family.rows_needed(effort.d))
+        return int(min(wanted, supported, len(batch) // 2))
 
     def _effort(self, m_step: MStep) -> Effort:
-        return Effort(m_step.family, self.k, self.partitioner.summary.d)
+        return Effort.of(m_step.family, self.k, self.partitioner.summary)
+
+    def _affords_a_round(self, effort: Effort) -> bool:
+        work = _STEPS_A_ROUND * effort.step_work(len(self.partitioner.batch))
+        return effort.can_merge and work <= self._allowance(effort)
+
+    def _allowance(self, effort: Effort) -> float:
+        return effort.allowance(self.partitioner.summary.n_rows)
 
 
-def _trial(effort: Effort, batch: Sample, start: Mixture) -> Iterate:
-    steps = int(np.clip(effort.cheap_steps(len(batch)) // 10, *_TRIAL_STEPS))
-    return squarem(MStep(effort.family), batch, start, _TRIAL_TOL, steps, rough=True)
+def _trial(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate:
+    """After a few steps, and without the likelihood that thin components owe to chance."""
+    found = squarem(MStep(effort.family), batch, start, _TRIAL_TOL, steps, rough=True)
+    n_rows = batch.counts.sum()
+    chance = effort.excess_noise(found.mixture.weights * n_rows).sum() / n_rows
+    return replace(found, objective=found.objective - chance)
+
+
+def _trial_steps(effort: Effort, batch: Sample) -> int:
+    return int(np.clip(effort.cheap_steps(len(batch)) // 10, *_TRIAL_STEPS))
 
 
 def _tries(effort: Effort, batch: Sample, most: int) -> int:

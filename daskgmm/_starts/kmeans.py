@@ -54,10 +54,18 @@ def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
 
 
 def kmeans(
-    points: FloatArray, weights: FloatArray, k: int, rng: np.random.Generator, max_steps: int
+    points: FloatArray,
+    weights: FloatArray,
+    k: int,
+    rng: np.random.Generator,
+    max_steps: int,
+    spread: bool = True,
 ) -> IntArray:
-    """Each row's cell."""
-    centres = points[seed_rows(points, weights, k, rng)]
+    """Each row's cell. Seeds are `spread` out to reach every cluster, or else follow the rows."""
+    if spread:
+        centres = points[seed_rows(points, weights, k, rng)]
+    else:
+        centres = points[np.argsort(rng.random(len(points)) / weights)[:k]]
     labels = nearest(points, centres)
     for _ in range(max_steps):
         sizes = np.bincount(labels, weights, k)[:, None]

@@ -71,11 +71,15 @@ class Partitioner:
         covariance += np.diag(_WHITENING_RIDGE * (covariance.diagonal() + 1) + steps**2)
         return points @ np.linalg.inv(np.linalg.cholesky(covariance)).T
 
-    def kmeans(self, view: str, k: int, max_steps: int, attempt: int = 0) -> IntArray:
+    def kmeans(
+        self, view: str, k: int, max_steps: int, attempt: int = 0, spread: bool = True
+    ) -> IntArray:
         """Each row's cell."""
-        if (key := (view, k, max_steps, attempt)) not in self._partitions:
+        if (key := (view, k, max_steps, attempt, spread)) not in self._partitions:
             rng = self.rng(view, k, attempt)
-            self._partitions[key] = kmeans(self.view(view), self.batch.weights, k, rng, max_steps)
+            self._partitions[key] = kmeans(
+                self.view(view), self.batch.weights, k, rng, max_steps, spread
+            )
         return self._partitions[key]
 
     def mixture(self, m_step: MStep, labels: IntArray, k: int) -> Mixture:

@@ -32,24 +32,22 @@ class Reservoir:
     @classmethod
     def of(cls, rows: Rows, size: int, rng: np.random.Generator) -> Reservoir:
         weights = rows.explicit_weights()
-        return cls(rows.values, rng.random(len(rows)) / weights, weights, weights).cut(size)
+        return cls.join([cls(rows.values, rng.random(len(rows)) / weights, weights, weights)], size)
 
     @classmethod
-    def join(cls, parts: Sequence[Reservoir]) -> Reservoir:
-        fields = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*map(np.concatenate, fields))
-
-    def cut(self, size: int) -> Reservoir:
-        if len(self.keys) <= size:
-            return replace(
-                self, values=self.values.astype(float, order="C")
-            )  # a view would keep its block alive
-        limit = np.partition(self.keys, size)[size]
-        kept = np.flatnonzero(self.keys < limit)
-        weights = np.maximum(self.weights[kept], 1 / limit)
-        return Reservoir(
-            self.values[kept].astype(float, copy=False), self.keys[kept], weights, self.counts[kept]
-        )
+    def join(cls, parts: Sequence[Reservoir], size: int) -> Reservoir:
+        """At most `size` rows of all parts. They are copied once, so no block is kept alive."""
+        keys = np.concatenate([part.keys for part in parts])
+        limit = np.partition(keys, size)[size] if len(keys) > size else np.inf
+        kept = np.flatnonzero(keys < limit)
+        values, filled = np.empty((len(kept), parts[0].values.shape[1])), 0
+        for part in parts:
+            own = part.values if limit == np.inf else part.values[np.flatnonzero(part.keys < limit)]
+            values[filled : filled + len(own)] = own
+            filled += len(own)
+        weights = np.concatenate([part.weights for part in parts])[kept]
+        counts = np.concatenate([part.counts for part in parts])[kept]
+        return cls(values, keys[kept], np.maximum(weights, 1 / limit), counts)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import FloatArray
 
 _BINS = 2048  # for a single column: so fine that a scan or two make up for them
+_OVERSUPPLY = 1.5  # of the sample, that blocks offer together: some are smaller than others
 _POOLED_ROWS = 2**14  # from all classes together
 _SHRINK = 0.5  # imaginary uncorrelated rows for each column, among the pooled ones
 
@@ -29,18 +30,15 @@ class DataSummary:
     n_rows: int
     weight: float
     columns: Columns
-    drawn: Sample
+    drawn: Sample  # each distinct row once
+    complete: bool  # whether that stands for every row
     title: str = ""  # starts its warnings
+    n_alike: int = 1  # the classes or columns that are fitted together, this one included
     pool: Pool | None = None  # for a class, what all classes have in common
 
     @property
     def d(self) -> int:
         return len(self.names)
-
-    @property
-    def complete(self) -> bool:
-        """Whether the sample holds every row."""
-        return len(self.drawn) >= self.n_rows
 
     @property
     def row_weight(self) -> float:
@@ -50,7 +48,7 @@ class DataSummary:
     @property
     def exact(self) -> bool:
         """Whether sums over the sample are those over all rows."""
-        return self.complete and self.sample is self._distinct
+        return self.complete and self.sample is self.drawn
 
     @property
     def whole(self) -> DataSummary:
@@ -60,40 +58,43 @@ class DataSummary:
     @cached_property
     def sample(self) -> Sample:
         """Distinct rows that stand for the whole weight. A single column's are binned."""
-        distinct = self._distinct
+        distinct = self.drawn
         if self.d == 1 and len(distinct) > 2 * _BINS and not distinct.rows.has_holes:
             return distinct.binned(_BINS, self.scales.local[0])
         return distinct
 
     @cached_property
     def scales(self) -> Scales:
-        return Scales.of(self._distinct, self.columns)
+        return Scales.of(self.drawn, self.columns)
 
     @cached_property
     def null_space(self) -> NullSpace | None:
-        return NullSpace.of(self._distinct, self.scales)
+        return NullSpace.of(self.drawn, self.scales)
 
     def batch(self, size: int, rng: np.random.Generator) -> Sample:
         return self.sample.draw(size, self.row_weight, rng)
 
     def count_distinct(self, limit: int) -> int:
         """The distinct rows in the sample, up to `limit`."""
-        return min(len(self._distinct), limit)
-
-    @cached_property
-    def _distinct(self) -> Sample:
-        sample = self.drawn.distinct(self.columns).weighing(self.weight)
-        return replace(sample, counts=sample.counts / self.row_weight)
+        return min(len(self.drawn), limit)
 
     def column(self, position: int) -> DataSummary:
         """The values that one column has."""
         own = slice(position, position + 1)
         columns, drawn = self.columns[own], replace(self.drawn, values=self.drawn.values[:, own])
-        weight, drawn = float(columns.weight[0]), drawn[~np.isnan(drawn.values[:, 0])]
-        n_rows = len(drawn) if self.complete else round(self.n_rows * weight / self.weight)
-        selection, title = Selection(column=position), f"Column {self.names[position]!r}: "
+        weight = float(columns.weight[0])
+        if drawn.rows.has_holes:
+            drawn = drawn[~np.isnan(drawn.values[:, 0])]
         return DataSummary(
-            selection, self.names[own], max(n_rows, 1), weight, columns, drawn, title
+            Selection(column=position),
+            self.names[own],
+            max(round(self.n_rows * weight / self.weight), 1),
+            weight,
+            columns,
+            drawn.distinct(columns).weighing(weight),
+            self.complete,
+            title=f"Column {self.names[position]!r}: ",
+            n_alike=self.d,
         )
 
 
@@ -109,8 +110,10 @@ class Pool:
             sum(getattr(c, name) for c in self.classes) for name in ("n_rows", "weight")
         )
         columns = Columns.join([each.columns for each in self.classes])
-        drawn = Sample.concatenate(self._samples)
-        return DataSummary(Selection(), self.classes[0].names, n_rows, weight, columns, drawn)
+        drawn = Sample.concatenate(self._samples).distinct(columns)
+        return DataSummary(
+            Selection(), self.classes[0].names, n_rows, weight, columns, drawn, False
+        )
 
     @cached_property
     def variances(self) -> FloatArray:
@@ -158,8 +161,30 @@ def pooled(classes: Sequence[DataSummary]) -> list[DataSummary]:
 
 def survey(table: Scannable, seed: int, rows: int = SAMPLE_ROWS) -> dict[Hashable, DataSummary]:
     """Scan once, and return a summary for each class. Without labels, the class is None."""
+    found = take_census(table, seed, rows)
+    return {label: _summary(table, label, census, len(found)) for label, census in found.items()}
+
+
+def _summary(table: Scannable, label: Hashable, census: Census, n_classes: int) -> DataSummary:
+    reservoir, row_weight = census.reservoir, min(census.weight / census.n_rows, 1.0)
+    sample = Sample(
+        reservoir.values, reservoir.weights, reservoir.counts / row_weight, table.mapper
+    )
+    return DataSummary(
+        Selection(label),
+        table.schema.features,
+        census.n_rows,
+        census.weight,
+        census.columns,
+        sample.distinct(census.columns).weighing(census.weight),
+        complete=len(sample) >= census.n_rows,
+        n_alike=n_classes,
+    )
+
+
+def take_census(table: Scannable, seed: int, rows: int) -> dict[Hashable, Census]:
     names = table.schema.features
-    query = Survey(seed, len(names), 2 / table.n_blocks, rows)
+    query = Survey(seed, len(names), _OVERSUPPLY / table.n_blocks, rows)
     found = table.scan(query)
     if table.n_blocks > 2 and any(_starved(c, query.capacity(len(found))) for c in found.values()):
         found = table.scan(replace(query, share=1))  # a few blocks hold nearly all the weight
@@ -176,22 +201,7 @@ def survey(table: Scannable, seed: int, rows: int = SAMPLE_ROWS) -> dict[Hashabl
             f"Column {names[empty.argmax()]!r} has no values at all, so nothing can be learnt "
             "about it. Leave it out with `columns=`."
         )
-    return {
-        label: DataSummary(
-            Selection(label),
-            names,
-            census.n_rows,
-            census.weight,
-            census.columns,
-            Sample(
-                census.reservoir.values,
-                census.reservoir.weights,
-                census.reservoir.counts,
-                table.mapper,
-            ),
-        )
-        for label, census in found.items()
-    }
+    return found
 
 
 def _starved(census: Census, capacity: int) -> bool:
@@ -223,7 +233,7 @@ def with_distinct_rows(
     answers = table.scan(Questions(asked))
     for position, index in enumerate(short):
         summary, values = result[index], answers[position].values
-        weights = np.full(len(values), summary.row_weight)
-        drawn = Sample.concatenate([summary.drawn, Sample(values, weights, weights)])
-        result[index] = replace(summary, drawn=drawn, n_rows=max(summary.n_rows, len(drawn) + 1))
+        once = Sample(values, np.full(len(values), summary.row_weight), np.ones(len(values)))
+        drawn = Sample.concatenate([summary.drawn, once]).distinct(summary.columns)
+        result[index] = replace(summary, drawn=drawn.weighing(summary.weight))
     return result

@@ -66,7 +66,7 @@ class Survey:
                 sum(part.n_rows for part in parts),
                 sum(part.weight for part in parts),
                 Columns.join([part.columns for part in parts]),
-                Reservoir.join([part.reservoir for part in parts]).cut(self.capacity(len(classes))),
+                Reservoir.join([part.reservoir for part in parts], self.capacity(len(classes))),
             )
             for label, parts in classes.items()
         }
