@@ -132,6 +132,11 @@ def test_a_volume_stretches_the_box(model):
     assert wide.score_samples([[1e5, 0, 0]]) == pytest.approx(np.log(wide.noise_weight_ / 1e9))
 
 
+def test_a_volume_that_leaves_no_row_to_the_components_is_named():
+    with pytest.raises(ValueError, match="larger volume"):
+        fit(noise=1e-30)
+
+
 def test_samples_match_the_summary(model):
     rows, labels = dask.compute(*model.sample(40_000, chunks=10_000))
     summary, groups = model.summary(), pd.DataFrame(rows).groupby(labels)

@@ -15,6 +15,7 @@ CRITERIA = ("bic", "aic", "icl")
 _FAR_BEHIND = 0.1  # nats a row: more than a full start gains over its first stage
 _GAIN_MARGIN = 2.0  # times what full starts have gained on these rows; more finds little, slowly
 _FEW_ROWS = 6000  # so few that every candidate may as well converge
+_ALL_NOISE = " Or the noise took every row: give it a larger volume."
 
 
 def criteria(
@@ -58,7 +59,8 @@ class Restarts:
     def result(self, n_passes: int) -> FitResult:
         run, summary = self.best, self.spec.summary
         if run is None:
-            raise ValueError(summary.title + SINGULAR)
+            noisy = "noise" in self.spec.candidates[0].m_step.family.settings(summary.d)
+            raise ValueError(summary.title + SINGULAR + (_ALL_NOISE if noisy else ""))
         mixture, statistics = run.mixture, run.scanned.statistics if run.lower_bounds else None
         if not run.start.given:
             order = run.m_step.order(mixture)
