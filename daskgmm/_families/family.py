@@ -285,6 +285,11 @@ class Density:
             proba=resp,
         )
 
+    @property
+    def foreground(self) -> Density:
+        """Without a background, on which all far rows score alike."""
+        return self
+
     def only(self, components: np.ndarray) -> Density:
         return self.family.density(self.offsets[components], self.parameters[components])
 
