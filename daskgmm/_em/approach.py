@@ -44,7 +44,7 @@ class Approach:
             batch = self.summary.batch(int(size), rng)
             new = EStep(self._levelled(mixture, n_rows), rough=True).on(batch).statistics
             if statistics is not None:
-                kept = (1 - _STEP_SIZE) * batch.weight / statistics.weight.sum()
+                kept = (1 - _STEP_SIZE) * batch.weight / statistics.total
                 new = (new + statistics * (kept / _STEP_SIZE)) * _STEP_SIZE
             statistics = new
             mixture = m_step.update(statistics, mixture)
