@@ -70,7 +70,8 @@ class Block:
 
     def __sizeof__(self) -> int:  # Dask's workers account for memory by this
         weights = sum(len(rows) for rows in self.groups.values() if rows.weights is not None)
-        return 8 * (self.n_values + weights) + 1000 * (1 + len(self.groups))
+        values = sum(rows.values.nbytes for rows in self.groups.values())
+        return values + 8 * weights + 1000 * (1 + len(self.groups))
 
     def piece(self, index: int, n_pieces: int) -> Groups:
         if n_pieces == 1:
@@ -99,7 +100,7 @@ class Scraps:
         return self.rows.values.size
 
     def __sizeof__(self) -> int:
-        return 8 * (self.n_values + 2 * len(self.rows)) + 100 * (10 + len(self.classes))
+        return self.rows.values.nbytes + 16 * len(self.rows) + 100 * (10 + len(self.classes))
 
     @staticmethod
     def are_few(parts: Sequence[Scraps]) -> bool:
@@ -144,7 +145,7 @@ class Decoder:
 
     def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block | Scraps:
         """Weights and labels are the block's own, or a `Column` that names them."""
-        rows = Rows(self.schema.values(block))
+        rows = Rows(self.schema.values(block, compact=True))  # scans may cache it
         kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None
         if kept is not None and weights is not None:
             rows = Rows(rows.values, _weights(aligned(block, weights, "sample_weight")))
@@ -184,7 +185,7 @@ class Decoder:
 
     def _holes(self, values: FloatArray) -> BoolArray | None:
         """Where values are missing, if they may be."""
-        if (huge := (abs(values) >= LARGEST).any(axis=0)).any():
+        if (huge := (abs(values) >= np.float64(LARGEST)).any(axis=0)).any():
             raise InputError(
                 f"Column {self.schema.features[huge.argmax()]!r} holds infinity or a value beyond "
                 f"±{LARGEST:g}. Drop those rows, or replace the values with NaN and set `missing`."

@@ -1,4 +1,4 @@
-"""Which columns of the user's data are the features, and how they become float64."""
+"""Which columns of the user's data are the features, and how they become floats."""
 
 from __future__ import annotations
 
@@ -168,18 +168,22 @@ class Schema:
                     "`columns=`."
                 )
 
-    def values(self, block: Any) -> FloatArray:
-        """The features of a block, with NaN for missing values. A view, where that can be."""
+    def values(self, block: Any, compact: bool = False) -> FloatArray:
+        """The features of a block, with NaN for missing values. A view, where that can be.
+
+        With `compact`, features that are all float32 stay so.
+        """
         if not isinstance(block, pd.DataFrame):
             block = block if self.in_order else block[:, list(self.positions)]
             if block.dtype == object or np.ma.isMaskedArray(block):
                 return as_floats(block, self.features)
-            return np.asarray(block, dtype=float)
+            return np.asarray(block, dtype=_float_type([block.dtype], compact))
         names = self.features
         if block.columns.tolist() != names:
             block = block.iloc[:, list(locate(block.columns.tolist(), names))]
-        if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in block.dtypes.tolist()):
-            return block.to_numpy(dtype=float)
+        dtypes = block.dtypes.tolist()
+        if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes):
+            return block.to_numpy(dtype=_float_type(dtypes, compact))
         values = np.empty(block.shape, order="F")
         for position, (name, column) in enumerate(block.items()):
             values[:, position] = numbers(name, column)
@@ -222,6 +226,10 @@ def locate(columns: Sequence[Hashable], wanted: Sequence[Hashable]) -> tuple[int
     if len(places) < len(columns) and (twice := [n for n in _repeated(columns) if n in wanted]):
         raise ValueError(f"X has duplicate column names, {twice}: rename or drop the repeats.")
     return tuple(places[name] for name in wanted)
+
+
+def _float_type(dtypes: Sequence[np.dtype], compact: bool) -> type:
+    return np.float32 if compact and all(dtype == np.float32 for dtype in dtypes) else np.float64
 
 
 def _columns(X: Data) -> tuple[Any, ...]:
