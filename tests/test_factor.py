@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import FactorAnalysis
 from sklearn.metrics import adjusted_rand_score
 
@@ -110,17 +110,32 @@ def test_rows_and_weights_beyond_float32_are_scored():
 
 
 @pytest.mark.parametrize(
-    ("rows", "q"), [(X, 3), (drawn(analysers(1, 60, 5), 400)[0], 5), (load_wine().data, 2)]
+    ("rows", "q"),
+    [
+        (X, 3),
+        (drawn(analysers(1, 60, 5), 400)[0], 5),
+        (load_wine().data, 2),
+        (load_breast_cancer().data, 10),
+    ],
 )
 def test_one_component_is_factor_analysis(rows, q):
     theirs = FactorAnalysis(q, svd_method="lapack").fit(rows).score(rows)
     assert factor(1, q).fit(rows).score(rows) > theirs - 1e-4
 
 
-def test_labels_do_not_depend_on_units():
-    rows = drawn(analysers(5, 10, 2, apart=0.7), 1500)[0]
-    other = rows * np.logspace(-6, 6, 10) + np.logspace(-4, 8, 10)
+@pytest.mark.parametrize(("d", "reach"), [(10, 6), (24, 6), (24, 0.5), (40, 0.5)])
+def test_labels_do_not_depend_on_units(d, reach):
+    rows = drawn(analysers(7, d, 2, apart=0.3), 1500)[0]
+    units = np.logspace(-reach, reach, d)
+    other = (rows + 100) * units
     assert_array_equal(factor(5).fit_predict(rows), factor(5).fit_predict(other))
+
+
+def test_thin_components_predict_new_rows():
+    own = analysers(6, 40, 3)
+    rows, new = drawn(own, 60)[0], drawn(own, 600, seed=1)[0]
+    diagonal = GaussianMixture(6, covariance_type="diag", random_state=0).fit(rows)
+    assert factor(6, 3).fit(rows).score(new) > diagonal.score(new)
 
 
 def test_plain_em_never_falls():
@@ -144,7 +159,7 @@ def test_weights_are_repeats():
     assert_allclose(dense(weighted), dense(repeated), atol=1e-3)
 
 
-def test_holes_are_marginalised_and_filled_as_in_the_dense_model(fitted):
+def test_holes_are_marginalised_and_filled_as_in_the_dense_model():
     rows = with_holes(X[:300], 0.3)
     rows[0], rows[1] = np.nan, X[1]
     ours = by_hand(analysers(4, 14, 2, apart=0.3))
@@ -170,7 +185,7 @@ def test_a_fit_with_holes_is_at_an_optimum():
 
 
 def test_statistics_add_across_rotated_factors():
-    own, rows = TRUTH[np.array([0])], X[LABELS == 0]
+    own = TRUTH[np.array([0])]
     own = Factors(own.means, 100 * own.loadings, own.uniquenesses)
     rows = drawn(own, 600)[0]
     turned = Factors(own.means + own.loadings[:, 0], -own.loadings[:, ::-1], own.uniquenesses)
@@ -249,7 +264,7 @@ def test_a_refit_leaves_no_attribute_of_the_other_type():
     assert not hasattr(model.set_params(covariance_type="diag").fit(X[:300]), "loadings_")
 
 
-def test_nothing_is_square_in_the_columns(tmp_path, fitted):
+def test_nothing_is_square_in_the_columns(tmp_path):
     d = 4000
     rows, labels = drawn(analysers(2, d, 2), 80)
     tracemalloc.start()

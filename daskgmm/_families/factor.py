@@ -14,30 +14,28 @@ from scipy.sparse import csr_array
 from daskgmm._families.covariance import DIAGONAL, FULL, CovarianceModel
 from daskgmm._families.factor_density import FactorDensity
 from daskgmm._families.factor_moments import FactorMoments
+from daskgmm._families.factor_start import first_factors
 from daskgmm._families.family import Density
-from daskgmm._families.floor import OWN_SHARE, Floor, rows_for_a_shape, shortfall
+from daskgmm._families.floor import OWN_SHARE, Floor, shortfall
 from daskgmm._families.gaussian import Gaussian, Gaussians
-from daskgmm._families.loadings import Factors, column_squares, pooled, positive
+from daskgmm._families.loadings import Factors, column_squares, pooled
 from daskgmm._families.normal import Normal
-from daskgmm._kernels.factors import probed_moments
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows, checked
 
 FACTOR = "factor"
 
-_POWER_STEPS = 3  # towards a start's principal axes; each later step of EM is one more
-_SPARE_AXES = 2  # beyond q, which let those steps converge sooner
-# Shares of a column's variance that a start's factors, and its uniquenesses, have at least. EM
-# is slow to leave 0 in either.
-_WEAKEST_FACTOR, _LEAST_UNIQUE = 0.01, 0.001
-_IMAGINARY_ROWS = 1.0  # without correlations, that a component without rows would borrow
+# Thin components are steadied until they have this many rows for each factor and for the mean.
+# More would cost the likelihood of small clusters. A lone one competes with none, and needs fewer.
+_ROWS_A_FACTOR, _ROWS_A_FACTOR_ALONE = 20, 3
+_IMAGINARY_ROWS = 1.0, 10.0  # that one without rows borrows: for its loadings, and its uniquenesses
 
 
 @dataclass(frozen=True)
 class FactorAnalyzer(Normal):
     model: CovarianceModel = DIAGONAL
     n_factors: int | None = None  # None follows the number of columns
-    affords_matrices = False
+    affords_matrices, trusts_units = False, False
 
     @property
     def name(self) -> str:
@@ -66,29 +64,9 @@ class FactorAnalyzer(Normal):
         return FactorDensity(replace(self, floor=None), offsets, parameters)  # workers need none
 
     def statistics(self, values: FloatArray, resp: csr_array) -> FactorMoments:
-        """With no factors yet to take expectations under, those of each group's principal axes."""
-        columns = Gaussian(DIAGONAL).statistics(values, resp).centred()
-        weight, (k, d) = columns.weight, columns.centre.shape
-        q, variances = self._q(d), (columns.second / weight[:, None]).clip(min=0)
-        sds, inverse_sds = np.sqrt(variances)[:, None], positive(variances)[:, None] ** -0.5
-
-        images = np.random.default_rng(0).standard_normal((1, min(q + _SPARE_AXES, d), d))
-        for _ in range(_POWER_STEPS):
-            axes = np.linalg.qr(images.mT)[0].mT
-            images = probed_moments(values, resp, columns.centre, axes * inverse_sds)[2]
-            images *= inverse_sds / weight[:, None, None]  # the axes times the correlations
-        spreads, turns = np.linalg.eigh(images @ axes.mT)
-        spreads, turns = spreads[:, : -q - 1 : -1], turns[:, :, : -q - 1 : -1]
-        rest = ((variances > 0).sum(axis=1) - spreads.sum(axis=1)) / max(d - q, 1)
-        strengths = np.maximum(spreads - rest[:, None], _WEAKEST_FACTOR)
-        axes = turns.mT @ (images + _WEAKEST_FACTOR * axes)
-        axes /= np.linalg.norm(axes, axis=2, keepdims=True)
-        loadings = axes * np.sqrt(strengths)[:, :, None]
-        loadings *= (
-            sds / np.sqrt(np.maximum(column_squares(loadings) / (1 - _LEAST_UNIQUE), 1))[:, None]
-        )
-        own = Factors(columns.centre, loadings, variances - column_squares(loadings))
-        return FactorMoments.expected(own, resp.sum(axis=1).reshape(k))
+        """With no factors yet to take expectations under, those of a first fit to each group."""
+        own = first_factors(values, resp, self._q(values.shape[1]))
+        return FactorMoments.expected(own, resp.sum(axis=1))
 
     def maximize(self, statistics: FactorMoments, previous: Factors | None) -> Factors:
         """The floor holds up each column's variance given the others, through its uniqueness."""
@@ -97,7 +75,7 @@ class FactorAnalyzer(Normal):
             return own
         sizes = statistics.weight.clip(min=0)
         if isinstance(floor, Floor):
-            own = _steadied(own, sizes / floor.row_weight)
+            own = _steadied(own, sizes / floor.row_weight, floor)
         least = OWN_SHARE * own.variances + floor.added
         own = replace(own, uniquenesses=own.uniquenesses + least)
         if not isinstance(floor, Floor):
@@ -202,11 +180,23 @@ class FactorAnalyzer(Normal):
         return full.as_sklearn(Gaussians.of(FULL, parameters.means, covariances))
 
 
-def _steadied(own: Factors, rows: FloatArray) -> Factors:
-    """Weaken the correlations of thin components: q + 1 rows would else leave no uniqueness."""
-    imaginary = _IMAGINARY_ROWS * shortfall(rows, rows_for_a_shape(own.loadings.shape[1] + 1)) ** 2
-    if not imaginary.any():
+def _steadied(own: Factors, rows: FloatArray, floor: Floor) -> Factors:
+    """Widen thin components, which would else fit their own rows far better than new ones.
+
+    Their uniquenesses allow for the regression's error, once in the fitted rows and once in new
+    ones, and move to a ball of their own size in the columns' local scales. Their correlations
+    are weakened a little.
+    """
+    spent = own.loadings.shape[1] + 1
+    enough = spent * (_ROWS_A_FACTOR if len(rows) > 1 else _ROWS_A_FACTOR_ALONE)
+    if rows.min() >= enough:
         return own
-    pull = (imaginary / (rows + imaginary))[:, None]
+    rows = np.maximum(rows, 1.0)[:, None]
+    lacking = shortfall(rows, enough) ** 2
+    pull, rounding = (each * lacking / (rows + each * lacking) for each in _IMAGINARY_ROWS)
     uniquenesses = own.uniquenesses + pull * column_squares(own.loadings)
+    uniquenesses *= 1 + 2 * spent * lacking / np.maximum(rows - spent, spent)
+    units = np.where(floor.constant, 0.0, floor.scales.local**2)
+    sizes = (uniquenesses / floor.scales.local**2).sum(axis=1) / max((~floor.constant).sum(), 1)
+    uniquenesses += rounding * (np.outer(sizes, units) - uniquenesses)
     return Factors(own.means, own.loadings * np.sqrt(1 - pull)[:, None], uniquenesses)

@@ -12,9 +12,9 @@ from scipy.sparse import csr_array
 
 from daskgmm._families.factor_holes import Conditioned
 from daskgmm._families.factor_moments import FactorMoments
-from daskgmm._families.factor_screen import Screen
 from daskgmm._families.family import Density, Posterior
 from daskgmm._families.loadings import Factors
+from daskgmm._kernels.factor_screen import FactorScreen
 from daskgmm._kernels.factors import pair_distances
 from daskgmm._types import FloatArray, IntArray, Rows
 
@@ -22,7 +22,7 @@ _SLAB_VALUES = 2**21  # cells, or pairs, of the rows in hand: more would read pa
 _HOLE_COPIES = 8  # of a slab's cells that rows with holes take
 _SCREENED_FROM = 4  # components; with fewer, scoring all pairs costs less than choosing
 # Components that trail a row's likeliest by more than a margin, in nats, are left out.
-_EXACT_MARGIN = math.log(1e12)  # with log k added, they hold under 1e-12 of the row together
+_EXACT_MARGIN = math.log(1e10)  # with log k added, they hold under 1e-10 of the row together
 _ROUGH_MARGIN = math.log(1e3)
 
 
@@ -92,8 +92,10 @@ class FactorDensity(Density):
         return FactorMoments.of_rows(self.parameters, slab.values, slab.resp)
 
     @cached_property
-    def _screen(self) -> Screen:
-        return Screen(self.parameters, self.offsets + self.parameters.log_peaks)
+    def _screen(self) -> FactorScreen:
+        own = self.parameters
+        constants = self.offsets + own.log_peaks
+        return FactorScreen(constants, own.means, own.uniquenesses, own.explained)
 
     @cached_property
     def _components(self) -> list[Factors]:

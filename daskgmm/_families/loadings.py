@@ -16,6 +16,8 @@ import numpy as np
 from daskgmm._families.family import DegenerateError
 from daskgmm._types import FloatArray
 
+_LEAST_UNIQUE = 1e-3  # of a column's variance, so that no one column decides which factors stay
+
 
 @dataclass(frozen=True)
 class Factors:
@@ -113,9 +115,6 @@ def pooled(a: Factors, b: Factors, share: FloatArray) -> Factors:
     loadings = left @ right @ axes.mT @ factors
     uniquenesses += (common - column_squares(loadings)).clip(min=0)
     return Factors(b.means + own * gaps, loadings, uniquenesses)
-
-
-_LEAST_UNIQUE = 1e-3  # of a column's variance, so that no one column decides which factors stay
 
 
 def positive(variances: FloatArray) -> FloatArray:

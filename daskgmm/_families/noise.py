@@ -41,6 +41,10 @@ class Noisy(Family):
         return self.inner.affords_matrices
 
     @property
+    def trusts_units(self) -> bool:  # type: ignore[override]
+        return self.inner.trusts_units
+
+    @property
     def _box(self) -> Box:
         assert self.box is not None
         return self.box

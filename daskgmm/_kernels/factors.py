@@ -11,6 +11,7 @@ from numba import types
 from scipy.sparse import csr_array
 
 from daskgmm._kernels.compiler import block, given, kernel, written
+from daskgmm._kernels.layout import aligned
 from daskgmm._kernels.vectors import (
     DEPTH,
     LANES,
@@ -51,7 +52,7 @@ def probed_moments(
     """Σ r u and Σ r u², (k, d), and Σ r z uᵀ, (k, q, d), for (k, n) responsibilities."""
     k, q, d = probes.shape
     pairs = _checked_pairs(values, resp.indptr, resp.indices, centres)
-    first, second, cross = (np.zeros((rows, d + -d % LANES)) for rows in (k, k, k * q))
+    first, second, cross = (_zeros(rows, d) for rows in (k, k, k * q))
     components = map(_in_registers, (centres, probes))
     shares = np.ascontiguousarray(resp.data, float)
     _add_moments(*pairs, shares, *components, *_buffers(d, q), first, second, cross)
@@ -68,19 +69,25 @@ def _checked_pairs(
     return np.ascontiguousarray(values, float), starts, members
 
 
+def _zeros(n_rows: int, d: int) -> FloatArray:
+    zeros = aligned((n_rows, d + -d % LANES))
+    zeros.fill(0.0)
+    return zeros
+
+
 def _in_registers(array: FloatArray) -> FloatArray:
     """As a matrix whose rows are padded with zeros to whole registers."""
     d = array.shape[-1]
     if d % LANES == 0:
         return np.ascontiguousarray(array, float).reshape(-1, d)
-    padded = np.zeros((array.size // d, d + -d % LANES))
+    padded = _zeros(array.size // d, d)
     padded[:, :d] = array.reshape(-1, d)
     return padded
 
 
 def _buffers(d: int, q: int) -> tuple[FloatArray, FloatArray]:
     """For DEPTH rows: their u, and their z with one more number each."""
-    return np.zeros((DEPTH, d + -d % LANES)), np.zeros((q + 1, DEPTH))
+    return _zeros(DEPTH, d), np.zeros((q + 1, DEPTH))
 
 
 @block

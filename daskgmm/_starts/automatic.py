@@ -136,7 +136,8 @@ class Automatic(Start):
             tries = range(_tries(effort, batch, most=_MOST_PARTITIONS))
             chosen = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
         # Among many columns that share a unit, scaling drowns the few that hold the clusters.
-        if d >= _MANY_COLUMNS and units.max() > _UNEQUAL_UNITS * np.median(units):
+        unequal = units.max() > _UNEQUAL_UNITS * np.median(units)
+        if family.trusts_units and d >= _MANY_COLUMNS and unequal:
             chosen.append(_Partition("raw", k, _KMEANS_STEPS))
         return chosen
 
