@@ -83,10 +83,13 @@ def test_a_detector_reports_the_model_that_it_kept(n):
     assert_allclose(row.bic, search.bic(rows))
 
 
-def test_the_default_detectors_mixtures_report_their_own_likelihood():
-    for mixture in GMMOutlierDetector(random_state=0).fit(X).gmms_:
+@pytest.mark.parametrize(("n", "novelty"), [(600, False), (600, True), (140_000, False)])
+def test_the_default_detectors_mixtures_report_their_own_likelihood(n, novelty):
+    rows = np.random.default_rng(0).standard_t(3, size=(n, 2))
+    for mixture in GMMOutlierDetector(novelty=novelty, random_state=0).fit(rows).gmms_:
         assert mixture.n_components == len(mixture.weights_)
-        assert_allclose(mixture.lower_bound_, mixture.score(X))
+        assert mixture.weight_seen_ == n
+        assert_allclose(mixture.lower_bound_, mixture.score(rows))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

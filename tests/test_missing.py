@@ -84,7 +84,8 @@ def test_holes_do_not_decide_a_detectors_flags(n_components):
     flags = [model.fit_predict(HOLED[:6000] * unit) < 0 for unit in (1, [1e6, 1e-6, 1e3])]
     assert (flags[0] == flags[1]).all()
     assert 0.03 < flags[0][np.isnan(HOLED[:6000]).any(axis=1)].mean() < 0.15
-    assert model.set_threshold(0.01, HOLED).predict([[np.nan] * 3])[0] == 1
+    with pytest.warns(UserWarning, match="contamination=0.01"):
+        assert model.set_threshold(0.01, HOLED).predict([[np.nan] * 3])[0] == 1
 
 
 def test_impute_touches_only_holes():

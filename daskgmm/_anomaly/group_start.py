@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """A start for a mixture that is to find an anomalous group.
 
 The likeliest fit often splits the normal rows instead. So one component starts from each of
@@ -7,133 +6,166 @@ several guesses at the group: the rows that score worst, and each light cluster.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from daskgmm._anomaly.scores import Score, quantile
 from daskgmm._em.accelerate import Iterate, evaluate, squarem
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Start
-from daskgmm._families.covariance import TIED
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.gaussian import Gaussian
-from daskgmm._families.mixture import Mixture
+from daskgmm._families.family import DegenerateError, Family
+from daskgmm._families.mixture import Mixture, count_parameters
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.kmeans import kmeans, one_hot
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._types import BoolArray, FloatArray, Rows
+from daskgmm._summaries.sample import Sample
+from daskgmm._types import BoolArray, FloatArray
 
-_SHARES = (0.025, 0.05, 0.125, 0.25, 0.4, 0.5, 0.65, 0.75, 0.85, 0.95)  # of `most`
-_CLUSTERS = (5, 10, 20)
-_ENOUGH = 2.5  # times the rows that a covariance needs
+CRISP = 0.9  # a group stands apart if its members belong to it with this mean probability
+
+# The guesses: these shares of the largest group allowed, and the clusters of these mixtures.
+_SHARES = 0.025, 0.05, 0.125, 0.25, 0.4, 0.5, 0.65, 0.75, 0.85, 0.95
+_CLUSTERS, _ROWS_A_CLUSTER = (5, 10, 20), 4
+
+_KMEANS_STEPS = 20
+_TOL, _STEPS = 1e-5, 90  # of EM from a guess: a group gains its members slowly
+_TIED_TOL, _TIED_STEPS = 1e-4, 30
+_ENOUGH = 2.5  # times the rows that a component needs; fewer fit themselves too well to be judged
+_MOST_ANOMALY = 20.0  # that one row adds to a group's, so that no single stray decides
+_ANOMALOUS = 1 / 3  # of the highest anomaly among the guesses
+_SAME_GROUP = 1.2  # guesses whose weights differ by no larger factor
+_CHANCE_GAIN = 5.0  # nats, and one a column, that a component on a cluster's tail may gain
 
 
 @dataclass(frozen=True)
 class _Guess:
     point: Iterate
-    weight: float  # of its lightest component, the group
-    rows: float  # in the group, as a multiple of those that a covariance needs
-    crispness: float  # the members' mean probability of being members
+    members: FloatArray  # (n,): each row's probability of the lightest component, the group
+    rows: float  # in the group, as a multiple of those that a component needs
+    crispness: float
     anomaly: float  # how far below other rows the members score, in all
     cohesion: float  # the likelihood with one covariance for all, which no collapse can raise
+
+    @property
+    def weight(self) -> float:
+        return float(self.point.mixture.weights.min())
 
 
 @dataclass
 class GroupStart(Start):
     k: int
     partitioner: Partitioner
-    score: Callable[[Rows], FloatArray]
+    score: Score
+    tied: Family  # whose components share one covariance
     most: float  # the largest share of the weight that the group may have
 
     def initialize(self, m_step: MStep) -> Mixture:
-        pad = self.partitioner
-        small, plain = pad.batch, MStep(m_step.family)
-        tied = MStep(Gaussian(TIED, m_step.family.floor))
-        scores = self.score(small.rows)
-        order, below = np.argsort(scores, kind="stable"), np.empty(len(small))
-        below[order] = np.cumsum(small.weights[order]) / small.weight
-        # Bounded, so that no single stray decides.
-        anomaly = np.clip(scores[order][np.argmax(below[order] >= self.most)] - scores, -20, 20)
-
-        def follow(start: Mixture) -> _Guess:
-            point = squarem(plain, small, start, 1e-5, 90)
-            resp = point.mixture.density.responsibilities(small.rows)
-            own = resp[point.mixture.sizes.argmin()]
-            members = own * small.weights
-            return _Guess(
-                point,
-                weight=point.mixture.weights.min(),
-                rows=own @ small.counts / m_step.family.model.rows_needed(pad.summary.d),
-                crispness=members @ own / max(members.sum(), 1e-300),
-                anomaly=members @ anomaly,
-                cohesion=evaluate(tied, small, _mixture(pad, tied, resp)).objective,
-            )
-
-        guesses = [follow(Automatic(self.k, pad).initialize(plain))]
-        for group in self._groups(pad, below, plain):
-            labels = np.full(len(small), self.k - 1)
-            normal = pad.view("scaled")[~group], small.weights[~group]
-            labels[~group] = kmeans(*normal, self.k - 1, pad.rng("normal rows"), 20)
+        family = m_step.family
+        free = self._follow(Automatic(self.k, self.partitioner).initialize(MStep(family)))
+        guesses = [free]
+        for group in self._groups(family):
             with suppress(DegenerateError):
-                resp = one_hot(labels, self.k, np.ones(len(labels))).toarray()
-                guesses.append(follow(_mixture(pad, plain, resp)))
-                if guesses[-1].rows < _ENOUGH and m_step.family.model.dense:
-                    # So few rows fit their own covariance too well to gain or lose a member.
-                    moved = squarem(tied, small, _mixture(pad, tied, resp), 1e-4, 30).mixture
-                    resp = moved.density.responsibilities(small.rows)
-                    guesses.append(follow(_mixture(pad, plain, resp)))
-        free = guesses[0].point.mixture
-        light = [
-            g for g in guesses if g.weight <= self.most and _is_real(g, free, plain, tied, pad)
-        ]
-        best = _choose(light) if light else guesses[0]
-        return m_step.update(best.point.statistics)
+                guesses.extend(self._guesses_from(group, family))
+        real = [g for g in guesses if g.weight <= self.most and self._is_real(g, free)]
+        return m_step.update((_choose(real) if real else free).point.statistics)
 
-    def _groups(self, pad: Partitioner, below: FloatArray, m_step: MStep) -> Iterator[BoolArray]:
-        groups = [below <= max(share * self.most, below.min()) for share in _SHARES]
+    @property
+    def _batch(self) -> Sample:
+        return self.partitioner.batch
+
+    @cached_property
+    def _scores(self) -> FloatArray:
+        return self.score(self._batch.rows)
+
+    @cached_property
+    def _anomalies(self) -> FloatArray:
+        ordinary = quantile(self._scores, self._batch.rows, self.most)
+        return np.clip(ordinary - self._scores, -_MOST_ANOMALY, _MOST_ANOMALY)
+
+    def _groups(self, family: Family) -> Iterator[BoolArray]:
+        batch, scores = self._batch, self._scores
+        groups = [scores <= quantile(scores, batch.rows, share * self.most) for share in _SHARES]
         for k in _CLUSTERS:
-            if len(pad.batch) >= 4 * k:
-                clusters = Automatic(k, pad).initialize(m_step).density
-                labels = clusters.evaluate(pad.batch.rows, scores=True).labels
+            if len(batch) >= _ROWS_A_CLUSTER * k:
+                clusters = Automatic(k, self.partitioner).initialize(MStep(family)).density
+                labels = clusters.evaluate(batch.rows, scores=True).labels
                 groups += [labels == j for j in np.unique(labels)]
         for group in {np.packbits(group).tobytes(): group for group in groups}.values():
-            if not group.all() and pad.batch.weights[group].sum() <= self.most * pad.batch.weight:
+            if not group.all() and batch.weights[group].sum() <= self.most * batch.weight:
                 yield group
 
+    def _guesses_from(self, group: BoolArray, family: Family) -> Iterator[_Guess]:
+        batch, rng = self._batch, self.partitioner.rng("normal rows")
+        labels = np.full(len(batch), self.k - 1)
+        normal = self.partitioner.view("scaled")[~group], batch.weights[~group]
+        labels[~group] = kmeans(*normal, self.k - 1, rng, _KMEANS_STEPS)
+        resp = one_hot(labels, self.k, np.ones(len(labels))).toarray()
+        guess = self._follow(self._mixture(family, resp))
+        yield guess
+        if guess.rows < _ENOUGH:  # with its own covariance, it neither gains nor loses a member
+            start = self._mixture(self.tied, resp)
+            moved = squarem(MStep(self.tied), batch, start, _TIED_TOL, _TIED_STEPS).mixture
+            yield self._follow(self._mixture(family, moved.density.responsibilities(batch.rows)))
 
-def _is_real(guess: _Guess, free: Mixture, plain: MStep, tied: MStep, pad: Partitioner) -> bool:
-    """Whether the group adds more to the `free` fit than the tail of an ordinary cluster would."""
-    small, d, mixture = pad.batch, pad.summary.d, guess.point.mixture
-    own = mixture.density.responsibilities(small.rows)[mixture.sizes.argmin()]
-    resp = free.density.responsibilities(small.rows) * small.weights
-    others = resp @ own <= 0.5 * resp.sum(axis=1)  # the free fit may have the group already
-    if not others.any():
-        return False
-    without = free.density.only(others).responsibilities(small.rows)
-
-    def gain(m_step: MStep) -> float:
-        before, after = (
-            evaluate(m_step, small, _mixture(pad, m_step, each)).objective
-            for each in (without, np.vstack([without * (1 - own), own]))
+    def _follow(self, start: Mixture) -> _Guess:
+        batch, family = self._batch, start.family
+        point = squarem(MStep(family), batch, start, _TOL, _STEPS)
+        resp = point.mixture.density.responsibilities(batch.rows)
+        members = resp[point.mixture.sizes.argmin()]
+        return _Guess(
+            point,
+            members,
+            rows=members @ batch.counts / family.rows_needed(self.partitioner.summary.d),
+            crispness=crispness(members, batch),
+            anomaly=(members * batch.weights) @ self._anomalies,
+            cohesion=self._log_likelihood(self.tied, resp),
         )
-        return (after - before) * small.counts.sum()
 
-    bic = (1 + d + plain.family.model.n_parameters(1, d)) * np.log(small.counts.sum()) / 2
-    return gain(tied) > d + 5 or (guess.rows >= _ENOUGH and gain(plain) > bic)
+    def _is_real(self, guess: _Guess, free: _Guess) -> bool:
+        """Whether the group adds more to the `free` fit than an ordinary cluster's tail would."""
+        batch, d, members = self._batch, self.partitioner.summary.d, guess.members
+        density, family = free.point.mixture.density, free.point.mixture.family
+        resp = density.responsibilities(batch.rows) * batch.weights
+        others = resp @ members <= resp.sum(axis=1) / 2  # the free fit may have the group already
+        if not others.any():
+            return False
+        without = density.only(others).responsibilities(batch.rows)
+        with_group = np.vstack([without * (1 - members), members])
+
+        def gain(family: Family) -> float:
+            return self._log_likelihood(family, with_group) - self._log_likelihood(family, without)
+
+        added = count_parameters(family, 2, d) - count_parameters(family, 1, d)
+        penalty = added * np.log(batch.counts.sum()) / 2  # BIC's
+        return gain(self.tied) > d + _CHANCE_GAIN or (
+            guess.rows >= _ENOUGH and gain(family) > penalty
+        )
+
+    def _mixture(self, family: Family, resp: FloatArray) -> Mixture:
+        return MStep(family).update_from(self.partitioner.values, resp * self._batch.weights)
+
+    def _log_likelihood(self, family: Family, resp: FloatArray) -> float:
+        """Of the batch's rows in all, after an M-step from these responsibilities."""
+        point = evaluate(MStep(family), self._batch, self._mixture(family, resp))
+        return point.objective * self._batch.counts.sum()
 
 
-def _mixture(pad: Partitioner, m_step: MStep, resp: FloatArray) -> Mixture:
-    return m_step.update_from(pad.values, resp * pad.batch.weights)
+def crispness(members: FloatArray, batch: Sample) -> float:
+    """The members' mean probability of being members."""
+    weights = members * batch.weights
+    return float(np.average(members, weights=weights)) if weights.any() else 0.0
 
 
 def _choose(guesses: list[_Guess]) -> _Guess:
     """The lightest group that clearly stands apart, or else the most cohesive anomalous one."""
-    if apart := [guess for guess in guesses if guess.rows >= _ENOUGH and guess.crispness >= 0.9]:
+    if apart := [guess for guess in guesses if guess.rows >= _ENOUGH and guess.crispness >= CRISP]:
         least = min(guess.weight for guess in apart)
-        same = [guess for guess in apart if guess.weight <= 1.2 * least]
+        same = [guess for guess in apart if guess.weight <= _SAME_GROUP * least]
         return max(same, key=lambda guess: guess.point.objective)
     most = max(guess.anomaly for guess in guesses)
-    anomalous = [guess for guess in guesses if guess.anomaly >= min(most / 3, most)]
-    return max(anomalous, key=lambda guess: (guess.rows > 0.99, guess.cohesion))
+    anomalous = [guess for guess in guesses if guess.anomaly >= min(_ANOMALOUS * most, most)]
+    return max(anomalous, key=lambda guess: (round(guess.rows, 2) >= 1, guess.cohesion))

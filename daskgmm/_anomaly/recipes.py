@@ -3,153 +3,138 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
-from daskgmm._anomaly import ensemble
+from daskgmm._anomaly import folds
+from daskgmm._anomaly.clusters import Found, find_group_among_clusters, lighter_than_the_rest
+from daskgmm._anomaly.ensemble import Ensemble, Fit, count_rows
 from daskgmm._anomaly.group_start import GroupStart
-from daskgmm._anomaly.scores import MeanScore, lightest, marked_down, measure_leads
-from daskgmm._em.effort import Effort
+from daskgmm._anomaly.scores import Formula, Score, lightest
 from daskgmm._em.fit import fit_many, rescored
-from daskgmm._em.m_step import MStep
-from daskgmm._em.run import Run
-from daskgmm._em.spec import Candidate, FitResult, FitSpec
+from daskgmm._em.spec import FitSpec
 from daskgmm._engine.table import Table
-from daskgmm._families.family import Density
-from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.automatic import Automatic
-from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import BoolArray
+
+_SPIKE_SHARE = 0.01  # of the rows; a heavier component is a cluster, however few rows it has
 
 
-@dataclass(frozen=True)
-class Markdown:
-    """What turns the densities of some mixtures into one score."""
-
-    light: Sequence[BoolArray]  # for each mixture, the components that may be anomalous groups
-    leads: Sequence[FloatArray]  # by how much their rows outscore the others'
-    stray_level: float | None = None
-
-    @classmethod
-    def of(
-        cls, summary: DataSummary, densities: Sequence[Density], light: Sequence[BoolArray]
-    ) -> Markdown:
-        pairs = zip(densities, light, strict=True)
-        return cls(light, [measure_leads(*pair, summary.sample.rows) for pair in pairs])
-
-    def score(self, densities: Sequence[Density]) -> MeanScore:
-        return MeanScore(
-            list(map(marked_down, densities, self.light, self.leads)), self.stray_level
-        )
+class Specs(Protocol):
+    def __call__(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
+        """What the user's template asks for, with some other parameters."""
 
 
 class Recipe(ABC):
     @abstractmethod
-    def fit(
-        self, table: Table, summary: DataSummary, seed: int
-    ) -> tuple[list[FitResult], Markdown]:
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
         """The fitted mixtures, and how they make a score."""
+
+    def cut_for_new_rows(
+        self, summary: DataSummary, seed: int, score: Score, cut: float, share: float
+    ) -> float:
+        """Given the cut that flags exactly this share of the fitted rows, the one to use."""
+        return cut
 
 
 @dataclass(frozen=True)
-class Ensemble(Recipe):
-    """The default: see `ensemble.py`."""
+class ByEnsemble(Recipe):
+    """The default."""
 
-    family: Gaussian
-    group_weight: float
+    ensemble: Ensemble
 
-    def fit(
-        self, table: Table, summary: DataSummary, seed: int
-    ) -> tuple[list[FitResult], Markdown]:
-        results = fit_many(table, self._specs(summary, seed))
-        mixtures, markdown = self._finish(summary, [result.mixture for result in results])
-        return rescored(table, list(map(FitResult.with_mixture, results, mixtures))), markdown
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
+        fits, formula = self.ensemble.fit(summary, seed)
+        results = rescored(table, [fit.result for fit in fits])
+        return list(map(Fit, results, (fit.parameters for fit in fits))), formula
 
-    def rough_score(self, summary: DataSummary, seed: int) -> MeanScore:
-        """From the sample alone."""
-        runs = [Run(spec, spec.candidates[0]) for spec in self._specs(summary, seed)]
-        for run in runs:
-            run.initialize()
-            run.fit_on_sample()
-        mixtures, markdown = self._finish(summary, [run.mixture for run in runs])
-        return markdown.score([mixture.density for mixture in mixtures])
-
-    def _specs(self, summary: DataSummary, seed: int) -> list[FitSpec]:
-        sizes, specs = ensemble.sizes(summary), []
-        for index, k in enumerate(sizes):
-            start = ensemble.Standardised(
-                k, Partitioner(summary, seed + index, Effort(self.family, k, summary.d).batch_rows)
-            )
-            candidate = Candidate(MStep(ensemble.with_ridge(self.family, summary, k)), start)
-            specs.append(FitSpec(summary, [candidate], seed + index, ensemble.TOL))
-        return specs
-
-    def _finish(self, summary: DataSummary, fits: list[Mixture]) -> tuple[list[Mixture], Markdown]:
-        steadied = (ensemble.steadied(summary, ensemble.without_loners(summary, m)) for m in fits)
-        mixtures = [mixture[mixture.ascending()] for mixture in steadied]
-        light = [
-            ensemble.light(mixture.weights, self.group_weight, fit.k)
-            for mixture, fit in zip(mixtures, fits, strict=True)
-        ]
-        densities = [mixture.density for mixture in mixtures]
-        markdown = Markdown.of(summary, densities, light)
-        if fits[-1].k not in ensemble.COARSE:
-            fine = markdown.score(densities).densities[-1]
-            markdown = replace(markdown, stray_level=ensemble.stray_level(summary, fine))
-        return mixtures, markdown
+    def cut_for_new_rows(
+        self, summary: DataSummary, seed: int, score: Score, cut: float, share: float
+    ) -> float:
+        fit = partial(self.ensemble.score, seed=seed)
+        return folds.cut_for_new_rows(fit, summary, score, cut, share)
 
 
 @dataclass(frozen=True)
 class PlainDensity(Recipe):
-    """The user's mixture, without components on a few far rows."""
+    """The user's mixture: without components on a few far rows, unless all rows are normal."""
 
-    spec: Callable[[DataSummary, int], FitSpec]
+    spec: Specs
+    novelty: bool
 
-    def fit(
-        self, table: Table, summary: DataSummary, seed: int
-    ) -> tuple[list[FitResult], Markdown]:
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
         (result,) = fit_many(table, [self.spec(summary, seed)])
-        kept = ensemble.without_spikes(summary, result.mixture)
-        if result.m_step.may_collapse and kept.k < result.mixture.k:
+        kept = _without_spikes(summary, result.mixture)
+        if result.m_step.may_collapse and not self.novelty and kept.k < result.mixture.k:
             (result,) = rescored(table, [result.with_mixture(kept)])
-        k = result.mixture.k
-        return [result], Markdown([np.zeros(k, bool)], [np.zeros(k)])
+        return _marked(Fit(result, {}), np.zeros(len(result.weights), bool))
 
 
 @dataclass(frozen=True)
 class MarkedDensity(Recipe):
     """The user's mixture, with its light components marked down."""
 
-    spec: Callable[[DataSummary, int], FitSpec]
+    spec: Specs
     group_weight: float
 
-    def fit(
-        self, table: Table, summary: DataSummary, seed: int
-    ) -> tuple[list[FitResult], Markdown]:
-        (result,) = fit_many(table, [self._spec(summary, seed)])
-        light = lightest(result.weights, self.group_weight)
-        return [result], Markdown.of(summary, [result.m_step.density(result.mixture)], [light])
-
-    def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
-        return self.spec(summary, seed)
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
+        (result,) = fit_many(table, [self.spec(summary, seed)])
+        return _marked(Fit(result, {}), lightest(result.weights, self.group_weight))
 
 
 @dataclass(frozen=True)
-class AnomalousGroup(MarkedDensity):
-    """The same, but one component starts from guesses at the group, unless a start was given."""
+class AnomalousGroup(Recipe):
+    """A mixture that starts with a component on the group, unless the user chose a start."""
 
+    spec: Specs
+    group_weight: float
     guide: Ensemble
+    size_is_free: bool  # whether it may have a component for each normal cluster
 
-    def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
+        if self.size_is_free and (
+            start := find_group_among_clusters(
+                self.guide.families, summary, seed, self.group_weight
+            )
+        ):
+            return self._from_clusters(table, summary, seed, start)
+        (result,) = fit_many(table, [self._guided(summary, seed)])
+        return _marked(Fit(result, {}), lightest(result.weights, self.group_weight))
+
+    def _from_clusters(
+        self, table: Table, summary: DataSummary, seed: int, start: Found
+    ) -> tuple[list[Fit], Formula]:
+        parameters = {"n_components": start.k}
+        spec = self.spec(summary, seed, **parameters)
+        candidates = [replace(spec.candidates[0], start=start)]
+        (result,) = fit_many(table, [replace(spec, candidates=candidates)])
+        light = lighter_than_the_rest(result.weights, self.group_weight)
+        return _marked(Fit(result, parameters), light)
+
+    def _guided(self, summary: DataSummary, seed: int) -> FitSpec:
         spec, score, candidates = self.spec(summary, seed), None, []
         for candidate in spec.candidates:
             if isinstance(start := candidate.start, Automatic) and start.k > 1:
-                score = score or self.guide.rough_score(summary, seed)
-                guided = GroupStart(start.k, start.partitioner, score, self.group_weight)
+                score = score or self.guide.score(summary, seed)
+                tied = self.guide.families(summary, n_components=start.k, covariance_type="tied")
+                guided = GroupStart(start.k, start.partitioner, score, tied, self.group_weight)
                 candidate = replace(candidate, start=guided)
             candidates.append(candidate)
         return replace(spec, candidates=candidates)
+
+
+def _marked(fit: Fit, light: BoolArray) -> tuple[list[Fit], Formula]:
+    return [fit], Formula.of([fit.density], [light], fit.result.summary.sample.rows)
+
+
+def _without_spikes(summary: DataSummary, mixture: Mixture) -> Mixture:
+    """Drop components on a few far rows, which would score those as the most normal of all."""
+    rows = np.round(mixture.weights * count_rows(summary))
+    starved = (rows < mixture.family.rows_needed(summary.d)) & (mixture.weights <= _SPIKE_SHARE)
+    kept = np.flatnonzero(~starved & (rows > 1))
+    return mixture[kept] if len(kept) else mixture

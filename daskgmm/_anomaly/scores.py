@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskgmm._families.family import Density
-from daskgmm._types import BoolArray, FloatArray, Rows
+from daskgmm._types import BoolArray, FloatArray, Rows, checked
 
-MARKDOWN = 20.0  # nats
-_STRAY = 4.0  # nats lost for each nat below the stray level
+Score = Callable[[Rows], FloatArray]  # higher is more normal
+
+# Saved detectors score by these two, so they never change.
+_MARKDOWN = 20.0  # nats: a light component's rows then rank with rows 6 sd from a heavy one
+_STRAY_WEIGHT = 4.0  # lost for each nat below the stray level: enough to outrank a markdown
+
 _CERTAIN = 700.0  # log-odds
+_LEAST_SPREAD = 0.5  # nats: about one normal column's. Repeated rows may leave none.
+_ABOVE_ALL = 1e9  # a score that no cut reaches
 
 
 def lightest(weights: FloatArray, together: float) -> BoolArray:
@@ -24,7 +30,7 @@ def lightest(weights: FloatArray, together: float) -> BoolArray:
 
 def marked_down(density: Density, light: BoolArray, leads: FloatArray | float) -> Density:
     """Anomalies may have a component of their own. Dropping it would condemn ordinary ones too."""
-    return replace(density, offsets=density.offsets - (MARKDOWN + leads) * light)
+    return replace(density, offsets=density.offsets - (_MARKDOWN + leads) * light)
 
 
 def measure_leads(density: Density, light: BoolArray, rows: Rows) -> FloatArray:
@@ -32,6 +38,8 @@ def measure_leads(density: Density, light: BoolArray, rows: Rows) -> FloatArray:
 
     A tight group gains nats in every column, so no fixed markdown would bring it down.
     """
+    if not light.any():
+        return np.zeros(len(light))
     found, k = density.evaluate(rows, scores=True), len(light)
     weights = rows.explicit_weights()
     sizes = np.bincount(found.labels, weights, k)
@@ -42,21 +50,91 @@ def measure_leads(density: Density, light: BoolArray, rows: Rows) -> FloatArray:
     return np.maximum(leads, 0)
 
 
+def quantile(scores: FloatArray, rows: Rows, share: float) -> float:
+    return float(np.quantile(scores, share, weights=rows.explicit_weights(), method="inverted_cdf"))
+
+
 @dataclass(frozen=True)
 class MeanScore:
-    """The mean of several log densities.
-
-    Given a `stray_level`, the last density only takes away, from the rows that it scores lower.
-    """
+    """The mean of several log densities."""
 
     densities: Sequence[Density]
-    stray_level: float | None = None
 
     def __call__(self, rows: Rows) -> FloatArray:
-        scores = [density.unit_free_score(rows) for density in self.densities]
+        return np.mean([density.unit_free_score(rows) for density in self.densities], axis=0)
+
+    def median_and_spread(self, rows: Rows) -> tuple[float, float]:
+        scores = self(rows)
+        first, median, third = (quantile(scores, rows, share) for share in (0.25, 0.5, 0.75))
+        return median, max(third - first, _LEAST_SPREAD)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """-log mean exp(-z) of standardised scores z: their mean if they agree, or else the lowest."""
+
+    parts: Sequence[tuple[Score, float, float]]  # each with its median and its spread
+
+    def __call__(self, rows: Rows) -> FloatArray:
+        standard = [(score(rows) - median) / spread for score, median, spread in self.parts]
+        return np.log(len(standard)) - np.logaddexp.reduce(np.negative(standard), axis=0)
+
+
+@dataclass(frozen=True)
+class StraysFirst:
+    """A score that also falls as far as a fine density is below `level`."""
+
+    score: Score
+    fine: Density
+    level: float
+
+    def __call__(self, rows: Rows) -> FloatArray:
+        shortfall = np.maximum(self.level - self.fine.unit_free_score(rows), 0)
+        return self.score(rows) - _STRAY_WEIGHT * shortfall
+
+
+@dataclass(frozen=True)
+class Formula:
+    """What turns the densities of some mixtures into one score."""
+
+    light: Sequence[BoolArray]  # for each mixture, the components that may be anomalous groups
+    leads: Sequence[FloatArray]  # by how much their rows outscore the others'
+    # For each run of mixtures that is blended: its length, its median and its spread.
+    views: Sequence[tuple[int, float, float]] = ()
+    stray_level: float | None = None  # of the last mixture, which then counts only below it
+
+    @classmethod
+    def of(cls, densities: Sequence[Density], light: Sequence[BoolArray], rows: Rows) -> Formula:
+        pairs = zip(densities, light, strict=True)
+        return cls(light, [measure_leads(*pair, rows) for pair in pairs])
+
+    def check(self) -> None:
+        """Whether the views, as a file gave them, describe the mixtures."""
+        if not self.views:
+            return
+        lengths, _, spreads = checked(self.views, "views", (len(self.views), 3)).T
+        blended = len(self.light) if self.stray_level is None else len(self.light) - 1
+        whole = all(isinstance(length, int) for length, *_ in self.views)
+        if not whole or lengths.sum() != blended or lengths.min() < 1 or spreads.min() <= 0:
+            raise ValueError("views do not describe the mixtures")
+
+    def marked(self, densities: Sequence[Density]) -> list[Density]:
+        return list(map(marked_down, densities, self.light, self.leads))
+
+    def score(self, densities: Sequence[Density]) -> Score:
+        marked = self.marked(densities)
         if self.stray_level is None:
-            return np.mean(scores, axis=0)
-        return np.mean(scores[:-1], axis=0) + _STRAY * np.minimum(scores[-1] - self.stray_level, 0)
+            return self._combined(marked)
+        return StraysFirst(self._combined(marked[:-1]), marked[-1], self.stray_level)
+
+    def _combined(self, densities: Sequence[Density]) -> Score:
+        if not self.views:
+            return MeanScore(densities)
+        parts, first = [], 0
+        for length, median, spread in self.views:
+            parts.append((MeanScore(densities[first : first + length]), median, spread))
+            first += length
+        return Blend(parts)
 
 
 @dataclass(frozen=True)
@@ -77,8 +155,8 @@ class OddsScore:
 class Guarded:
     """A score under which rows without any value get at least `least`, or NaN if that is NaN."""
 
-    score: MeanScore | OddsScore
-    least: float
+    score: Score
+    least: float = _ABOVE_ALL
 
     def __call__(self, rows: Rows) -> FloatArray:
         scores = self.score(rows)
@@ -105,7 +183,7 @@ class LowerSquares:
 class Verdict:
     """A score and its cut."""
 
-    score: MeanScore | OddsScore
+    score: Score
     offset: float
 
     def scores(self, rows: Rows) -> Sequence[np.ndarray]:

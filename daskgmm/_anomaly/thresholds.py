@@ -9,16 +9,13 @@ from typing import ClassVar
 
 from scipy.special import logit
 
-from daskgmm._anomaly.scores import Guarded, LowerSquares, MeanScore, OddsScore
+from daskgmm._anomaly.scores import Guarded, LowerSquares, Score
 from daskgmm._engine.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._summaries.queries import Questions, Selection, Sums, check_scored
 from daskgmm._summaries.ranks import Ranks, RankScores
 
-Score = MeanScore | OddsScore
-
 _EXACT_RANKS = 2**23  # the most scores that the second scan keeps
-_ABOVE_ALL = 1e9  # the score of rows without values, which are never flagged
 
 
 @dataclass(frozen=True)
@@ -60,10 +57,11 @@ class Quantile(ThresholdRule):
 
     def offset(self, threshold: float, score: Score, table: Table | None) -> float:
         assert table is not None
-        guarded = Guarded(score, _ABOVE_ALL)
+        guarded = Guarded(score)
         ranks = _ranks(table, RankScores(guarded))
         total = ranks.weights.sum()
         flagged = (1 - threshold) * total
+        _warn_of_share(1 - threshold, max(total, len(ranks.scores)))
         if ranks.error:
             ranks = _ranks(table, RankScores(guarded, _EXACT_RANKS, *ranks.bracket(flagged)))
         offset = float(ranks.cut(flagged))
@@ -112,14 +110,28 @@ RULES: dict[str, type[ThresholdRule]] = {
 }
 
 
+def _warn_of_share(share: float, n_rows: float) -> None:
+    if share > 0.5:
+        warn(
+            f"threshold={1 - share:g} flags {share:.0%} of the rows, since it is the share to "
+            f"keep. To flag {100 * (1 - share):g}%, give contamination={1 - share:g} instead."
+        )
+    elif share > 0 and n_rows < (needed := math.ceil(round(1 / share, 6)) - 1):  # n + 1 gaps
+        warn(
+            f"Too few rows to resolve a share of {100 * share:g}%: that takes {needed:,} rows, and "
+            f"X has {n_rows:,.0f}. New rows may be flagged more often. Use more rows, or a larger "
+            "`contamination`."
+        )
+
+
 def _warn_of_ties(ranks: Ranks, cut: float, wanted: float, total: float) -> None:
     under = ranks.scores < cut
     flagged, above = ranks.below + ranks.weights[under].sum(), ranks.weights[~under]
     if len(above) and flagged < wanted / 2 and wanted >= 2 * above.min():
         warn(
             f"{flagged / total:.2%} of the rows are flagged, not {wanted / total:.2%}: the next "
-            f"{above[0] / total:.2%} share one score, as repeated rows do. Lower `threshold` to "
-            "flag them too."
+            f"{above[0] / total:.2%} share one score, as repeated rows do. Raise `contamination`, "
+            "or lower `threshold`, to flag them too."
         )
 
 

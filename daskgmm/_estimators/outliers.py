@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 import pandas as pd
-from sklearn.base import (
-    OutlierMixin,
-)
+from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from daskgmm._anomaly import ensemble
-from daskgmm._anomaly.recipes import (
-    AnomalousGroup,
-    Ensemble,
-    Markdown,
-    MarkedDensity,
-    PlainDensity,
-    Recipe,
-)
-from daskgmm._anomaly.scores import OddsScore, Verdict
-from daskgmm._anomaly.thresholds import RULES, GroupProbability, Score, ThresholdRule
-from daskgmm._em.spec import FitResult
+from daskgmm._anomaly.ensemble import MOST_COMPONENTS, Ensemble, Fit
+from daskgmm._anomaly.recipes import AnomalousGroup, ByEnsemble, MarkedDensity, PlainDensity, Recipe
+from daskgmm._anomaly.scores import Formula, OddsScore, Score, Verdict
+from daskgmm._anomaly.thresholds import RULES, GroupProbability, Quantile, ThresholdRule
+from daskgmm._em.spec import FitSpec
 from daskgmm._engine import outputs
 from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
@@ -44,8 +36,9 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.registry import family_named
-from daskgmm._types import BOOLEAN, FLOAT, INTEGER, Data, FloatArray, checked
+from daskgmm._families.family import Family
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import BOOLEAN, FLOAT, INTEGER, BoolArray, Data, checked
 
 _GROUP_WEIGHT = 0.2
 
@@ -55,13 +48,18 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     """Flags rows that a Gaussian mixture finds unlikely, or puts in a light component.
 
     With no `n_components` and no `mixture`, the first two methods score by an ensemble of
-    mixtures, whose light components are marked down. With either, the score is that mixture's log
-    density, without components on a few far rows. `columns`, `missing`, `cache_size`, `prefix` and
-    `verbose` are as in `GaussianMixture`, and override the template's.
+    mixtures. With either, the score is that mixture's log density. `columns`, `missing`,
+    `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and override the template's.
 
     Args:
-        n_components: None is the template's, the ensemble, or 2 for the method "component".
+        n_components: None is the template's, the ensemble, or for the method "component" as many
+            as it takes to set a group apart.
+        contamination: The share to flag, up to 0.5, in place of a `threshold` of 1 minus it.
+        novelty: Whether the fitted rows are all normal. Small groups among them then count as
+            normal too. Otherwise the ensemble marks those down, and a given mixture loses its
+            components on a few far rows.
         method: "quantile" flags exactly the lowest-scoring `1 - threshold` of the fitted weight.
+            On few rows the ensemble flags less of it, so that the share holds on new rows.
             "stddev" cuts `threshold` deviations below the mode of the fitted scores. "component"
             flags a row whose probability of the light components exceeds `threshold`.
         threshold: None is 0.99, 3 or 0.5, by method.
@@ -83,6 +81,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **Composite._parameter_constraints,
         "n_components": [COUNT, None],
+        "contamination": [between(0, 0.5, "right"), None],
+        "novelty": ["boolean"],
         "method": [one_of(*RULES)],
         "threshold": [NOT_NEGATIVE, None],
         "max_group_weight": [between(0, 1, "left"), None],
@@ -90,14 +90,17 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     _default_components = 2
 
     gmms_: list[MixtureEstimator]
+    light_: list[BoolArray]
+    offset_: float
     _rule: ThresholdRule  # as fitted
-    _leads: Sequence[FloatArray]
-    _stray_level: float | None
+    _formula: Formula
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
+        contamination: float | None = None,
+        novelty: bool = False,
         method: str = "quantile",
         threshold: float | None = None,
         max_group_weight: float | None = None,
@@ -111,6 +114,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         prefix: str = "",
     ) -> None:
         self.n_components = n_components
+        self.contamination = contamination
+        self.novelty = novelty
         self.method = method
         self.threshold = threshold
         self.max_group_weight = max_group_weight
@@ -130,15 +135,12 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         """Fit the mixtures, and find the cut. Arguments are as in `GaussianMixture`."""
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
-            member = (
-                self._ensemble_member(ensemble.COARSE[-1]) if self._by_ensemble else self._member()
-            )
-            (summary,) = prepare(table, [member], [found[None]])
+            (summary,) = prepare(table, [self._largest_member()], [found[None]])
             warn_of_constants(summary.names, summary.columns)
-            results, markdown = self._recipe(member).fit(table, summary, seed)
-            self.gmms_ = [self._fitted_member(member, result) for result in results]
-            self.light_ = list(markdown.light)
-            self._leads, self._stray_level = markdown.leads, markdown.stray_level
+            recipe = self._recipe()
+            fits, self._formula = recipe.fit(table, summary, seed)
+            self.gmms_ = [self._fitted_member(fit) for fit in fits]
+            self.light_ = list(self._formula.light)
             rule = RULES[self.method]
             if rule is GroupProbability and not self.light_[0].any():
                 warn(
@@ -148,6 +150,9 @@ class GMMOutlierDetector(OutlierMixin, Composite):
                 )
             self._rule = rule.fit(table, self._score(rule))
             self._set_offset(table)
+            if rule is Quantile:
+                cut, share = self.offset_, 1 - self._threshold(rule)
+                self.offset_ = recipe.cut_for_new_rows(summary, seed, self._score(rule), cut, share)
         return self
 
     def fit_predict(self, X: Data, y: Data = None, sample_weight: Data = None) -> Data:
@@ -158,12 +163,12 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         """Move the cut, without fitting again.
 
         Args:
-            threshold: The new one, for the fitted method.
-            X: The rows to take the quantile on, fitted or new. The other methods need none.
+            threshold: The new one, for the fitted method. It replaces `contamination` too.
+            X: The rows to take the exact quantile on, fitted or new. Other methods need none.
             sample_weight: Their weights. Those of the fit are not remembered.
         """
         check_is_fitted(self)
-        with self._all_or_nothing(threshold=threshold):
+        with self._all_or_nothing(threshold=threshold, contamination=None):
             if not self._rule.needs_rows:
                 self._set_offset(None)
             elif X is None:
@@ -202,43 +207,80 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return _GROUP_WEIGHT if self.max_group_weight is None else self.max_group_weight
 
     @property
+    def _size_is_free(self) -> bool:
+        return self.n_components is None and self.mixture is None
+
+    @property
     def _by_ensemble(self) -> bool:
-        return self.n_components is None and self.mixture is None and self.method != "component"
+        return self._size_is_free and self.method != GroupProbability.method
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        if self.contamination is not None and self.threshold is not None:
+            raise ValueError(
+                "Give contamination or threshold, not both: contamination=0.01 is threshold=0.99."
+            )
+        if self.contamination is not None and self.method != Quantile.method:
+            raise ValueError(
+                f'method="{self.method}" flags no fixed share, so it takes a threshold and no '
+                'contamination. Give that, or use method="quantile".'
+            )
+        seeks_groups = self.method == GroupProbability.method or self.max_group_weight is not None
+        if self.novelty and seeks_groups:
+            raise ValueError(
+                'novelty=True says that the fitted rows are all normal, but method="component" and '
+                "max_group_weight look for an anomalous group among them. Leave one out."
+            )
 
     def _check_width(self, d: int) -> None:
-        RULES[self.method].checked(self.threshold)
-        largest = self._ensemble_member(ensemble.FINE) if self._by_ensemble else self._member()
-        largest.check(d)
+        self._threshold(RULES[self.method])
+        self._largest_member().check(d)
 
-    def _recipe(self, member: Member) -> Recipe:
-        guide = Ensemble(family_named(self.covariance_type or "full"), self._group_weight)
+    def _threshold(self, rule: type[ThresholdRule]) -> float:
+        if self.contamination is None:
+            return rule.checked(self.threshold)
+        return 1 - self.contamination
+
+    def _largest_member(self) -> Member:
+        return self._member(n_components=MOST_COMPONENTS) if self._by_ensemble else self._member()
+
+    def _recipe(self) -> Recipe:
+        ensemble = Ensemble(self._family, self._group_weight, self.novelty)
         if self._by_ensemble:
-            return guide
+            return ByEnsemble(ensemble)
         if self.method == GroupProbability.method:
-            return AnomalousGroup(member.spec, self._group_weight, guide)
+            return AnomalousGroup(self._spec, self._group_weight, ensemble, self._size_is_free)
         if self.max_group_weight is not None:
-            return MarkedDensity(member.spec, self._group_weight)
-        return PlainDensity(member.spec)
+            return MarkedDensity(self._spec, self._group_weight)
+        return PlainDensity(self._spec, self.novelty)
 
-    def _ensemble_member(self, k: int) -> Member:
-        return self._member(n_components=k, tol=ensemble.TOL)
+    def _spec(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
+        return self._member(**parameters).spec(summary, seed)
 
-    def _fitted_member(self, member: Member, result: FitResult) -> MixtureEstimator:
-        k = result.mixture.k
-        if self._by_ensemble:  # unwarned: a component on a few strays is expected
-            return self._ensemble_member(k).fitted(result, self._schema)
-        member.warn_of(result)
-        return (member if result.scores else member.limited(k)).fitted(result, self._schema)
+    def _family(self, summary: DataSummary, **parameters: Any) -> Family:
+        """What a `GaussianMixture` with these parameters would fit, whatever the template."""
+        plain = copy.copy(self)
+        plain.mixture = None
+        return plain._spec(summary, 0, **parameters).candidates[0].m_step.family
+
+    def _fitted_member(self, fit: Fit) -> MixtureEstimator:
+        member, result = self._member(**fit.parameters), fit.result
+        if not self._by_ensemble:  # there, a component on a few strays is expected
+            member.warn_of(result)
+        if not result.scores:
+            member = member.limited(result.mixture.k)
+        return member.fitted(result, self._schema)
 
     def _score(self, rule: type[ThresholdRule]) -> Score:
-        densities = [Member(gmm).density for gmm in self.gmms_]
+        # On a noise component all far rows would score alike.
+        densities = [Member(gmm).density.foreground for gmm in self.gmms_]
         if rule is GroupProbability:
             return OddsScore(densities[0], self.light_[0])
-        return Markdown(self.light_, self._leads, self._stray_level).score(densities)
+        return dataclasses.replace(self._formula, light=self.light_).score(densities)
 
     def _set_offset(self, table: Table | None) -> None:
-        rule = self._rule
-        self.offset_ = rule.offset(rule.checked(self.threshold), self._score(type(rule)), table)
+        rule = type(self._rule)
+        self.offset_ = self._rule.offset(self._threshold(rule), self._score(rule), table)
 
     def _verdict(self) -> Verdict:
         return Verdict(self._score(type(self._rule)), self.offset_)
@@ -251,15 +293,22 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return Output(columns, self._verdict().everything)
 
     def _export_fields(self) -> dict[str, Any]:
-        own = {"method": self._rule.method, "leads": self._leads, "stray_level": self._stray_level}
+        own = {
+            "method": self._rule.method,
+            "leads": self._formula.leads,
+            "views": list(self._formula.views) or None,
+            "stray_level": self._formula.stray_level,
+        }
         return super()._export_fields() | own | asdict(self._rule)
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
         rule = RULES[fields["method"]]
         self._rule = rule(*(fields[each.name] for each in dataclasses.fields(rule)))
-        self._leads, self._stray_level = fields["leads"], fields.get("stray_level")
+        views, stray_level = fields.get("views", []), fields.get("stray_level")
+        self._formula = Formula(self.light_, fields["leads"], views, stray_level)
         check_members(self.gmms_, self.n_features_in_)
         checked(self.offset_, "offset_", ())
-        for gmm, light, leads in zip(self.gmms_, self.light_, self._leads, strict=True):
+        for gmm, light, leads in zip(self.gmms_, self.light_, fields["leads"], strict=True):
             checked([light, leads], "light_ and leads", (2, Member(gmm).mixture.k))
+        self._formula.check()

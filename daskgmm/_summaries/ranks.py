@@ -25,6 +25,12 @@ class Ranks:
     below: float = 0.0  # the weight of the scores under the range that was asked for
     error: float = 0.0
 
+    @classmethod
+    def of(cls, scores: FloatArray, weights: FloatArray) -> Ranks:
+        """Of scores that are all at hand."""
+        order = np.argsort(scores, kind="stable")
+        return cls(scores[order], weights[order], len(scores)).thinned()
+
     def __add__(self, other: Ranks) -> Ranks:
         scores, weights = np.r_[self.scores, other.scores], np.r_[self.weights, other.weights]
         order = np.argsort(scores, kind="stable")
