@@ -87,5 +87,10 @@ def test_water_masses(run):
     assert pd.crosstab(result["truth"].ravel(), found).max().sum() > 0.99 * pd.notna(found).sum()
 
 
+def test_wide_data(run):
+    errors = run("wide_data")["errors"]
+    assert errors["factor"] < 0.85 * errors["diag"]
+
+
 def test_pipeline(run):
     assert run("pipeline")["accuracy"] > 0.97

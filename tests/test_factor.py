@@ -4,6 +4,7 @@ import tracemalloc
 
 import dask
 import dask.array as da
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +19,7 @@ from sklearn.decomposition import FactorAnalysis
 from sklearn.metrics import adjusted_rand_score
 
 import daskgmm
-from daskgmm import GaussianMixture, GaussianMixtureSearch
+from daskgmm import GaussianMixture, GaussianMixtureSearch, plot
 from daskgmm._families.factor import FactorAnalyzer
 from daskgmm._families.factor_moments import FactorMoments
 from daskgmm._families.loadings import Factors
@@ -144,12 +145,21 @@ def test_plain_em_never_falls():
     assert np.diff(model.lower_bounds_).min() > -1e-11
 
 
-def test_schedulers_give_the_same_bits():
+def test_schedulers_give_the_same_bits_beyond_the_sample(client):
+    own = analysers(4, 6, 1, apart=1.0)
+    rows = da.concatenate(
+        [
+            da.from_delayed(dask.delayed(drawn)(own, 50_000, seed)[0], (50_000, 6), float)
+            for seed in range(3)
+        ]
+    )
     fits = []
-    for options in ({"scheduler": "synchronous"}, {"scheduler": "threads", "num_workers": 3}):
-        with dask.config.set(options):
-            fits.append(factor().fit(da.from_array(X, chunks=(400, -1))))
+    for scheduler in "synchronous", "threads", client:
+        with dask.config.set(scheduler=scheduler):
+            fits.append(factor(4, 1).fit(rows))
+    assert fits[0].lower_bound_ > by_hand(own).score(rows)
     assert_array_equal(fits[0].loadings_, fits[1].loadings_)
+    assert_array_equal(fits[0].loadings_, fits[2].loadings_)
 
 
 def test_weights_are_repeats():
@@ -258,6 +268,20 @@ def test_scikit_learn_gets_the_full_model(fitted):
     assert_allclose(twin.score_samples(X), fitted.score_samples(X), atol=1e-9)
 
 
+def test_ellipses_are_those_of_the_full_model(fitted):
+    twin = GaussianMixture.from_sklearn(fitted.to_sklearn())
+    ours, full = ([line.get_xydata() for line in plot.clusters(m, X).lines] for m in (fitted, twin))
+    plt.close("all")
+    assert len(ours) >= 8
+    for a, b in zip(ours, full, strict=True):  # a ring may start anywhere, and ends where it starts
+        assert_allclose(np.cov(a[:-1].T), np.cov(b[:-1].T), atol=1e-8)
+
+
+def test_noise_takes_the_scattered_rows():
+    rows = np.vstack([X, np.random.default_rng(0).uniform(-12, 12, (300, 14))])
+    assert_array_equal(factor(noise=True).fit_predict(rows) == -1, np.arange(3300) >= 3000)
+
+
 def test_a_refit_leaves_no_attribute_of_the_other_type():
     model = GaussianMixture(2, random_state=0).fit(X[:300])
     assert not hasattr(model.set_params(covariance_type="factor").fit(X[:300]), "covariances_")
@@ -297,7 +321,7 @@ def test_a_splitter_cuts_as_with_any_other_type():
         assert_allclose(splitter.transform(column), splitters[0].transform(column), atol=1e-3)
 
 
-@pytest.mark.parametrize("options", [{"mixture": factor()}])
+@pytest.mark.parametrize("options", [{"mixture": factor()}, {"covariance_type": "factor"}])
 def test_a_detector_finds_rows_off_the_factors(options):
     rng = np.random.default_rng(1)
     off = TRUTH.means[0] + 4 * rng.normal(size=(25, 14))

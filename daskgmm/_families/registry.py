@@ -21,7 +21,7 @@ _TABLES: Mapping[str, Any] = ChainMap[str, Any](
 COVARIANCE_TYPES = _TABLES.keys()  # a view, so that types registered later count
 
 
-def family_named(covariance_type: str, n_factors: int | str = "auto") -> Any:
+def family_named(covariance_type: str, n_factors: int | str = "auto") -> Family:
     if covariance_type not in COVARIANCE_TYPES:
         raise ValueError(
             f"covariance_type must be one of {list(COVARIANCE_TYPES)}, not {covariance_type!r}."
