@@ -14,13 +14,14 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from distributed import Client, wait
+from distributed import Client, SubprocessCluster, wait
 
 import daskgmm
 from benchmarks.data import benchmark_data
@@ -37,26 +38,27 @@ from benchmarks.harness import (
     timed,
 )
 from daskgmm._em.e_step import EStep
+from daskgmm._engine import tree
 from daskgmm._types import Rows
 
 PART = 500_000  # rows a file: 32 MB
 ROWS, MEANS = benchmark_data(PART, 8, 8)
 START = fixed_start(MEANS)
 STREAMING = START | {"cache_size": 0}
+PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def local_cluster(n_workers, **options):
-    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    return Client(n_workers=n_workers, threads_per_worker=1, **private, **options)
+    return Client(n_workers=n_workers, threads_per_worker=1, **PRIVATE, **options)
 
 
 @contextmanager
-def parquet(n_parts):
+def parquet(n_parts, rows=PART):
     rng = np.random.default_rng(1)
     with tempfile.TemporaryDirectory() as folder:
         for part in range(n_parts):
             table = pd.DataFrame(
-                ROWS + 0.1 * rng.standard_normal(ROWS.shape), columns=[*"abcdefgh"]
+                ROWS[:rows] + 0.1 * rng.standard_normal((rows, 8)), columns=[*"abcdefgh"]
             )
             table["label"] = table.a > 0
             table.to_parquet(f"{folder}/{part:04}.parquet", use_dictionary=False)
@@ -126,31 +128,81 @@ def partitions():
         row(name, *(f"{each / 10:.2f}" for each in times))
 
 
+def scheduler():
+    """what a partition costs the scheduler, and the driver, in a pass over 400 small files"""
+
+    def spent():
+        scheduler = client.run_on_scheduler(
+            lambda dask_scheduler: (dask_scheduler.n_tasks, time.process_time())
+        )
+        return np.array([*scheduler, time.process_time()])
+
+    def cost(job):
+        before = spent()
+        job()
+        return (spent() - before) / n_parts
+
+    def show(name, figures):
+        row(name, f"{figures[0]:.2f}", *(f"{each * 1e3:.2f}" for each in figures[1:]))
+
+    n_parts = 400
+    header("Pass", "Tasks", "Scheduler's CPU, ms", "Driver's CPU, ms")
+    with (
+        parquet(n_parts, rows=100) as folder,
+        SubprocessCluster(n_workers=2, threads_per_worker=1, **PRIVATE) as cluster,
+        Client(cluster) as client,  # its scheduler has a process, and so a clock, of its own
+    ):
+        table = features(folder)
+
+        def fit(start, max_iter):
+            return lambda: textbook(max_iter=max_iter, **start).fit(table)
+
+        def one_pass(start, passes=2):
+            return (cost(fit(start, 1 + passes)) - cost(fit(start, 1))) / passes
+
+        textbook(max_iter=1, **START).fit(table.partitions[:8])  # loads the kernels
+        show("survey, and planning", cost(fit(STREAMING, 0)))
+        show("streaming", one_pass(STREAMING))
+        with patch.object(tree, "_MOST_READS", 1):  # as with a thread for every few partitions
+            show("streaming, a task for each", one_pass(STREAMING))
+        show("the survey and the pass that caches", cost(fit(START, 1)))
+        show("cached", one_pass(START, 40))
+
+
 def cost_model():
     """a streaming pass on a cluster: its parts, and their sum beside a measured pass"""
     model = textbook(max_iter=1, **START).fit(ROWS)
     question, n_parts = EStep(model._density()), 16
     with parquet(n_parts) as folder, local_cluster(1) as one, local_cluster(2) as two:
-        tiny = da.random.default_rng(0).normal(size=(4000, 8), chunks=(20, 8))
         table = features(folder)
         alone = table.map_partitions(lambda part: len(part), meta=(None, int))
         read = under(timed(alone.compute), scheduler="synchronous")
-        with dask.config.set(scheduler=one):
-            overhead = under(per_pass(textbook, tiny, STREAMING, 3), scheduler=one)
         measures = []
-        for client in one, two:
+        for client, rows in (two, da.from_array(ROWS[:40], (20, 8))), (one, table), (two, table):
             with dask.config.set(scheduler=client):
-                measures.append(under(per_pass(textbook, table, STREAMING, 3), scheduler=client))
+                measures.append(under(per_pass(textbook, rows, STREAMING, 3), scheduler=client))
         kernel = timed(lambda: question(Rows(ROWS)))
-        kernel, read, overhead, *measured = medians(kernel, read, overhead, *measures)
-    read, overhead = read / n_parts, overhead / 200
-    header("Kernel, ns a row", "Read, ns a row", "Task, ms", "Result, bytes")
-    parts = kernel / PART * 1e9, read / PART * 1e9, overhead * 1e3
+        kernel, read, fixed, *measured = medians(kernel, read, *measures)
+    read /= n_parts
+    header("Kernel, ns a row", "Read, ns a row", "Fixed, ms", "Result, bytes")
+    parts = kernel / PART * 1e9, read / PART * 1e9, fixed * 1e3
     row(*(f"{each:.1f}" for each in parts), len(pickle.dumps(question(Rows(ROWS)))))
     print()
     header("Workers", "Model, s", "Measured, s")
     for workers, actual in enumerate(measured, 1):
-        row(workers, f"{n_parts * (kernel + read + overhead) / workers:.2f}", f"{actual:.2f}")
+        row(workers, f"{fixed + n_parts * (kernel + read) / workers:.2f}", f"{actual:.2f}")
+
+
+def classes():
+    """seconds to fit a classifier to 200,000 × 4 rows of 1,000 classes"""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(1000, size=200_000)
+    values = rng.normal(0, 10, (1000, 4))[labels] + rng.normal(size=(len(labels), 4))
+    table, model = pd.DataFrame(values, columns=[*"abcd"]).assign(y=labels), daskgmm.GMMClassifier()
+    fits = (timed(partial(model.fit, dd.from_pandas(table, n), "y")) for n in (4, 400))
+    few, many = medians(*fits, runs=3)
+    header("4 partitions", "400 partitions", "Ratio")
+    row(f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}")
 
 
 def in_child(job, *arguments, group=None):
@@ -233,7 +285,9 @@ if __name__ == "__main__":
             workers,
             streaming,
             partitions,
+            scheduler,
             cost_model,
+            classes,
             growth,
             *[capped] * ("capped" in sys.argv),
         ]

@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 
 _LARGE_RESULT = 2**20  # floats; such results merge two at a time
 _TASKS_A_THREAD = 4  # fewer leave threads idle at the end of a scan; more burden the scheduler
+_MANY_TASKS = 1000  # seconds of the scheduler's time, which is more than idle threads cost
 _MOST_READS = 8  # in one task, which cannot be interrupted, and is repeated if its worker is lost
 
 
@@ -79,7 +80,8 @@ def plan(
     names = {kind: unique_name(kind) for kind in ("scan", "merge")}
     few_blocks = backend.n_threads > 1 and len(leaves) < _TASKS_A_THREAD * backend.n_threads
     layout = backend.layout(len(leaves))
-    bundle_size = min(math.ceil(len(leaves) / (_TASKS_A_THREAD * layout.n_threads)), _MOST_READS)
+    n_tasks = max(min(_TASKS_A_THREAD * layout.n_threads, _MANY_TASKS), layout.n_threads)
+    bundle_size = min(math.ceil(len(leaves) / n_tasks), _MOST_READS)
     n_bytes = sum(leaf.n_bytes for leaf in leaves)
 
     def add(kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
