@@ -90,6 +90,7 @@ def test_every_method_gives_what_it_does_for_the_table(grid, model):
     assert set(columns) - {"kind", "bounds"} == set(expected)  # the splitter keeps those
     for result in *columns[list(expected)].values(), *results.values():
         assert result.dims[:3] == DIMS
+        assert "daskgmm" not in str(result.name)
         assert (result.chunks and result.chunks[:3]) == like.chunks
         assert result.dtype == result.compute().dtype
         xr.testing.assert_identical(result.area, like.area)

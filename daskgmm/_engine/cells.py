@@ -89,6 +89,7 @@ class Cells:
         """The columns that a function of frames returns, along a new last dimension."""
         array = self._apply(partial(_to_matrix, function, dtype), dtype, len(names))
         result = xr.DataArray(array, _coords(self._grid, self._dims), (*self._dims, _RESULTS))
+        result.name = None  # or it would be that of Dask's tasks
         return result.assign_coords({_RESULTS: list(names)})
 
     def _apply(
