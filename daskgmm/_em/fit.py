@@ -11,7 +11,7 @@ from daskgmm._em.preparing import prepare
 from daskgmm._em.run import Run
 from daskgmm._em.selection import ModelSelection, Restarts, criteria
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
-from daskgmm._engine.table import Table
+from daskgmm._em.tables import Fittable
 from daskgmm._summaries.queries import Questions
 
 BATCH_VALUES = 2**24  # floats that the statistics of the runs under way may take
@@ -19,7 +19,7 @@ BATCH_VALUES = 2**24  # floats that the statistics of the runs under way may tak
 Batch = dict[Restarts, list[Run]]
 
 
-def fit_many(table: Table, specs: Sequence[FitSpec]) -> list[FitResult]:
+def fit_many(table: Fittable, specs: Sequence[FitSpec]) -> list[FitResult]:
     """Start each candidate on the sample, then scan until every run has stopped."""
     selectors = [ModelSelection(spec) if spec.criterion else Restarts(spec) for spec in specs]
     for batch in _batches(selectors):
@@ -41,7 +41,7 @@ def fit_many(table: Table, specs: Sequence[FitSpec]) -> list[FitResult]:
     return [selector.result(table.n_passes) for selector in selectors]
 
 
-def rescored(table: Table, results: Sequence[FitResult]) -> list[FitResult]:
+def rescored(table: Fittable, results: Sequence[FitResult]) -> list[FitResult]:
     """Results whose mixtures were edited, with figures that are theirs. It may take a scan."""
     steps = [EStep(result.m_step.density(result.mixture)) for result in results]
     pairs = list(zip(results, steps, strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from daskgmm._em.run import Run
 from daskgmm._em.selection import Restarts
-from daskgmm._engine.table import Table
+from daskgmm._em.tables import Fittable
 
 Job = tuple[Restarts, Sequence[Run]]
 
@@ -15,7 +15,7 @@ _TYPICAL_STEPS = 30  # what a run with several components spends, in steps over 
 _WORTH_SENDING = 6e10  # a few seconds, against the second that samples may take to travel
 
 
-def prepare(table: Table, batch: Mapping[Restarts, Sequence[Run]]) -> None:
+def prepare(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> None:
     """The runs end up the same wherever this is done."""
     jobs: list[Job] = []
     for selector, runs in batch.items():

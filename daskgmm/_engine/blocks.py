@@ -133,6 +133,7 @@ class Decoder:
 
     schema: Schema
     missing: str
+    keeps_unlabelled: bool = False  # as the group None
 
     def rows(self, block: Any) -> tuple[Rows, BoolArray | None]:
         """The rows to score and, if some were skipped, which are kept."""
@@ -210,10 +211,10 @@ class Decoder:
 
     def _classes(self, labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
         codes, classes = pd.factorize(labels)
-        if self.missing == "raise" and (codes < 0).any():
+        if self.missing == "raise" and not self.keeps_unlabelled and (codes < 0).any():
             raise InputError(
-                'y has missing labels (NaN). Drop those rows, or pass missing="skip" to leave them '
-                "out of the fit."
+                "y has missing labels (NaN). Pass semi_supervised=True to learn from those rows "
+                'too, or missing="skip" to leave them out of the fit.'
             )
         found = [each.item() if isinstance(each, np.generic) else each for each in classes.tolist()]
         if not isinstance(labels.dtype, pd.CategoricalDtype):
@@ -223,6 +224,8 @@ class Decoder:
                         f"Unknown label type: continuous. y holds {label}, but a classifier needs "
                         "classes: cut the values into bins."
                     )
+        if self.keeps_unlabelled and (codes < 0).any():
+            return np.where(codes < 0, len(found), codes), [*found, None]
         return codes, found
 
 

@@ -211,8 +211,11 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         self._check_width(len(schema.positions))
         self._set_schema(schema)
         progress = Progress(self.verbose, getattr(self, "verbose_interval", 10))
-        decoder = Decoder(schema, self.missing)
+        decoder = self._decoder(schema)
         return open_table(X, decoder, weights, labels, self.cache_size, progress)
+
+    def _decoder(self, schema: Schema) -> Decoder:
+        return Decoder(schema, self.missing)
 
     def _continues(self) -> bool:
         """Whether a fit goes on from the fitted model, and so keeps its features."""
@@ -237,7 +240,7 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         X = as_table(X)
         schema = fitted.find(X, type(self).__name__)
         schema.check_types(X)
-        return X, Decoder(schema, self.missing)
+        return X, self._decoder(schema)
 
     def _open_for_scan(
         self, X: Data, sample_weight: Data, y: Data = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,11 @@ class Bayes:
         scores = np.array([density.log_density(rows) for density in self.densities.values()])
         return scores + self.log_priors[:, None]
 
+    def pieces(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
+        """As many rows at a time as memory holds the scores of, and where each piece starts."""
+        step = max(_SCORES // len(self.densities), 1)
+        return ((start, rows[start : start + step]) for start in range(0, len(rows), step))
+
     def classes(self, rows: Rows) -> list[np.ndarray]:
         return [self.log_joint(rows).argmax(axis=0)]
 
@@ -47,10 +52,12 @@ class Hits:
     """The query for the weight of the rows that are predicted as their class, and of them all."""
 
     bayes: Bayes
+    ignored: Sequence[Hashable] = ()  # the groups that have no label
     size: int = 2
 
     def map(self, groups: Groups, position: Position) -> FloatArray:
         """All classes' rows together, or each density would be called for each class."""
+        groups = {label: rows for label, rows in groups.items() if label not in self.ignored}
         if not groups:
             return np.zeros(2)
         places = {label: place for place, label in enumerate(self.bayes.densities)}
@@ -60,9 +67,9 @@ class Hits:
                 raise InputError(
                     f"y holds {label!r}, but the classes are such as {known!r}: convert it."
                 )
-        rows, step = join_rows(list(groups.values())), max(_SCORES // len(places), 1)
+        rows = join_rows(list(groups.values()))
         true = np.repeat([places.get(c, -1) for c in groups], list(map(len, groups.values())))
-        found = [self.bayes.classes(rows[at : at + step])[0] for at in range(0, len(rows), step)]
+        found = [self.bayes.classes(piece)[0] for _, piece in self.bayes.pieces(rows)]
         weights = rows.explicit_weights()
         return np.array([weights[np.concatenate(found) == true].sum(), weights.sum()])
 

@@ -13,7 +13,9 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._em.tables import Fittable
 from daskgmm._engine import outputs
+from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.outputs import Classes, Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.warning import warn
@@ -22,6 +24,7 @@ from daskgmm._estimators.composite import Composite, check_members, stack_summar
 from daskgmm._estimators.constraints import (
     one_of,
 )
+from daskgmm._estimators.few_labels import deal_out, unlabelled_among, warn_of_minus_one
 from daskgmm._estimators.members import (
     Member,
     fit_members,
@@ -42,11 +45,13 @@ class GMMClassifier(ClassifierMixin, Composite):
 
     `columns`, `missing`, `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and
     override the template's. A row with a missing label is an error, or left out of the fit if
-    `missing` is not "raise".
+    `missing` is not "raise", unless `semi_supervised` is set.
 
     Args:
         n_components: For each class, or a dict by class. None is the template's, or 1.
         priors: "empirical", "uniform", a dict by class, or a sequence in the order of `classes_`.
+        semi_supervised: Whether rows without a label take part in EM. The label -1 then means
+            none too, unless other labels are negative.
         covariance_type: None is the template's, or "full".
         mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
             `GaussianMixtureSearch`, which is cloned for each class.
@@ -62,6 +67,7 @@ class GMMClassifier(ClassifierMixin, Composite):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **Composite._parameter_constraints,
         "priors": [one_of("empirical", "uniform"), dict, "array-like"],
+        "semi_supervised": ["boolean"],
     }
     _default_components = 1
 
@@ -70,6 +76,7 @@ class GMMClassifier(ClassifierMixin, Composite):
         n_components: int | dict[Any, int] | None = None,
         *,
         priors: Any = "empirical",
+        semi_supervised: bool = False,
         covariance_type: str | None = None,
         mixture: MixtureEstimator | None = None,
         random_state: Any = None,
@@ -81,6 +88,7 @@ class GMMClassifier(ClassifierMixin, Composite):
     ) -> None:
         self.n_components = n_components
         self.priors = priors
+        self.semi_supervised = semi_supervised
         self.covariance_type = covariance_type
         self.mixture = mixture
         self.random_state = random_state
@@ -100,11 +108,15 @@ class GMMClassifier(ClassifierMixin, Composite):
         """
         if y is None:
             raise ValueError("GMMClassifier requires y to be passed, but the target y is None.")
-        with self._surveyed(X, sample_weight, y) as (table, found, seed):
-            classes = self._set_classes(list(found), table.label_dtype)
+        with self._surveyed(X, sample_weight, y) as (given, found, seed):
+            classes = self._set_classes(self._labels_among(found), given.label_dtype)
             self._check_keys(classes, "classes")
-            self.priors_ = self._priors(classes, [found[label].weight for label in classes])
             members = [self._member(label) for label in classes]
+            table: Fittable = given
+            if len(classes) < len(found):
+                by_class = dict(zip(classes, members, strict=True))
+                table, found = deal_out(given, found, by_class, seed, self._sample_rows())
+            self.priors_ = self._priors(classes, [found[label].weight for label in classes])
             summaries = [replace(found[label], title=f"Class {label!r}: ") for label in classes]
             summaries = pooled(prepare(table, members, summaries))
             warn_of_constants(summaries[0].names, summaries[0].whole.columns)
@@ -135,9 +147,12 @@ class GMMClassifier(ClassifierMixin, Composite):
         return outputs.predict_matrix(X, decoder, output)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
-        """The accuracy, in one scan. Skipped rows do not count."""
+        """The accuracy, in one scan. Skipped and unlabelled rows do not count."""
+        check_is_fitted(self)
+        bayes = self._bayes()
+        ignored = [c for c in (None, -1) if self.semi_supervised and c not in bayes.densities]
         with self._open_for_scan(X, sample_weight, y) as table:
-            right, weight = table.scan(Hits(self._bayes()))
+            right, weight = table.scan(Hits(bayes, ignored))
         check_scored(weight)
         return float(right / weight)
 
@@ -145,6 +160,22 @@ class GMMClassifier(ClassifierMixin, Composite):
         """One row a component: its `class`, then its mixture's summary."""
         check_is_fitted(self)
         return stack_summaries({label: m.summary() for label, m in self.gmms_.items()}, "class")
+
+    def _decoder(self, schema: Schema) -> Decoder:
+        return replace(super()._decoder(schema), keeps_unlabelled=self.semi_supervised)
+
+    def _labels_among(self, found: dict[Hashable, DataSummary]) -> list[Any]:
+        if not self.semi_supervised:
+            warn_of_minus_one(found)
+            return list(found)
+        unlabelled = unlabelled_among(found)
+        if len(unlabelled) == len(found):
+            raise ValueError(
+                "No row has a label: y holds only missing values or -1, or the labelled rows were "
+                "skipped or have weight 0. Label some rows of each class, or cluster them with "
+                "GaussianMixture."
+            )
+        return [label for label in found if label not in unlabelled]
 
     def _set_classes(self, labels: list[Any], dtype: Any) -> list[Any]:
         try:
@@ -204,8 +235,7 @@ class GMMClassifier(ClassifierMixin, Composite):
 def _limited(member: Member, summary: DataSummary) -> Member:
     """With no more components than a class has rows for."""
     rows = summary.weight / summary.row_weight
-    needed = min(family.rows_needed(summary.d) for _, family in member.grid)
-    most = summary.count_distinct(min(member.most_components, max(int(rows / needed), 1)))
+    most = member.supported_by(summary)
     if member.fewest_components > most:
         warn(
             f"{summary.title}it has only {rows:.0f} row(s), or too few distinct ones, so it gets "

@@ -14,8 +14,8 @@ from sklearn.base import clone
 
 from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import FitResult, FitSpec
+from daskgmm._em.tables import Fittable
 from daskgmm._engine.schema import Schema
-from daskgmm._engine.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mixture import Mixture
@@ -66,6 +66,12 @@ class Member:
                 f"of sample_weight average {mean:.3g}. Rescale them to average at least 1."
             )
 
+    def supported_by(self, summary: DataSummary) -> int:
+        """The most components that it asks for and these rows can determine."""
+        needed = min(family.rows_needed(summary.d) for _, family in self.grid)
+        most = max(int(summary.weight / summary.row_weight / needed), 1)
+        return summary.count_distinct(min(self.most_components, most))
+
     def limited(self, most: int) -> Member:
         """With at most this many components."""
         if most >= self.most_components:
@@ -99,7 +105,7 @@ class Member:
 
 
 def prepare(
-    table: Table, members: Sequence[Member], summaries: Sequence[DataSummary]
+    table: Fittable, members: Sequence[Member], summaries: Sequence[DataSummary]
 ) -> list[DataSummary]:
     """Each member's summary, checked, and with rows enough in its sample for every component."""
     members[0].check_weights(summaries)
@@ -108,7 +114,7 @@ def prepare(
 
 
 def fit_members(
-    table: Table, members: Sequence[Member], summaries: Sequence[DataSummary], seed: int
+    table: Fittable, members: Sequence[Member], summaries: Sequence[DataSummary], seed: int
 ) -> list[FitResult]:
     """Fit each member to its rows, all in the same scans, and warn of what is amiss."""
     specs = [member.spec(summary, seed) for member, summary in zip(members, summaries, strict=True)]

@@ -140,7 +140,7 @@ LAYOUTS = {
         },
     ),
     "GMMClassifier": Layout(
-        (*_COMMON, *_INPUT, "prefix", "mixture", "priors"),
+        (*_COMMON, *_INPUT, "prefix", "mixture", "priors", "semi_supervised"),
         _FITTED
         | {
             "classes_": Field(np.ndarray),

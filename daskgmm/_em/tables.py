@@ -1,0 +1,62 @@
+"""What a fit needs of a table, and two tables that stand in for the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from daskgmm._engine.progress import Progress
+from daskgmm._summaries.queries import Position, Scannable
+from daskgmm._types import Groups
+
+
+class Fittable(Scannable, Protocol):
+    progress: Progress
+    n_passes: int
+
+    def elsewhere(
+        self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
+    ) -> list[Any] | None: ...
+
+
+class Held:
+    """A sample of a table's rows on the driver. Its scans read no data, and show no progress."""
+
+    def __init__(self, table: Fittable, groups: Groups) -> None:
+        self.schema, self.mapper, self.elsewhere = table.schema, table.mapper, table.elsewhere
+        self.n_blocks, self.n_passes, self.progress = 1, 0, Progress(0)
+        self._groups = groups
+
+    def scan(self, query: Any) -> Any:
+        return query.map(self._groups, (0, 0, 1))
+
+
+class Regrouped:
+    """A table whose blocks are each passed through `regroup`, in their tasks."""
+
+    def __init__(self, table: Fittable, regroup: Callable[[Groups], Groups]) -> None:
+        self.schema, self.mapper, self.elsewhere = table.schema, table.mapper, table.elsewhere
+        self.n_blocks, self.n_passes, self.progress = table.n_blocks, table.n_passes, table.progress
+        self._table, self._regroup = table, regroup
+
+    def scan(self, query: Any) -> Any:
+        result = self._table.scan(_AfterRegrouping(query, self._regroup))
+        self.n_passes = self._table.n_passes
+        return result
+
+
+@dataclass(frozen=True)
+class _AfterRegrouping:
+    query: Any
+    regroup: Callable[[Groups], Groups]
+
+    @property
+    def size(self) -> int:
+        return self.query.size
+
+    def map(self, groups: Groups, position: Position) -> Any:
+        return self.query.map(self.regroup(groups), position)
+
+    def merge(self, results: Sequence[Any]) -> Any:
+        return self.query.merge(results)
