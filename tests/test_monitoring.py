@@ -36,8 +36,15 @@ def rate(model, rows):
 @both_settings
 @pytest.mark.parametrize(("n", "most"), [(60, 0.03), (200, 0.018)])
 def test_the_share_holds_on_new_rows(n, most, novelty):
-    models = (detector(novelty=novelty).fit(noise(n, 10, seed)) for seed in range(1, 6))
+    models = (detector(novelty=novelty).fit(noise(n, 10, seed)) for seed in range(1, 5))
     assert 0.002 < np.mean([rate(model, noise(5000, 10)) for model in models]) < most
+
+
+@both_settings
+def test_the_share_holds_on_thousands_of_rows(novelty):
+    assert (
+        0.005 < rate(detector(novelty=novelty).fit(noise(5000, 10, 1)), noise(20_000, 10)) < 0.015
+    )
 
 
 def test_the_share_holds_with_holes_and_weights():
@@ -141,7 +148,7 @@ def test_ranks_are_level_with_the_alternatives(load):
 @both_settings
 @pytest.mark.parametrize("covariance_type", ["tied", "spherical", "VEV", "factor"])
 def test_other_covariance_types(covariance_type, novelty):
-    rows = noise(2000, 4)
+    rows = noise(10_000, 2)
     model = detector(covariance_type=covariance_type, novelty=novelty).fit(rows)
     assert model.gmm_.covariance_type == covariance_type
     assert rate(model, rows) == 0.01

@@ -20,13 +20,14 @@ from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 
 _FOLDS = 5  # with fewer, their models would be much worse than the one of all rows
-_MANY_ROWS_A_COLUMN = 500  # from here on, fitted and new rows score alike
+# From either on, fitted and new rows score nearly alike, and the folds are not worth their time.
+_MANY_ROWS_A_COLUMN, _MANY_ROWS = 5000, 50_000
 _RECURRING = 5  # a row that was seen this often will be seen again, so it is never held out
 # Standard errors by which held-out rows may exceed the share before the exact cut is given up.
 _CHANCE = 1.5
 # On the scale of arcsinh(score), where tails are about exponential:
 _GAP = 0.5  # rows beyond so wide a gap are gross outliers, and the cut does not follow them
-_TAIL = 0.25  # over which the share of ordinary rows falls by a factor of e
+_TAIL = 0.15  # over which the share of ordinary rows falls by a factor of e
 
 
 def cut_for_new_rows(
@@ -37,7 +38,8 @@ def cut_for_new_rows(
     share: float,
 ) -> float:
     """Lower `cut`, which flags `share` of the fitted rows, until it flags no more of new ones."""
-    if count_rows(summary) >= _MANY_ROWS_A_COLUMN * summary.d or len(summary.sample) == 1:
+    many = min(_MANY_ROWS_A_COLUMN * summary.d, _MANY_ROWS)
+    if count_rows(summary) >= many or len(summary.sample) == 1:
         return cut
     scores = _held_out_scores(fit, summary, score)
     counts = summary.sample.weights / summary.row_weight
