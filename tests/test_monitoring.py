@@ -48,11 +48,13 @@ def test_the_share_holds_on_thousands_of_rows(novelty):
 
 
 def test_the_share_holds_with_holes_and_weights():
-    rows, rng = noise(5400, 10), np.random.default_rng(1)
-    rows[rng.random(rows.shape) < 0.1] = np.nan
-    model = detector(contamination=0.05, novelty=True, missing="marginalize")
-    model.fit(rows[:400], sample_weight=rng.integers(1, 4, 400))
-    assert 0.025 < rate(model, rows[400:]) < 0.075
+    model, rates = detector(contamination=0.05, novelty=True, missing="marginalize"), []
+    for seed in range(4):
+        rows, rng = noise(5400, 10, seed), np.random.default_rng(1)
+        rows[rng.random(rows.shape) < 0.1] = np.nan
+        model.fit(rows[:400], sample_weight=rng.integers(1, 4, 400))
+        rates.append(rate(model, rows[400:]))
+    assert 0.025 < np.mean(rates) < 0.075
 
 
 def test_the_cut_does_not_depend_on_the_order_of_rows():

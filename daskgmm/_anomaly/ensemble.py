@@ -68,8 +68,8 @@ class _View:
     rows_a_component: int  # at least, on average
     batch_rows: int  # more would show rarer groups, and take longer
 
-    def sizes_for(self, summary: DataSummary) -> list[int]:
-        return [_affordable(summary, k, self.rows_a_component) for k in self.sizes]
+    def sizes_for(self, summary: DataSummary, n_rows: float) -> list[int]:
+        return [_limited(summary, k, n_rows / self.rows_a_component) for k in self.sizes]
 
 
 # With no floor but the blur, distances are those between standardised rows: a rare flag counts.
@@ -93,13 +93,16 @@ class Ensemble:
     group_weight: float
     novelty: bool
 
-    def fit(self, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
-        """The mixtures, which no scan has scored yet, and how they make a score."""
+    def fit(self, summary: DataSummary, seed: int, n_rows: float) -> tuple[list[Fit], Formula]:
+        """The mixtures, which no scan has scored yet, and how they make a score.
+
+        They get the sizes that suit `n_rows`, so that a fold's model overfits no less.
+        """
         batch = Partitioner(summary, seed, _COARSE_SHAPES.batch_rows).batch
         views = [
             [
                 self._fit_one(summary, view, k, seed + index)
-                for index, k in enumerate(view.sizes_for(summary))
+                for index, k in enumerate(view.sizes_for(summary, n_rows))
             ]
             for view in (_FOR_NOVELTIES if self.novelty else _FOR_OUTLIERS)
         ]
@@ -111,14 +114,14 @@ class Ensemble:
             measured.append((length, *MeanScore(marked[:length]).median_and_spread(batch.rows)))
             marked = marked[length:]
         formula = replace(formula, views=measured)
-        k = _affordable(summary, MOST_COMPONENTS, _STRAY_ROWS * (summary.d + 1))
+        k = _limited(summary, MOST_COMPONENTS, n_rows / (_STRAY_ROWS * (summary.d + 1)))
         if self.novelty or k <= max(_COARSE_SIZES):
             return fits, formula
         fine = self._fit_one(summary, _COARSE_SHAPES, k, seed)
         return [*fits, fine], self._with_strays(formula, fine, batch)
 
-    def score(self, summary: DataSummary, seed: int) -> Score:
-        fits, formula = self.fit(summary, seed)
+    def score(self, summary: DataSummary, seed: int, n_rows: float) -> Score:
+        fits, formula = self.fit(summary, seed, n_rows)
         return formula.score([fit.density for fit in fits])
 
     def _fit_one(self, summary: DataSummary, view: _View, k: int, seed: int) -> Fit:
@@ -157,9 +160,9 @@ def count_rows(summary: DataSummary) -> float:
     return summary.weight / summary.row_weight
 
 
-def _affordable(summary: DataSummary, k: int, rows_each: int) -> int:
-    """The number of components, up to k, that there are enough rows for."""
-    return summary.count_distinct(max(min(k, round(count_rows(summary)) // rows_each), 1))
+def _limited(summary: DataSummary, k: int, most: float) -> int:
+    """Up to k components, and no more than there are distinct rows."""
+    return summary.count_distinct(max(min(k, int(round(most, 6))), 1))
 
 
 def _without_loners(summary: DataSummary, mixture: Mixture) -> Mixture:

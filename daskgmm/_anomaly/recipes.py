@@ -49,14 +49,14 @@ class ByEnsemble(Recipe):
     ensemble: Ensemble
 
     def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
-        fits, formula = self.ensemble.fit(summary, seed)
+        fits, formula = self.ensemble.fit(summary, seed, count_rows(summary))
         results = rescored(table, [fit.result for fit in fits])
         return list(map(Fit, results, (fit.parameters for fit in fits))), formula
 
     def cut_for_new_rows(
         self, summary: DataSummary, seed: int, score: Score, cut: float, share: float
     ) -> float:
-        fit = partial(self.ensemble.score, seed=seed)
+        fit = partial(self.ensemble.score, seed=seed, n_rows=count_rows(summary))
         return folds.cut_for_new_rows(fit, summary, score, cut, share)
 
 
@@ -120,7 +120,7 @@ class AnomalousGroup(Recipe):
         spec, score, candidates = self.spec(summary, seed), None, []
         for candidate in spec.candidates:
             if isinstance(start := candidate.start, Automatic) and start.k > 1:
-                score = score or self.guide.score(summary, seed)
+                score = score or self.guide.score(summary, seed, count_rows(summary))
                 tied = self.guide.families(summary, n_components=start.k, covariance_type="tied")
                 guided = GroupStart(start.k, start.partitioner, score, tied, self.group_weight)
                 candidate = replace(candidate, start=guided)
