@@ -63,6 +63,12 @@ def test_wine_anomalies(run):
     assert result["false_alarms"] <= 20
 
 
+def test_monitor_flights(run):
+    result = run("monitor_flights")
+    assert 0.003 < result["alerts"].mean() < 0.008
+    assert result["honolulu"] < 0.2 < 0.75 < result["late"]
+
+
 def test_moons(run):
     result = run("moons")
     assert result["accuracy"] > 0.99
