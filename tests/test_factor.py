@@ -139,6 +139,12 @@ def test_thin_components_predict_new_rows():
     assert factor(6, 3).fit(rows).score(new) > diagonal.score(new)
 
 
+def test_many_clusters_among_very_many_columns_are_found():
+    own = analysers(120, 500, 8, apart=1.0)
+    rows, labels = drawn(Factors(own.means, own.loadings / 3, own.uniquenesses), 3000)
+    assert adjusted_rand_score(labels, factor(120, 8).fit_predict(rows)) > 0.98
+
+
 def test_plain_em_never_falls():
     model = factor(3, accelerate=False, init_params="kmeans", reg_covar=0, tol=1e-5).fit(X)
     assert len(model.lower_bounds_) > 4

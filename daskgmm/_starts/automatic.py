@@ -27,6 +27,7 @@ from daskgmm._summaries.sample import Sample
 _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, at a cost in merging
 _CELL_STEPS, _KMEANS_STEPS = 3, 10  # of k-means: cells need not settle, and clusters hardly
 _WHITENED_COLUMNS = 256  # at most, since whitening is cubic in them
+_HUB_COLUMNS = 256  # beyond which k-means misses so many clusters that mending it pays
 _TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared: at least, and where they are cheap
 _TRIAL_TOL = 1e-4  # nats a row
 _TIE = 1e-7  # nats a row: rounding must not choose between two starts
@@ -67,9 +68,10 @@ class Automatic(Start):
         steps = _trial_steps(effort, batch) if self._affords_a_round(effort) else 0
         for partition in partitions:
             with suppress(DegenerateError):
-                start = partitioner.mixture(
-                    plain, partitioner.kmeans(*partition), partition.n_cells
-                )
+                labels = partitioner.kmeans(*partition)
+                if effort.d > _HUB_COLUMNS and not self._affords_a_round(effort):
+                    labels = partitioner.relocated(partition.view, labels, partition.n_cells)
+                start = partitioner.mixture(plain, labels, partition.n_cells)
                 start = merge_down(plain, batch, start, self.k, units)
                 if len(partitions) == 1:
                     return start

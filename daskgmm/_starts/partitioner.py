@@ -12,6 +12,7 @@ from daskgmm._em.m_step import MStep
 from daskgmm._families.family import Family
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.kmeans import kmeans, one_hot
+from daskgmm._starts.relocation import relocated
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
@@ -81,6 +82,11 @@ class Partitioner:
                 self.view(view), self.batch.weights, k, rng, max_steps, spread
             )
         return self._partitions[key]
+
+    def relocated(self, view: str, labels: IntArray, k: int) -> IntArray:
+        """The cells, after moving centres to the clusters that k-means missed."""
+        rng = self.rng("relocation", view, k)
+        return relocated(self.view(view), self.batch.weights, labels, k, rng)
 
     def mixture(self, m_step: MStep, labels: IntArray, k: int) -> Mixture:
         """With a component for each of k groups of the batch."""

@@ -1,0 +1,65 @@
+"""Mends k-means among very many columns, where clusters without a seed all fall into a few cells.
+
+Each round adds centres for the rows that lie farthest from theirs, and merges back down by Ward's
+criterion. A single row is too noisy to draw its cluster's others, so a new centre begins halfway.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from daskgmm._starts.kmeans import nearest, one_hot
+from daskgmm._types import FloatArray, IntArray
+
+_MOST_ROUNDS = 8
+_FAR_SHARE = 0.25  # of the rows, at most, among which new centres are drawn
+_LEAST_GAIN = 1e-3  # of the scatter, for a round to earn another
+
+
+def relocated(
+    points: FloatArray, weights: FloatArray, labels: IntArray, k: int, rng: np.random.Generator
+) -> IntArray:
+    """Each row's cell, of at most k, with no more scatter than `labels` leave."""
+    norms = np.einsum("nd,nd->n", points, points)
+    best, least = labels, np.inf
+    for attempt in range(_MOST_ROUNDS + 1):
+        labels, _, centres = _cells(points, weights, labels)
+        squares = norms + np.einsum("nd,nd->n", centres[labels] - 2 * points, centres[labels])
+        if (scatter := weights @ squares) > (1 - _LEAST_GAIN) * least:
+            break
+        best, least = labels, scatter
+        if attempt == _MOST_ROUNDS:
+            break
+        # A cluster that was missed holds about 1/k of the rows, so late rounds look at fewer.
+        n_far = int(len(points) * max(_FAR_SHARE / (attempt + 1), 1 / k)) + 1
+        far = rng.permutation(np.argsort(-squares, kind="stable")[:n_far])[: k // 2 + 1]
+        labels = nearest(points, np.vstack([centres, (points[far] + centres[labels[far]]) / 2]))
+        labels = nearest(points, _cells(points, weights, labels)[2])
+        labels = nearest(points, _merged(*_cells(points, weights, labels)[1:], k))
+    return best
+
+
+def _cells(
+    points: FloatArray, weights: FloatArray, labels: IntArray
+) -> tuple[IntArray, FloatArray, FloatArray]:
+    """Labels, sizes and centres, without the empty cells."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    sizes = np.bincount(labels, weights).astype(float)
+    return labels, sizes, one_hot(labels, len(sizes), weights) @ points / sizes[:, None]
+
+
+def _merged(sizes: FloatArray, centres: FloatArray, k: int) -> FloatArray:
+    """At most k centres. Each pass merges the cheapest pairs that are each other's choice."""
+    while (surplus := len(sizes) - k) > 0:
+        products, own = centres @ centres.T, np.arange(len(sizes))
+        gaps = np.add.outer(products.diagonal(), products.diagonal()) - (products + products.T)
+        costs = gaps / np.add.outer(1 / sizes, 1 / sizes)
+        np.fill_diagonal(costs, np.inf)
+        partners = costs.argmin(axis=1)
+        cheapest = np.argsort(costs[own, partners], kind="stable")[: surplus + 1]
+        a = cheapest[(partners[partners[cheapest]] == cheapest) & (cheapest < partners[cheapest])]
+        a, b = a[:surplus], partners[a[:surplus]]
+        sizes[a] += sizes[b]
+        centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
+        sizes, centres = np.delete(sizes, b), np.delete(centres, b, axis=0)
+    return centres
