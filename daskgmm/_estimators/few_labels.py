@@ -6,24 +6,28 @@ the classes are fitted as if those rows had come with labels and weights.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
+from scipy.special import logsumexp
 
 from daskgmm._em.e_step import EStep
 from daskgmm._em.fit import fit_many
+from daskgmm._em.selection import criteria
 from daskgmm._em.spec import FitResult
 from daskgmm._em.tables import Fittable, Held, Regrouped
 from daskgmm._engine.blocks import join_rows
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.bayes_rule import Bayes
 from daskgmm._estimators.members import Member
+from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._families.family import DegenerateError
+from daskgmm._families.mixture import count_parameters
 from daskgmm._summaries.summary import DataSummary, pooled, survey
-from daskgmm._types import Groups, Rows
+from daskgmm._types import FloatArray, Groups, Rows
 
 Summaries = dict[Hashable, DataSummary]
 Shares = Mapping[Hashable, tuple[np.ndarray, ...]]  # by class: some rows, and its share of each
@@ -32,8 +36,9 @@ _BATCH_ROWS = 2**15  # that the shares are found on: more would sharpen them, an
 _FEWEST_ROWS = 200  # that a class keeps in the batch, so that many unlabelled rows do not drown it
 _LEAST_SHARE = 1e-4  # of a row; a class that has less of it is spared the work
 _TRACE = 1e-3  # of a row: what all unlabelled rows weigh at first
-# Each round gives the classes new starts and floors, for the rows that they have by then.
-_MOST_ROUNDS, _MOST_STEPS = 6, 50
+# Each round gives the classes new starts and floors, for the rows that they have by then. The first
+# are short, since EM would follow floors that came from too few rows.
+_STEPS_BY_ROUND = 2, 4, 8, 50, 50, 50
 _SETTLED = 1e-4  # of the unlabelled rows change class in a step
 _ROUND_SETTLED = 2e-3  # and in a round
 
@@ -70,17 +75,19 @@ class Dealer:
         return dealt
 
     def shares(self, rows: Rows) -> Shares:
-        found: dict[Hashable, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for start, piece in self.bayes.pieces(rows):
-            proba = self.bayes.proba(piece)[0].T
-            proba[proba < _LEAST_SHARE] = 0
-            proba /= proba.sum(axis=0)
-            for label, own in zip(self.bayes.densities, proba, strict=True):
-                kept = np.flatnonzero(own)
-                found.setdefault(label, []).append((start + kept, own[kept]))
-        return {
-            c: tuple(map(np.concatenate, zip(*parts, strict=True))) for c, parts in found.items()
-        }
+        pieces = ((start, self.bayes.proba(piece)[0].T) for start, piece in self.bayes.pieces(rows))
+        return _sparse(self.bayes.densities, pieces)
+
+
+def _sparse(classes: Collection[Hashable], pieces: Iterable[tuple[int, FloatArray]]) -> Shares:
+    """From each piece's first row, and its (classes, n) probabilities."""
+    found: dict[Hashable, list[tuple[np.ndarray, np.ndarray]]] = {label: [] for label in classes}
+    for start, proba in pieces:
+        proba[proba < _LEAST_SHARE * proba.max(axis=0)] = 0
+        for label, own in zip(classes, proba / proba.sum(axis=0), strict=True):
+            kept = np.flatnonzero(own)
+            found[label].append((start + kept, own[kept]))
+    return {c: tuple(map(np.concatenate, zip(*parts, strict=True))) for c, parts in found.items()}
 
 
 def deal_out(
@@ -117,28 +124,72 @@ class _SampleEM:
     seed: int
 
     def dealer(self) -> Dealer:
-        """At first the classes are thin and lean on their pooled covariance, which steadies EM."""
-        shares = self._traces()
-        for _ in range(_MOST_ROUNDS):
-            before, (dealer, shares) = shares, self._round(shares)
+        """From the labelled rows. Where those cannot place several components, clusters may."""
+        dealer = self._converged(self._traces())
+        if all(member.most_components == 1 for member in self.members.values()):
+            return dealer
+        return min(dealer, self._converged(self._by_clusters()), key=self._bic)
+
+    def _converged(self, shares: Shares) -> Dealer:
+        for steps in _STEPS_BY_ROUND:
+            before, (dealer, shares) = shares, self._round(shares, steps)
             if self._moved(before, shares) < _ROUND_SETTLED:
                 break
         return dealer
 
+    def _bic(self, dealer: Dealer) -> float:
+        """Of the labelled rows with their classes, and of the others without."""
+        bayes, weights = dealer.bayes, self.unlabelled.explicit_weights()
+        total = weights @ logsumexp(bayes.log_joint(self.unlabelled), axis=0)
+        weight, n_parameters = weights.sum(), 0
+        for log_prior, (label, density) in zip(
+            bayes.log_priors, bayes.densities.items(), strict=True
+        ):
+            rows = self.labelled[label]
+            total += rows.explicit_weights() @ (log_prior + density.log_density(rows))
+            weight += rows.explicit_weights().sum()
+            n_parameters += count_parameters(
+                density.family, len(density.offsets), rows.values.shape[1]
+            )
+        row_weight = min(self.mean_weight, 1)
+        return criteria(total / row_weight, 0, n_parameters, weight / row_weight)["bic"]
+
+    def _by_clusters(self) -> Shares:
+        """Each cluster goes to the classes of its labelled rows, wherever it lies."""
+        first = next(iter(self.members.values()))
+        k = sum(member.most_components for member in self.members.values())
+        k = min(k, sum(map(len, self.labelled.values())))  # more would have no label
+        settings = first.grid[0][1].settings(self.unlabelled.values.shape[1])
+        member = Member.of(GaussianMixture(), settings | {"n_components": k, "noise": False})
+        everything = _joined([*self.labelled.values(), self.unlabelled])
+        density = self._fit_afresh({None: everything}, {None: member})[None].mixture.density
+        votes = np.array(
+            [
+                density.evaluate(rows, proba=True).proba.sum(axis=0)
+                for rows in self.labelled.values()
+            ]
+        )
+        votes += _TRACE * self.mean_weight
+        proba = (votes / votes.sum(axis=0)) @ density.responsibilities(self.unlabelled)
+        return _sparse(self.members, [(0, proba)])
+
     def _traces(self) -> Shares:
-        """Too little to move a class, but the floors then know the range of every column."""
+        """Too little to move a class, but the floors then know the range of every column.
+
+        The classes are thin and lean on their pooled covariance, which steadies the first round.
+        """
         n, step = len(self.unlabelled), len(self.members)
         share = _TRACE * self.mean_weight / self.unlabelled.explicit_weights().sum()
         turns = {label: np.arange(first, n, step) for first, label in enumerate(self.members)}
         return {label: (own, np.full(len(own), share)) for label, own in turns.items()}
 
-    def _round(self, shares: Shares) -> tuple[Dealer, Shares]:
+    def _round(self, shares: Shares, steps: int) -> tuple[Dealer, Shares]:
         groups = _with_shares(self.labelled, self.unlabelled, shares)
-        fits = self._fit_afresh(groups)
-        for _ in range(_MOST_STEPS):
-            weights = [rows.explicit_weights().sum() for rows in groups.values()]
+        fits = self._fit_afresh(groups, self.members)
+        for _ in range(steps):
+            weights = np.array([rows.explicit_weights().sum() for rows in groups.values()])
             densities = {label: fit.m_step.density(fit.mixture) for label, fit in fits.items()}
-            dealer = Dealer(Bayes(np.log(weights), densities))
+            dealer = Dealer(Bayes(np.log(weights / weights.sum()), densities))
             before, shares = shares, dealer.shares(self.unlabelled)
             if self._moved(before, shares) < _SETTLED:
                 break
@@ -149,14 +200,16 @@ class _SampleEM:
                     fits[label] = replace(fit, mixture=fit.m_step.update(statistics, fit.mixture))
         return dealer, shares
 
-    def _fit_afresh(self, groups: Groups) -> dict[Hashable, FitResult]:
+    def _fit_afresh(
+        self, groups: Groups, members: Mapping[Hashable, Member]
+    ) -> dict[Hashable, FitResult]:
         held = Held(self.table, groups)
         summaries = pooled(list(_counted(survey(held, self.seed), self.mean_weight).values()))
         specs = [
             member.limited(member.supported_by(summary)).spec(summary, self.seed)
-            for member, summary in zip(self.members.values(), summaries, strict=True)
+            for member, summary in zip(members.values(), summaries, strict=True)
         ]
-        return dict(zip(self.members, fit_many(held, specs), strict=True))
+        return dict(zip(members, fit_many(held, specs), strict=True))
 
     def _moved(self, before: Shares, after: Shares) -> float:
         """The share of the unlabelled weight that has changed class."""
