@@ -136,7 +136,7 @@ def test_same_bits_as_threads(client, tmp_path, model):
         daskgmm.GaussianMixture(3, n_init=3),
         daskgmm.BayesianGaussianMixture(n_components=5, n_init=2),
         daskgmm.GMMClassifier(mixture=daskgmm.GaussianMixtureSearch((1, 2, 3))),
-        daskgmm.GMMOutlierDetector(),
+        daskgmm.GMMOutlierDetector(mixture=daskgmm.GaussianMixture(3, n_init=3)),
         daskgmm.GMMFeatureSplitter(),
     ],
     ids=lambda model: type(model).__name__,

@@ -5,13 +5,15 @@ That package is slow to import, so import this module only once there is a frame
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, Projection
+from dask.dataframe.dask_expr._expr import Blockwise, PartitionsFiltered, Projection
 from dask.dataframe.dask_expr._merge import Merge
 from dask.dataframe.dask_expr.io.io import FromPandas
+from dask.task_spec import DataNode, Task, TaskRef
 
 from daskgmm._types import Data
 
@@ -87,3 +89,37 @@ class _LateProjection(Blockwise):
 
     def _lower(self) -> Projection:
         return Projection(self.frame, self.wanted)
+
+
+def map_numbered(frame: Data, function: Callable[..., Any], meta: pd.DataFrame) -> Data:
+    """`function(partition, (number,))`. Unlike `partition_info`, `.partitions` keeps a number."""
+    return new_collection(_MapNumbered(frame.expr, _Numbers(frame.npartitions), function, meta))
+
+
+class _Numbers(PartitionsFiltered):
+    """Dask selects from these as it does from the partitions."""
+
+    _parameters = ["length", "_partitions"]  # noqa: RUF012
+    _defaults = {"_partitions": None}  # noqa: RUF012
+    _meta = 0  # as a scalar it does not keep the result from lining up with the frame
+
+    def _divisions(self) -> tuple[None, ...]:
+        return (None,) * (self.length + 1)
+
+    def _filtered_task(self, name: Any, index: int) -> Any:
+        return DataNode(name, (index,))
+
+
+class _MapNumbered(Blockwise):
+    _parameters = ["frame", "numbers", "function", "meta"]  # noqa: RUF012
+
+    @property
+    def _meta(self) -> pd.DataFrame:
+        return self.meta
+
+    def _divisions(self) -> Any:
+        return self.frame.divisions
+
+    def _task(self, name: Any, index: int) -> Task:
+        rows, number = (TaskRef((each._name, index)) for each in (self.frame, self.numbers))
+        return Task(name, self.function, rows, number)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,44 +13,59 @@ import pandas as pd
 from daskgmm._engine import foreign
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.kinds import is_foreign, is_frame, is_grid
-from daskgmm._engine.lazy import map_table
+from daskgmm._engine.lazy import map_numbered
 from daskgmm._types import FLOAT, Data, InputError, Rows
 
+Fill = Callable[[Rows, Sequence[int]], np.ndarray]  # of a block's rows, and the block's place
 
-def fill_holes(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
+
+def fill_holes(X: Data, decoder: Decoder, fill: Fill) -> Data:
     """X, with its features' missing cells taken from `fill`."""
     if is_foreign(X):
         features = foreign.to_pandas(X, decoder.schema.features)
-        filled = fill_holes(features, Decoder(decoder.schema.narrowed(), decoder.missing), fill)
+        filled = fill_holes(features, replace(decoder, schema=decoder.schema.narrowed()), fill)
         return foreign.with_results(X, filled.loc[:, features.isna().any()], X.columns)
     if is_grid(X):
         return _fill_grid(X, decoder, fill)
-    function = partial(_fill_block, decoder, fill)
-    width = len(decoder.schema.columns)
-    return map_table(X, function, width, None if is_frame(X) else X.dtype)
+    return map_numbered(X, partial(_fill_block, decoder, fill), None if is_frame(X) else X.dtype)
 
 
-def _fill_grid(X: Data, decoder: Decoder, fill: Callable[[Rows], np.ndarray]) -> Data:
+def _fill_grid(X: Data, decoder: Decoder, fill: Fill) -> Data:
+    import xarray as xr
+
     from daskgmm._engine.cells import Cells
 
+    if X.is_dataset:
+        names, decoder = decoder.schema.features, replace(decoder, schema=decoder.schema.narrowed())
+        dims = max((X[name].dims for name in names), key=len)
+    else:
+        names, dims = X.columns, X.data.dims[:-1]
+    places = {
+        f"place {dim}": xr.DataArray(np.arange(X.data.sizes[dim]), dims=[dim]) for dim in dims
+    }
+    cells, function = Cells(X, names, places), partial(_fill_cells, decoder, fill, len(names))
     if not X.is_dataset:
-        function = partial(_fill_block, decoder, fill)
-        filled = Cells(X, X.columns).map_matrix(function, X.columns, X.data.dtype).data
+        filled = cells.map_matrix(function, names, X.data.dtype).data
         if X.data.chunks:
             filled = filled.rechunk(X.data.chunks)
         return X.data.copy(deep=False, data=filled)
-    function = partial(_fill_block, Decoder(decoder.schema.narrowed(), decoder.missing), fill)
     result = X.data.copy()
-    for name, column in Cells(X, decoder.schema.features).map_frame(function).items():
+    for name, column in cells.map_frame(function).items():
         if (own := X[name]).dtype.kind not in "biu":  # those cannot hold a hole
             result[name] = column.variable.transpose(..., *own.dims)
             result[name].attrs, result[name].encoding = own.attrs, own.encoding
     return result
 
 
-def _fill_block(decoder: Decoder, fill: Callable[[Rows], np.ndarray], block: Any) -> Any:
+def _fill_cells(decoder: Decoder, fill: Fill, width: int, cells: pd.DataFrame) -> pd.DataFrame:
+    """After a chunk's own columns come its cells' places, of which the first is the chunk's."""
+    place = cells.iloc[:1, width:].to_numpy().ravel().tolist()
+    return _fill_block(decoder, fill, cells.iloc[:, :width], place)
+
+
+def _fill_block(decoder: Decoder, fill: Fill, block: Any, place: Sequence[int]) -> Any:
     rows, _ = decoder.rows(block)
-    filled = fill(rows)
+    filled = fill(rows, place)
     if not isinstance(block, pd.DataFrame):
         result = np.array(np.ma.getdata(block))
         row, feature = np.nonzero(np.isnan(rows.values))

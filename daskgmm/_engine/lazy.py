@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
+import dask
 import narwhals as nw
 import numpy as np
 import pandas as pd
@@ -23,6 +26,10 @@ from daskgmm._engine.kinds import (
 )
 from daskgmm._types import FLOAT, INTEGER, Data
 
+Draw = Callable[[int, int], tuple[Any, Any]]  # from a chunk's index and size to rows and labels
+
+_LABELS = "daskgmm labels"
+
 
 def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
     """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
@@ -34,6 +41,28 @@ def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = 
         return X.map_blocks(Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
     with plain_errors():
         return function(X)
+
+
+def map_numbered(X: Data, function: Callable[[Any, Sequence[int]], Any], dtype: Any) -> Data:
+    """Apply `function(block, place)`, which keeps the shape. A block's place is its own alone."""
+    if is_lazy_frame(X):
+        from daskgmm._engine.expressions import map_numbered
+
+        return map_numbered(X, Opaque(function), function(example(X), (0,)))
+    if is_lazy_array(X):
+        return X.map_blocks(_WithBlockId(function), meta=np.empty((0, 0), dtype))
+    with plain_errors():
+        return function(X, (0,))
+
+
+def array_as_frame(X: Data) -> Data:
+    """An array as a pandas or Dask frame whose columns are its positions. Other data is kept."""
+    if isinstance(X, np.ndarray):
+        return pd.DataFrame(X, dtype=X.dtype, copy=False)
+    if not is_lazy_array(X):
+        return X
+    with _keeping_types():
+        return X.to_dask_dataframe(columns=list(range(X.shape[1])))
 
 
 def map_column(X: Data, function: Callable[[Any], Any], dtype: Any) -> Data:
@@ -54,24 +83,66 @@ def as_frame(result: Data, names: Sequence[Hashable], library: str = "pandas") -
     return nw.from_native(result).to_polars() if library == "polars" else result
 
 
-def generate(
-    draw: Callable[[int, int], tuple[np.ndarray, np.ndarray]], n: int, d: int, chunks: Any
-) -> tuple[Data, Data]:
+def generate(draw: Draw, n: int, d: int, chunks: Any) -> tuple[Data, Data]:
     """Lazy rows and their labels, from `draw(index, n_rows)` for each chunk."""
     import dask.array as da
 
-    if isinstance(chunks, int) and chunks < 1 and chunks != -1:
-        raise ValueError(f"chunks must be a number of rows of at least 1, not {chunks}.")
-    chunks = (chunks[0] if isinstance(chunks, tuple) and len(chunks) == 2 else chunks, -1)
-    sizes = da.core.normalize_chunks(chunks, (n, d), dtype=float)[0]
-    name = unique_name("sample")
+    sizes, name = _chunk_sizes(n, d, chunks), unique_name("sample")
     graph = {(name, i, 0): (_draw_joined, draw, i, size) for i, size in enumerate(sizes)}
     both = da.Array(graph, name, (sizes, (d + 1,)), meta=np.empty((0, 0)))
     return both[:, :d], both[:, d].astype(INTEGER)
 
 
-def _draw_joined(draw: Callable[..., Any], index: int, n_rows: int) -> np.ndarray:
+def generate_frame(draw: Draw, n: int, d: int, chunks: Any) -> tuple[Data, Data]:
+    """The same for a frame and a series. Their index numbers the rows."""
+    import dask.dataframe as dd
+
+    sizes = [size for size in _chunk_sizes(n, d, chunks) if size]
+    starts = np.cumsum([0, *sizes[:-1]]).tolist()
+    rows, labels = draw(0, 0)
+    function = Opaque(partial(_draw_frame, draw))
+    with _keeping_types():
+        both = dd.from_map(
+            function,
+            range(len(sizes)),
+            sizes,
+            starts,
+            meta=function(0, 0, 0),
+            divisions=(*starts, n - 1),
+            enforce_metadata=False,
+        )
+    return both[rows.columns.tolist()], both[_LABELS].rename(labels.name)
+
+
+def look_up(positions: Data, values: np.ndarray) -> Data:
+    """`values[positions]`, for a Dask or NumPy array of positions."""
+    if is_lazy(positions):
+        return positions.map_blocks(Opaque(values.take), meta=values[:0])
+    return values[positions]
+
+
+def _chunk_sizes(n: int, d: int, chunks: Any) -> tuple[int, ...]:
+    import dask.array as da
+
+    if isinstance(chunks, int) and chunks < 1 and chunks != -1:
+        raise ValueError(f"chunks must be a number of rows of at least 1, not {chunks}.")
+    chunks = (chunks[0] if isinstance(chunks, tuple) and len(chunks) == 2 else chunks, -1)
+    return da.core.normalize_chunks(chunks, (n, d), dtype=float)[0]
+
+
+def _draw_joined(draw: Draw, index: int, n_rows: int) -> np.ndarray:
     return np.column_stack(draw(index, n_rows))
+
+
+def _draw_frame(draw: Draw, index: int, n_rows: int, start: int) -> pd.DataFrame:
+    rows, labels = draw(index, n_rows)
+    both = pd.concat([rows, labels.rename(_LABELS)], axis=1)
+    return both.set_axis(pd.RangeIndex(start, start + n_rows))
+
+
+def _keeping_types() -> AbstractContextManager[Any]:
+    """Dask would turn every column of objects into text."""
+    return dask.config.set({"dataframe.convert-string": False})
 
 
 class Opaque:
@@ -88,3 +159,8 @@ class Opaque:
     def __call__(self, *blocks: Any) -> Any:
         with plain_errors():
             return self.function(*blocks)
+
+
+class _WithBlockId(Opaque):
+    def __call__(self, *blocks: Any, block_id: Sequence[int] = ()) -> Any:
+        return super().__call__(*blocks, block_id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -25,7 +25,7 @@ from daskgmm._engine.kinds import (
     is_series,
 )
 from daskgmm._engine.warning import warn
-from daskgmm._types import Data, FloatArray, InputError
+from daskgmm._types import FLOAT, Data, FloatArray, InputError
 
 
 def as_table(X: Data) -> Data:
@@ -59,11 +59,14 @@ class Schema:
     columns: tuple[Hashable, ...]  # positions, for an array
     positions: tuple[int, ...]
     named: bool
+    # What synthetic rows imitate, if a fit has seen it: each feature's type, and its decimal grid.
+    dtypes: tuple[Any, ...] | None = field(default=None, compare=False)
+    grids: FloatArray | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, X: Data, chosen: Any, reserved: Sequence[Hashable] = ()) -> Schema:
         """The `chosen` columns of X, or all. `reserved` ones hold labels or weights."""
-        columns = _columns(X)
+        columns = columns_of(X)
         if chosen is None:
             wanted = [name for name in columns if name not in reserved]
         else:
@@ -110,13 +113,24 @@ class Schema:
             warn(f"X has feature names, but {owner} was fitted without feature names")
         return found
 
+    def find_others(self, X: Data, owner: str, index: int) -> Schema:
+        """`find` for all features but one, which X may have or lack."""
+        by_name = self.named and is_frame(X)
+        if not by_name and len(columns_of(X)) in (len(self.columns), len(self.positions)):
+            return self.find(X, owner)._without(index)
+        return self._without(index).find(X, owner)
+
+    def _without(self, index: int) -> Schema:
+        others = self.positions[:index] + self.positions[index + 1 :]
+        return Schema(self.columns, others, self.named)
+
     @property
     def _has_text_names(self) -> bool:
         return self.named and all(isinstance(name, str) for name in self.features)
 
     def match(self, X: Data, owner: str) -> Schema:
         """Where these features are in X: by name between frames, else by position."""
-        columns = _columns(X)
+        columns = columns_of(X)
         if self.named and is_frame(X):
             return Schema(columns, locate(columns, self.features), True)
         shuffled = list(self.positions) != sorted(self.positions)
@@ -141,6 +155,18 @@ class Schema:
     def narrowed(self) -> Schema:
         """The schema of a frame that holds just the features."""
         return Schema.plain(len(self.positions), self.features)
+
+    def dtypes_in(self, X: Data) -> tuple[Any, ...]:
+        """Each feature's type. Objects and decimals count as floats."""
+        if is_grid(X):
+            dtypes = X.example(self.features).dtypes.tolist()
+        elif is_foreign(X):
+            dtypes = foreign.to_pandas(X.head(_EXAMPLE_ROWS), self.features).dtypes.tolist()
+        elif is_frame(X):
+            dtypes = X.dtypes.iloc[list(self.positions)].tolist()
+        else:
+            dtypes = [X.dtype] * len(self.positions)
+        return tuple(dtype if dtype.kind in "biuf" else FLOAT for dtype in dtypes)
 
     def check_types(self, X: Data) -> None:
         """Refuse columns that hold no numbers, by their types."""
@@ -232,7 +258,7 @@ def _float_type(dtypes: Sequence[np.dtype], compact: bool) -> type:
     return np.float32 if compact and all(dtype == np.float32 for dtype in dtypes) else np.float64
 
 
-def _columns(X: Data) -> tuple[Any, ...]:
+def columns_of(X: Data) -> tuple[Any, ...]:
     return tuple(X.columns if is_frame(X) or is_grid(X) else range(X.shape[1]))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -32,9 +32,10 @@ from daskgmm._estimators.constraints import (
     NOT_NEGATIVE,
     one_of,
 )
+from daskgmm._summaries.decimal_grids import find_grids
 from daskgmm._summaries.summary import DataSummary, survey
 from daskgmm._summaries.survey import SAMPLE_ROWS
-from daskgmm._types import Data
+from daskgmm._types import Data, checked
 
 MISSING = {"raise", "skip", "marginalize"}
 COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
@@ -146,7 +147,13 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         """The inverse, once the public attributes are set. It checks that they fit together."""
-        self._set_schema(Schema(fields["columns"], fields["positions"], fields["named"]))
+        dtypes, grids, d = fields.get("dtypes"), fields.get("grids"), len(fields["positions"])
+        if dtypes is not None and [each.kind in "biuf" for each in dtypes] != [True] * d:
+            raise ValueError("dtypes do not describe the features")
+        if grids is not None:
+            checked(grids, "grids", (3, d))
+        schema = Schema(fields["columns"], fields["positions"], fields["named"], dtypes, grids)
+        self._set_schema(schema)
 
     @property
     def _schema(self) -> Schema:
@@ -180,6 +187,10 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
     def _seed(self) -> int:
         return draw_seed(self.random_state)
 
+    def _call_seed(self, random_state: Any) -> int:
+        """For one call, which has its own `random_state` or else the estimator's."""
+        return self._seed() if random_state is None else draw_seed(random_state)
+
     @contextmanager
     def _surveyed(
         self, X: Data, sample_weight: Data, labels: Data = None, unused: Data = None
@@ -187,7 +198,11 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         """How every fit begins: the open table, each class's summary, and the fit's seed."""
         with self._all_or_nothing(), self._open_for_fit(X, sample_weight, labels, unused) as table:
             seed = self._seed()
-            yield table, survey(table, seed, self._sample_rows()), seed
+            found = survey(table, seed, self._sample_rows())
+            dtypes = self._schema.dtypes_in(as_table(X))
+            grids = find_grids([each.drawn.values for each in found.values()], dtypes)
+            self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids))
+            yield table, found, seed
             self.n_passes_ = table.n_passes
 
     def _open_for_fit(
@@ -232,13 +247,13 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         if schema.named and all(isinstance(name, str) for name in schema.features):
             self.feature_names_in_ = np.array(schema.features, object)
 
-    def _match_features(self, X: Data) -> tuple[Data, Decoder]:
-        """X, and how to find the fitted features in it."""
+    def _match_features(self, X: Data, without: int | None = None) -> tuple[Data, Decoder]:
+        """X, and how to find the fitted features in it: all, or all but the one at an index."""
         fitted = self._schema
         if self.missing not in MISSING:
             self._validate_params()
-        X = as_table(X)
-        schema = fitted.find(X, type(self).__name__)
+        X, owner = as_table(X), type(self).__name__
+        schema = fitted.find(X, owner) if without is None else fitted.find_others(X, owner, without)
         schema.check_types(X)
         return X, self._decoder(schema)
 

@@ -32,6 +32,7 @@ from daskgmm._estimators.members import (
     warn_of_constants,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._estimators.sampling import Labels, Sampling, checked_given, name_of_labels
 from daskgmm._estimators.saving import saved
 from daskgmm._families.mixture import log
 from daskgmm._summaries.queries import check_scored
@@ -70,6 +71,7 @@ class GMMClassifier(ClassifierMixin, Composite):
         "semi_supervised": ["boolean"],
     }
     _default_components = 1
+    _label_name: Hashable = None
 
     def __init__(
         self,
@@ -110,6 +112,7 @@ class GMMClassifier(ClassifierMixin, Composite):
             raise ValueError("GMMClassifier requires y to be passed, but the target y is None.")
         with self._surveyed(X, sample_weight, y) as (given, found, seed):
             classes = self._set_classes(self._labels_among(found), given.label_dtype)
+            self._label_name = name_of_labels(y)
             self._check_keys(classes, "classes")
             members = [self._member(label) for label in classes]
             table: Fittable = given
@@ -155,6 +158,31 @@ class GMMClassifier(ClassifierMixin, Composite):
             right, weight = table.scan(Hits(bayes, ignored))
         check_scored(weight)
         return float(right / weight)
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        chunks: Any = None,
+        *,
+        given: Any = None,
+        as_frame: bool = False,
+        random_state: Any = None,
+    ) -> tuple[Data, Data]:
+        """Draw rows and their classes, by `priors_`. Arguments are as in `GaussianMixture.sample`.
+
+        `given` may also choose a class, under the name that the labels had or under "class".
+        """
+        check_is_fitted(self)
+        mixtures = [Member(gmm).mixture for gmm in self.gmms_.values()]
+        sampling = Sampling.of_classes(
+            mixtures,
+            self.priors_,
+            Labels(self._label_name, self._classes()),
+            self._schema,
+            checked_given(given),
+            self._call_seed(random_state),
+        )
+        return sampling(n_samples, chunks, as_frame)
 
     def summary(self) -> pd.DataFrame:
         """One row a component: its `class`, then its mixture's summary."""
@@ -222,11 +250,12 @@ class GMMClassifier(ClassifierMixin, Composite):
         return Output(columns | self._columns(f"{self.prefix}proba_"), self._bayes().everything)
 
     def _export_fields(self) -> dict[str, Any]:
-        return super()._export_fields() | {"label_dtype": self._label_dtype}
+        own = {"label_dtype": self._label_dtype, "label_name": self._label_name}
+        return super()._export_fields() | own
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
-        self._label_dtype = fields["label_dtype"]
+        self._label_dtype, self._label_name = fields["label_dtype"], fields.get("label_name")
         checked(self.priors_, "priors_", self.classes_.shape)
         checked(self.priors_, "priors_", (len(self.gmms_),))
         check_members(self.gmms_.values(), self.n_features_in_)

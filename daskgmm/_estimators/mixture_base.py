@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,13 +22,11 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
 from daskgmm._engine import outputs
-from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.filling import fill_holes
-from daskgmm._engine.lazy import generate
 from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.warning import warn
-from daskgmm._estimators import attributes
+from daskgmm._estimators import attributes, questions
 from daskgmm._estimators.base import Estimator
 from daskgmm._estimators.constraints import (
     AUTO,
@@ -44,8 +41,11 @@ from daskgmm._estimators.members import (
     prepare,
     warn_of_constants,
 )
+from daskgmm._estimators.sampling import Sampling, checked_given, given_row
 from daskgmm._families.family import Density, Family, Posterior
 from daskgmm._families.mixture import Mixture
+from daskgmm._questions.drawing import MixtureSampler, draw_holes, mean_holes
+from daskgmm._questions.explaining import Explainer
 from daskgmm._starts.classic import Classic, Given
 from daskgmm._starts.denoised import Denoised, Trimmer
 from daskgmm._starts.partitioner import Partitioner
@@ -126,30 +126,73 @@ class MixtureEstimator(DensityMixin, Estimator):
         log_likelihood, _, weight = self._totals(X, sample_weight)
         return log_likelihood / weight
 
-    def impute(self, X: Data) -> Data:
+    def explain(self, X: Data) -> Data:
+        """Why each row is odd, as a frame that is lazy for Dask input.
+
+        For each feature, `<name>_expected` is its mean given the row's other features, and
+        `<name>_surprise` says in nats how much less likely its value is: z²/2 for one Gaussian, and
+        NaN for a hole. `reason` names the most surprising feature.
+        """
+        X, decoder = self._match_features(X)
+        return questions.explain(X, decoder, self._schema, Explainer([self._density()]))
+
+    def predict_column(self, X: Data, column: Any, quantiles: Any = ()) -> Data:
+        """One feature's distribution given the others, as a frame that is lazy for Dask input.
+
+        Args:
+            X: The rows. They need not have the column, and it is ignored if they do.
+            column: The feature's name or position.
+            quantiles: Probabilities between 0 and 1.
+
+        Returns:
+            `<name>_mean`, `<name>_sd`, and a column such as `<name>_q0.05` for each quantile.
+        """
+        index = questions.feature_index(self._schema, column, "column")
+        X, others = self._match_features(X, without=index)
+        name = self._schema.labels()[index]
+        return questions.predict_column(X, others, name, self._density(), index, quantiles)
+
+    def impute(self, X: Data, *, draw: bool = False, random_state: Any = None) -> Data:
         """X with each missing feature replaced by its mean given the row's other features.
 
         It is lazy for Dask input, works whatever `missing` is, and changes no other cell. A
         column that can hold holes but not fractions, such as Int64, becomes Float64.
+
+        Args:
+            X: The rows.
+            draw: Whether to draw each row's holes at random instead, for multiple imputation.
+            random_state: Seeds this call's draws. None is the model's.
         """
         X, decoder = self._match_features(X)
-        return fill_holes(X, Decoder(decoder.schema, "marginalize"), self._density().impute)
+        fill = partial(mean_holes, self._density())
+        if draw:
+            fill = partial(draw_holes, self._density(), self._call_seed(random_state))
+        return fill_holes(X, replace(decoder, missing="marginalize"), fill)
 
-    def sample(self, n_samples: int = 1, chunks: Any = None) -> tuple[Data, Data]:
-        """Draw rows of the features, in the order of `means_`, and their components (-1: noise).
+    def sample(
+        self,
+        n_samples: int = 1,
+        chunks: Any = None,
+        *,
+        given: Any = None,
+        as_frame: bool = False,
+        random_state: Any = None,
+    ) -> tuple[Data, Data]:
+        """Draw rows of the features, in the fitted order, and their components (-1: noise).
 
         Args:
             n_samples: How many.
-            chunks: Rows a chunk, for lazy Dask arrays in random order. Without it the result is
-                NumPy, grouped by component as in scikit-learn.
+            chunks: Rows a chunk, for a lazy result in random order. Without it the result is in
+                memory, grouped by component as in scikit-learn.
+            given: A dict from feature to value. The others are drawn given these.
+            as_frame: Whether to return a frame and a series. Its columns have the fitted names and
+                types, and are rounded as the fitted ones were.
+            random_state: Seeds this call. None is the model's, as in scikit-learn.
         """
-        check_is_fitted(self)
-        if not isinstance(n_samples, Integral) or n_samples < 1:
-            raise ValueError(f"n_samples must be a whole number of at least 1, not {n_samples!r}.")
-        draw = partial(_draw, self._mixture(), self._seed(), chunks is None)
-        if chunks is None:
-            return draw(0, n_samples)
-        return generate(draw, n_samples, len(self._schema.positions), chunks)
+        row = given_row(checked_given(given), self._schema)
+        sampler = MixtureSampler(self._mixture(), row)
+        sampling = Sampling(sampler, self._schema, row, self._call_seed(random_state))
+        return sampling(n_samples, chunks, as_frame)
 
     def summary(self) -> pd.DataFrame:
         """One row a component: `weight`, `rows`, and `<name>_mean` and `<name>_sd` by feature.
@@ -319,9 +362,3 @@ def _everything(density: Density, rows: Rows) -> list[np.ndarray]:
 def _sums(density: Density, _: Hashable, rows: Rows) -> list[float]:
     posterior = density.evaluate(rows)
     return [posterior.log_likelihood, posterior.entropy, rows.explicit_weights().sum()]
-
-
-def _draw(
-    mixture: Mixture, seed: int, grouped: bool, index: int, n: int
-) -> tuple[FloatArray, IntArray]:
-    return mixture.draw(n, np.random.default_rng((seed, index)), grouped)

@@ -22,6 +22,7 @@ from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.table import Table
 from daskgmm._engine.warning import warn
+from daskgmm._estimators import questions
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import (
     COUNT,
@@ -37,6 +38,7 @@ from daskgmm._estimators.members import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
+from daskgmm._questions.explaining import Explainer
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BOOLEAN, FLOAT, INTEGER, BoolArray, Data, checked
 
@@ -193,6 +195,15 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         """`score_samples - offset_`: below 0 is an outlier."""
         X, decoder = self._match_features(X)
         return outputs.predict(X, decoder, Output({"decision": FLOAT}, self._verdict().margins))
+
+    def explain(self, X: Data) -> Data:
+        """Why each row is odd: `GaussianMixture.explain`, averaged over the detector's mixtures.
+
+        A row that is ordinary in a light component is held against the heavy ones.
+        """
+        X, decoder = self._match_features(X)
+        densities = [Member(gmm).density.foreground for gmm in self.gmms_]
+        return questions.explain(X, decoder, self._schema, Explainer(densities, self.light_))
 
     def summary(self) -> pd.DataFrame:
         """One row a component: its `mixture`, that one's summary, and whether it is `light`."""

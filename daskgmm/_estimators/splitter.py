@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -114,7 +113,7 @@ class GMMFeatureSplitter(Composite):
             results = fit_members(table, members, summaries, seed)
             self.gmms_ = {
                 schema.columns[position]: member.fitted(
-                    result, replace(schema, positions=(position,))
+                    result, Schema(schema.columns, (position,), schema.named)
                 )
                 for position, member, result in zip(schema.positions, members, results, strict=True)
             }

@@ -11,6 +11,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from daskgmm._families.conditional import Conditional
+from daskgmm._families.conditioning import condition_factors
 from daskgmm._families.covariance import DIAGONAL, FULL, CovarianceModel
 from daskgmm._families.factor_density import FactorDensity
 from daskgmm._families.factor_moments import FactorMoments
@@ -110,9 +112,8 @@ class FactorAnalyzer(Normal):
             rows[own] = mean + latent[own] @ parameters.loadings[j] + unique
         return rows
 
-    def condition(self, density: Density, rows: Rows) -> FloatArray:
-        assert isinstance(density, FactorDensity)
-        return density.expectations(rows)
+    def condition(self, parameters: Factors, values: FloatArray) -> Conditional:
+        return condition_factors(parameters, values)
 
     def squared_change(self, change: FactorMoments, parameters: Factors) -> FloatArray:
         change = change.about(parameters)

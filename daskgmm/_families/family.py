@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from daskgmm._families.box import Background
+from daskgmm._families.conditional import Conditional
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows
 
@@ -103,9 +104,9 @@ class Family(ABC):
     ) -> FloatArray:
         """A random row from the component that each label names."""
 
-    def condition(self, density: Density, rows: Rows) -> FloatArray:
-        """(n, d): each cell's expectation, given the cells that its row has."""
-        raise ValueError(f"{self.name} components cannot fill missing values.")
+    def condition(self, parameters: Parameters, values: FloatArray) -> Conditional:
+        """Each cell of (n, d) values given its row's other cells, for a few rows at a time."""
+        raise self._lacks("conditional distributions")
 
     def density(self, offsets: FloatArray, parameters: Parameters) -> Density:
         """What scores rows. A family with a compiled sweep returns its own subclass."""
@@ -308,7 +309,11 @@ class Density:
         """The rows' values, with each hole's conditional mean in it."""
         if not rows.has_holes:
             return rows.values
-        return np.where(np.isnan(rows.values), self.family.condition(self, rows), rows.values)
+        return np.where(np.isnan(rows.values), self.expectations(rows), rows.values)
+
+    def expectations(self, rows: Rows) -> FloatArray:
+        """(n, d): in each hole, its mean given the cells that its row has."""
+        raise ValueError(f"{self.family.name} components cannot fill missing values.")
 
     def expected_log_joint(self, statistics: Statistics) -> float:
         """EM's Q: Σⱼ Σ r (offsetⱼ + log p(x | θⱼ))."""

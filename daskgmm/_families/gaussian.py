@@ -12,6 +12,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from daskgmm._families.conditional import Conditional
+from daskgmm._families.conditioning import DenseConditioner, condition_diagonal
 from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.family import DegenerateError, Density, Posterior
 from daskgmm._families.moments import Moments
@@ -34,6 +36,9 @@ class Gaussians:
     def of(cls, model: CovarianceModel, means: FloatArray, covariances: FloatArray) -> Gaussians:
         return cls(model, means, covariances, model.factorize(covariances))
 
+    def __reduce__(self) -> tuple[type[Gaussians], tuple[object, ...]]:
+        return type(self), (self.model, self.means, self.covariances, self.factors)  # no cache
+
     def __getitem__(self, components: np.ndarray) -> Gaussians:
         own = slice(None) if self.model.shared else components
         return Gaussians(
@@ -51,6 +56,10 @@ class Gaussians:
         k, d = self.means.shape
         peaks = self.model.log_det(self.factors, d) - d / 2 * math.log(math.tau)
         return np.broadcast_to(peaks, k)
+
+    @cached_property
+    def conditioner(self) -> DenseConditioner:
+        return DenseConditioner(self.means, self.model.square(self.factors), self.log_peaks)
 
     def projected_covariances(self, basis: FloatArray) -> FloatArray:
         """(k, m, m): BᵀΣⱼB for a (d, m) basis, without building the matrices of a diagonal type."""
@@ -110,9 +119,10 @@ class Gaussian(Normal):
             rows[own] = mean + self.model.colour(rows[own], covariance)
         return rows
 
-    def condition(self, density: Density, rows: Rows) -> FloatArray:
-        assert isinstance(density, GaussianDensity)
-        return density.kernel(Rows(rows.values, None, True), impute=True).imputed
+    def condition(self, parameters: Gaussians, values: FloatArray) -> Conditional:
+        if self.model.dense:
+            return parameters.conditioner(values)
+        return condition_diagonal(parameters.means, parameters.variances, values)
 
     def density(self, offsets: FloatArray, parameters: Gaussians) -> Density:
         return GaussianDensity(Gaussian(self.model), offsets, parameters)  # workers need no floor
@@ -248,6 +258,9 @@ class GaussianDensity(Density):
         moments = Moments(swept.weight, swept.first, swept.second, own.means, own.model)
         by_row = swept.log_density, swept.labels, swept.proba, swept.hole_entropy
         return Posterior(swept.log_likelihood, swept.doubt, moments, *by_row)
+
+    def expectations(self, rows: Rows) -> FloatArray:
+        return self.kernel(Rows(rows.values, None, True), impute=True).imputed
 
 
 def _heaviest_rows(resp: csr_array) -> IntArray:

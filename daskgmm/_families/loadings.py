@@ -80,7 +80,7 @@ class Factors:
         """(k,): each component's log density at its mean."""
         return (self.latent_log_dets - np.log(math.tau * self.uniquenesses).sum(axis=1)) / 2
 
-    @property
+    @cached_property
     def conditional_variances(self) -> FloatArray:
         """(k, d): each column's variance given all others."""
         precisions = 1 / self.uniquenesses - column_squares(self.explained)

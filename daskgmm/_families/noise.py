@@ -14,6 +14,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._families.box import Background, Box
+from daskgmm._families.conditional import Conditional, Uniform
 from daskgmm._families.family import Density, Family, Parameters
 from daskgmm._families.floor import CONSTANT_VARIANCE
 from daskgmm._families.noise_density import NoisyDensity, NoisyParameters, NoisyStatistics
@@ -104,12 +105,12 @@ class Noisy(Family):
         rows[noise] = rng.uniform(box.low, box.high, (noise.sum(), len(box.low)))
         return rows
 
-    def condition(self, density: Density, rows: Rows) -> FloatArray:
-        assert isinstance(density, NoisyDensity)
-        noise = density.evaluate(Rows(rows.values, None, True)).noise
-        assert noise is not None
-        own = self.inner.condition(density.foreground, rows)
-        return own * (1 - noise[:, None]) + np.outer(noise, self._box.centre)
+    def condition(self, parameters: NoisyParameters, values: FloatArray) -> Conditional:
+        own, box = self.inner.condition(parameters.components, values), self._box
+        log_volumes = np.einsum("dn,d->n", ~np.isnan(own.cells), np.log(box.widths))
+        noise = Uniform(box, math.log(parameters.noise) - log_volumes)
+        log_density = own.log_density + math.log1p(-parameters.noise)
+        return replace(own, log_density=log_density, noise=noise)
 
     def squared_change(self, change: NoisyStatistics, parameters: NoisyParameters) -> FloatArray:
         return self.inner.squared_change(change.components, parameters.components)

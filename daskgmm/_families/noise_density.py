@@ -119,6 +119,12 @@ class NoisyDensity(Density):
             noise=weights * noise,
         )
 
+    def expectations(self, rows: Rows) -> FloatArray:
+        noise = self.evaluate(Rows(rows.values, None, True)).noise
+        assert noise is not None
+        own = self.foreground.expectations(rows)
+        return own * (1 - noise[:, None]) + np.outer(noise, self.background.box.centre)
+
     def _scored(self, rows: Rows, proba: bool, rough: bool) -> tuple[np.ndarray, ...]:
         """The components' log density, hole entropy, top probability, label and probabilities."""
         n, k = len(rows), len(self.offsets)

@@ -7,7 +7,7 @@ migration in `migrations.py`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -63,6 +63,8 @@ _FITTED = {
     "columns": Field(tuple),  # of the fitted table; an array's are its positions
     "positions": Field(tuple),  # of the features among them
     "named": Field(bool),
+    "dtypes": _optional(tuple),  # of the features; without, `sample` gives floats
+    "grids": _optional(np.ndarray),  # that their values lie on: see `decimal_grids.py`
     "n_passes_": _optional(int),
 }
 
@@ -146,6 +148,7 @@ LAYOUTS = {
             "classes_": Field(np.ndarray),
             "priors_": Field(np.ndarray),
             "gmms_": Field(dict),
+            "label_name": _optional(Hashable),
             "label_dtype": Field(np.dtype | pd.api.extensions.ExtensionDtype),
         },
     ),

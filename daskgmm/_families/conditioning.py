@@ -1,0 +1,158 @@
+"""Normal components, given some cells.
+
+With Λ the precision of the cells that a row has and g = Λ(x - μ), cell i given the others has the
+variance 1/Λᵢᵢ and the mean xᵢ - gᵢ/Λᵢᵢ. So one product with Λ serves all columns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from daskgmm._families.conditional import Conditional, by_column
+from daskgmm._families.factor_holes import Conditioned
+from daskgmm._families.loadings import Factors
+from daskgmm._kernels.conditionals import in_panels, regress
+from daskgmm._types import BoolArray, FloatArray, IntArray
+
+_BATCH_VALUES = 2**21  # in the matrices of rows with unlike holes: fewer would cost more calls
+
+_Found = tuple[FloatArray, FloatArray, FloatArray]  # a `Conditional`'s log density, means and sds
+
+
+def condition_diagonal(means: FloatArray, variances: FloatArray, values: FloatArray) -> Conditional:
+    cells, means, sds = by_column(values), means[:, :, None], np.sqrt(variances)[:, :, None]
+    holes = np.isnan(cells)
+    z = np.subtract(cells, means)
+    z *= 1 / sds
+    log_volumes = np.log(math.tau * variances)
+    total = log_volumes.sum(axis=1, keepdims=True)
+    if holes.any():
+        np.copyto(z, 0.0, where=holes)
+        total = np.einsum("kd,dn->kn", log_volumes, 1.0 - holes)
+    return Conditional(cells, -(np.einsum("kdn,kdn->kn", z, z) + total) / 2, means, sds)
+
+
+@dataclass(frozen=True)
+class DenseConditioner:
+    means: FloatArray  # (k, d)
+    precisions: FloatArray  # (k or 1, d, d)
+    log_peaks: FloatArray  # (k,)
+
+    def __call__(self, values: FloatArray) -> Conditional:
+        return _assembled(by_column(values), len(self.means), self._complete, self._with_holes)
+
+    @cached_property
+    def _panels(self) -> FloatArray:
+        return in_panels(self.precisions)
+
+    @cached_property
+    def _variances(self) -> FloatArray:
+        return 1 / self.precisions.diagonal(axis1=1, axis2=2)
+
+    @cached_property
+    def _sds(self) -> FloatArray:
+        return np.sqrt(np.broadcast_to(self._variances, self.means.shape))[:, :, None]
+
+    @cached_property
+    def _unit_free(self) -> FloatArray:
+        """Λ with ones on its diagonal, so that inverting a part of it ignores the units."""
+        sds = np.sqrt(self._variances)
+        return self.precisions * sds[:, :, None] * sds[:, None, :]
+
+    def _complete(self, cells: FloatArray) -> _Found:
+        means, squares = regress(cells, self.means, self._panels, self._variances)
+        return self.log_peaks[:, None] - squares / 2, means, self._sds
+
+    def _with_holes(self, cells: FloatArray) -> _Found:
+        """The holes M get C = (Λ_MM)⁻¹ and their mean, and the other cells Λ - Λ_:M C Λ_M:."""
+        (k, d), n, holes = self.means.shape, cells.shape[1], np.isnan(cells)
+        precisions, units, centres = self._unit_free, self._sds, self.means[:, :, None]
+        centred = np.where(holes, 0.0, cells - centres) / units
+        pulls = precisions @ centred
+        variances, log_volumes = np.empty((len(precisions), d, n)), np.empty((len(precisions), n))
+        for rows, absent in _batches(holes, _BATCH_VALUES // (k * d)):
+            at = np.s_[:, absent[:, :, None], rows[:, None, :]]
+            part = precisions[:, absent[:, :, None], absent[:, None, :]]
+            covariances, links = np.linalg.inv(part), precisions[:, absent]
+            centred[at] = -covariances @ pulls[at]
+            left = 1 - np.einsum("kpmd,kpmd->kdp", covariances @ links, links)
+            variances[:, :, rows] = 1 / np.maximum(left, np.finfo(float).eps)[..., None]
+            variances[at] = covariances.diagonal(axis1=2, axis2=3)[..., None]
+            log_volumes[:, rows] = -np.linalg.slogdet(part)[1][..., None]
+        pulls = np.where(holes, 0.0, precisions @ centred)
+        log_volumes += np.einsum("kd,dn->kn", np.log(math.tau * self._variances), 1.0 * holes)
+        squares = np.einsum("kdn,kdn->kn", pulls, centred)
+        means = centres + (centred - pulls * variances) * units
+        return self.log_peaks[:, None] + (log_volumes - squares) / 2, means, variances**0.5 * units
+
+
+def _batches(holes: BoolArray, most_holes: int) -> Iterator[tuple[IntArray, IntArray]]:
+    """(p, r) rows and their (p, m) holes: one pattern for all rows, or a pattern for each."""
+    counts = holes.sum(axis=0)
+    for m in np.unique(counts):
+        rows = np.flatnonzero(counts == m)
+        absent = np.nonzero(holes[:, rows].T)[1].reshape(-1, m)
+        if (absent == absent[0]).all():
+            yield rows[None], absent[:1]
+            continue
+        step = most_holes // m + 1
+        for start in range(0, len(rows), step):
+            yield rows[start : start + step, None], absent[start : start + step]
+
+
+def condition_factors(own: Factors, values: FloatArray) -> Conditional:
+    """g = (x - μ - Λz)/ψ for the expected factors z, so nothing is d × d."""
+    complete, with_holes = partial(_complete_factors, own), partial(_factors_with_holes, own)
+    return _assembled(by_column(values), len(own.means), complete, with_holes)
+
+
+def _complete_factors(own: Factors, cells: FloatArray) -> _Found:
+    residuals, variances = cells - own.means[:, :, None], own.conditional_variances[:, :, None]
+    latent = own.probes @ residuals
+    residuals -= own.loadings.mT @ latent
+    pulls = residuals * (1 / own.uniquenesses[:, :, None])
+    squares = np.einsum("kdn,kdn->kn", pulls, residuals) + (latent**2).sum(axis=1)
+    pulls *= variances
+    return own.log_peaks[:, None] - squares / 2, cells - pulls, np.sqrt(variances)
+
+
+def _factors_with_holes(own: Factors, cells: FloatArray) -> _Found:
+    found = [_one_with_holes(own[one], cells.T) for one in np.arange(len(own.means))[:, None]]
+    log_density, means, variances = map(np.array, zip(*found, strict=True))
+    return log_density, means, np.sqrt(variances)
+
+
+def _one_with_holes(own: Factors, values: FloatArray) -> tuple[FloatArray, ...]:
+    """With s = λᵀ Cov(z) λ, a hole has the variance ψ + s, and another cell ψ²/(ψ - s)."""
+    given = Conditioned.of(own, values)
+    (loadings,), (uniquenesses,), q = own.loadings, own.uniquenesses, own.loadings.shape[1]
+    doubts = given.covariances.reshape(-1, q * q) @ (loadings[:, None] * loadings).reshape(
+        q * q, -1
+    )
+    precisions = np.maximum((1 - doubts / uniquenesses) / uniquenesses, 1 / own.variances)
+    variances = np.where(given.holes, uniquenesses + doubts, 1 / precisions)
+    pulls = (given.centred - given.latent @ loadings) / uniquenesses
+    means = own.means + given.centred - np.where(given.holes, 0.0, pulls * variances)
+    return given.log_density, means.T, variances.T
+
+
+def _assembled(
+    cells: FloatArray,
+    k: int,
+    complete: Callable[[FloatArray], _Found],
+    with_holes: Callable[[FloatArray], _Found],
+) -> Conditional:
+    holed = np.isnan(cells).any(axis=0)
+    if not holed.any():
+        return Conditional(cells, *complete(cells))
+    if holed.all():
+        return Conditional(cells, *with_holes(cells))
+    log_density, means, sds = complete(np.nan_to_num(cells))
+    sds = np.broadcast_to(sds, (k, *cells.shape)).copy()
+    log_density[:, holed], means[:, :, holed], sds[:, :, holed] = with_holes(cells[:, holed])
+    return Conditional(cells, log_density, means, sds)

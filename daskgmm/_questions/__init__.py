@@ -1,0 +1,1 @@
+"""What a fitted mixture says of some columns, given the others."""

@@ -1,0 +1,125 @@
+"""Random rows, and random values for holes. Both are exact draws, with no rejection."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from daskgmm._families.family import Density, Family, Parameters
+from daskgmm._families.mixture import Mixture
+from daskgmm._questions.chunks import chunks
+from daskgmm._types import NOISE, FloatArray, IntArray, Rows
+
+
+@dataclass(frozen=True)
+class MixtureSampler:
+    mixture: Mixture
+    given: FloatArray | None = None  # (d,), with NaN for what is to be drawn
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of what is given."""
+        if self.given is None:
+            return 0.0
+        return float(logsumexp(_log_joint(self.mixture.density, self.given[None])[0]))
+
+    def draw(self, n: int, rng: np.random.Generator, grouped: bool) -> tuple[FloatArray, IntArray]:
+        """Rows and their components, in random order unless `grouped` by component."""
+        mixture = self.mixture
+        if self.given is None:
+            return mixture.draw(n, rng, grouped)
+        labels = _draw_labels(mixture.density, self.given[None], rng.random(n))
+        if grouped:
+            labels.sort()
+        values = np.tile(self.given, (n, 1))
+        return _completed(mixture.family, mixture.parameters, values, labels, rng), labels
+
+
+@dataclass(frozen=True)
+class ClassSampler:
+    classes: Sequence[MixtureSampler]
+    log_priors: FloatArray
+    d: int
+
+    @classmethod
+    def given(cls, classes: Sequence[MixtureSampler], log_priors: FloatArray) -> ClassSampler:
+        """By Bayes' rule, the given values change how often each class is drawn."""
+        evidence = np.array([each.log_evidence for each in classes])
+        return cls(classes, log_priors + evidence, classes[0].mixture.means.shape[1])
+
+    def draw(self, n: int, rng: np.random.Generator, grouped: bool) -> tuple[FloatArray, IntArray]:
+        """Rows and the positions of their classes."""
+        labels = rng.choice(len(self.classes), n, p=softmax(self.log_priors))
+        if grouped:
+            labels.sort()
+        values = np.empty((n, self.d))
+        for label, rows in _groups(labels):
+            values[rows] = self.classes[label].draw(len(rows), rng, grouped=False)[0]
+        return values, labels
+
+
+def mean_holes(density: Density, rows: Rows, _: Sequence[int]) -> FloatArray:
+    return density.impute(rows)
+
+
+def draw_holes(density: Density, seed: int, rows: Rows, block: Sequence[int]) -> FloatArray:
+    """The rows' values, with each row's holes drawn together. `block` tells blocks apart."""
+    rng, values = np.random.default_rng((seed, *block)), np.array(rows.values, float)
+    holed = np.flatnonzero(np.isnan(values).any(axis=1))
+    for part in chunks(len(holed), len(density.offsets), values.shape[1]):
+        own = values[holed[part]]
+        labels = _draw_labels(density, own, rng.random(len(own)))
+        values[holed[part]] = _completed(density.family, density.parameters, own, labels, rng)
+    return values
+
+
+def _log_joint(density: Density, values: FloatArray) -> tuple[FloatArray, IntArray]:
+    """(components, n) with the noise among them, and each one's label."""
+    conditional = density.family.condition(density.parameters, values)
+    joint = conditional.log_density + density.offsets[:, None]
+    labels = np.arange(len(joint))
+    if conditional.noise is None:
+        return joint, labels
+    return np.vstack([joint, conditional.noise.log_joint]), np.append(labels, NOISE)
+
+
+def _draw_labels(density: Density, values: FloatArray, uniform: FloatArray) -> IntArray:
+    """One for each uniform number, given its row of values, or the only row."""
+    joint, labels = _log_joint(density, values)
+    cumulative = softmax(joint, axis=0).cumsum(axis=0)
+    places = np.zeros(len(uniform), np.int64)
+    for bound in cumulative[:-1] / cumulative[-1]:
+        places += bound <= uniform
+    return labels[places]
+
+
+def _completed(
+    family: Family,
+    parameters: Parameters,
+    values: FloatArray,
+    labels: IntArray,
+    rng: np.random.Generator,
+) -> FloatArray:
+    """Matheron's rule: for a free draw y, y_M + E[x_M | x_O] - E[x_M | y_O] is one given x_O."""
+    holes, drawn = np.isnan(values), family.draw(parameters, labels, rng)
+    family, parameters = family.foreground(parameters)
+    for label, members in _groups(labels):
+        if label == NOISE:  # its columns are independent
+            continue
+        own = parameters[np.array([label])]
+        centre = family.means(own)
+        for part in chunks(len(members), 1, values.shape[1]):
+            rows = members[part]
+            moved = family.condition(own, centre + (values[rows] - drawn[rows])).means[0]
+            drawn[rows] += moved.T - centre
+    return np.where(holes, drawn, values)
+
+
+def _groups(labels: IntArray) -> list[tuple[int, IntArray]]:
+    """Each label that occurs, and its rows."""
+    order = np.argsort(labels, kind="stable")
+    found, starts = np.unique(labels[order], return_index=True)
+    return list(zip(found.tolist(), np.split(order, starts)[1:], strict=True))
