@@ -6,8 +6,6 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-from daskgmm._families.covariance import COVARIANCE_MODELS
-
 ROOT = Path(__file__).parents[1]
 PAGES = {
     page.name: blocks
@@ -23,4 +21,3 @@ def test_code_samples(page, tmp_path, monkeypatch):
     for block in PAGES[page]:
         exec(compile(block, page, "exec"), namespace)
     plt.close("all")
-    COVARIANCE_MODELS.pop("equal", None)  # the architecture page adds it
