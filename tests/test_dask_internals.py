@@ -95,6 +95,39 @@ def test_a_sort_by_from_pandas_shows(sort):
         assert bool(order(collection).sorted_by_index) is sort
 
 
+def test_a_lookup_table_does_not_count_as_a_source_of_the_order():
+    kept, moved = (dd.from_pandas(rows, npartitions=1) for rows in (TABLE, TABLE[::-1]))
+    assert expressions.was_sorted(kept.merge(moved, on="a", how="left")) is False
+    assert expressions.was_sorted(kept.merge(moved, on="a", how="right")) is True
+    assert expressions.was_sorted(counted(TABLE)[0]) is None
+
+
+def test_a_sort_shows_in_an_array_after_its_frame_was_counted():
+    rows = dd.from_pandas(TABLE[::-1], npartitions=3)
+    assert len(rows) == len(TABLE)
+    assert order(rows[["b", "a"]].values).sorted_by_index
+    assert order(rows.b.values).sorted_by_index
+
+
+def test_a_partition_keeps_its_number_when_it_is_selected():
+    def number(part, place):
+        return part.assign(number=place[0])
+
+    rows = dd.from_pandas(TABLE, npartitions=4)
+    numbered = expressions.map_numbered(rows, number, number(TABLE[:0], (0,)))
+    expected = TABLE.assign(number=np.arange(40) // 10)
+    assert numbered.divisions == rows.divisions
+    assert numbered.compute().equals(expected)
+    assert numbered.partitions[[1, 3]].compute().equals(expected[expected.number % 2 == 1])
+    assert rows.assign(number=numbered.number).compute().equals(expected)
+
+
+def test_what_decides_whether_a_task_may_be_fused_or_moved():
+    task = Task("x", dict, _data_producer=True)
+    assert (task.data_producer, task.block_fusion, task.is_coro) == (True, False, False)
+    assert not task.kwargs
+
+
 def test_every_reordering_shows_in_its_tasks(tmp_path):
     rows, small = write_parts(TABLE, tmp_path, 4), dd.from_pandas(TABLE[["a"]], npartitions=2)
     assert order(rows.merge(TABLE[["a"]], on="a") + 1).repeatable.keys() == set()

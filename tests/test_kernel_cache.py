@@ -1,6 +1,5 @@
 """The cache of machine code, on an installed copy of the compiler with one small kernel."""
 
-import inspect
 import os
 import shutil
 import subprocess
@@ -98,14 +97,3 @@ def test_a_full_disk_costs_a_compile(installed):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
     assert installed.run(limit) == "2 compiled"
     assert not installed.files("*.nbc")
-
-
-def test_the_private_parts_of_numba_are_as_the_vectors_expect():
-    from numba.core import base, cgutils
-
-    assert list(inspect.signature(base.BaseContext.make_array).parameters) == ["self", "typ"]
-    parameters = inspect.signature(cgutils.get_item_pointer).parameters
-    assert list(parameters)[:5] == ["context", "builder", "aryty", "ary", "inds"]
-    assert parameters["wraparound"].default is False
-    users = [file.name for file in SOURCES.glob("*.py") if "numba.core" in file.read_text("utf-8")]
-    assert users == ["vectors.py"]

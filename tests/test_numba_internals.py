@@ -1,0 +1,56 @@
+"""What the kernels assume of Numba beyond its public interface.
+
+If a test here fails, Numba has changed: mend the module of `daskgmm._kernels` that it names.
+"""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numba
+import numpy as np
+import pytest
+from numba import types
+from numba.core import base, cgutils
+
+import daskgmm
+from daskgmm._kernels import compiler
+
+
+def test_private_modules_are_imported_in_one_file():
+    private = re.compile(r"\bnumba\.(core|cpython|np|misc|_[a-z])")
+    files = Path(daskgmm.__file__).parent.rglob("*.py")
+    assert {file.stem for file in files if private.search(file.read_text("utf-8"))} == {"vectors"}
+
+
+def test_vectors_find_the_address_of_an_item():
+    assert list(inspect.signature(base.BaseContext.make_array).parameters) == ["self", "typ"]
+    parameters = inspect.signature(cgutils.get_item_pointer).parameters
+    assert list(parameters)[:5] == ["context", "builder", "aryty", "ary", "inds"]
+    assert parameters["wraparound"].default is False
+
+
+@pytest.mark.parametrize("decorator", [compiler.block, compiler.inlined])
+def test_compiler_options_leave_out_reference_counts_and_wrappers(decorator):
+    same = decorator(lambda values: values)
+    same.compile((compiler.written(1),))
+    (result,) = same.overloads.values()
+    assert not result.target_context.enable_nrt
+    assert not re.search(r"define .*(7cpython|cfunc\.)", result.library.get_llvm_str())
+
+
+def test_compiler_describes_a_named_tuple_as_numba_does():
+    class Group(NamedTuple):
+        values: Annotated[np.ndarray, compiler.written(1)]
+        count: Annotated[int, types.intp]
+
+    assert compiler.grouped(Group) == numba.typeof(Group(np.ones(2), 1))
+    assert compiler.grouped(Group, ["values"]) == numba.typeof(Group(np.ones(2, "float32"), 1))
+
+
+def test_cache_reads_the_settings_and_a_dispatchers_statistics():
+    assert {"CPU_FEATURES", "CPU_NAME", "ENABLE_AVX"} <= vars(numba.config).keys()
+    dispatcher = numba.njit(lambda: 0)
+    assert {"cache_path", "cache_misses"} <= set(dispatcher.stats._fields)
+    assert callable(dispatcher.disable_compile)
