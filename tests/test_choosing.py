@@ -88,6 +88,21 @@ def test_variational_steps_equal_scikit_learns(covariance_type, weight_prior):
     assert_allclose(ours.score_samples(rows), theirs.score_samples(rows), rtol=1e-9)
 
 
+@pytest.mark.parametrize("weight_prior", WEIGHT_PRIORS)
+@pytest.mark.parametrize("covariance_type", TYPES)
+def test_the_variational_bound_is_that_of_the_returned_model(covariance_type, weight_prior):
+    """The heaviest cluster has the highest mean, so sorting by mean would lower the bound."""
+    rows = blobs(sizes=(40, 100, 260), centres=[[0, 0], [6, 9], [13, 2]])[0]
+    options = {"covariance_type": covariance_type, "weight_concentration_prior_type": weight_prior}
+    model = BayesianGaussianMixture(6, random_state=0, **options).fit(rows)
+    # scikit-learn's formula holds after an M-step, which at convergence leaves the model as it is.
+    twin = model.to_sklearn().set_params(reg_covar=0, warm_start=True, max_iter=1, tol=1e9)
+    priors = "mean_precision_prior", "mean_prior", "covariance_prior"  # its defaults are others
+    twin.set_params(**{name: getattr(model, f"{name}_") for name in priors}).fit(rows)
+    assert_allclose(twin.weights_, model.weights_, atol=1e-4)
+    assert_allclose(model.lower_bound_, np.squeeze(twin.lower_bound_), rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("covariance_type", TYPES)
 def test_the_variational_bound_never_falls(covariance_type):
     options = {"init_params": "kmeans", "accelerate": False, "tol": 1e-5, "random_state": 0}
