@@ -83,10 +83,10 @@ def test_the_other_columns_decide(name, covariance_type):
     assert classifier.score(new, NEW_LABELS) > 0.98
 
 
-@pytest.mark.parametrize("name", ["a weighted total", "a rare second value"])
+@pytest.mark.parametrize("name", ["an unseen level", "a weighted total", "a rare second value"])
 def test_the_other_columns_decide_for_a_model_that_chooses_its_size(name):
     rows, new = widened(name)
-    search = GaussianMixtureSearch((3, 4, 5), covariance_type=("full", "tied"), random_state=0)
+    search = GaussianMixtureSearch((3, 4, 5), covariance_type="full", random_state=0)
     for model in search, BayesianGaussianMixture(6, random_state=0):
         assert agree(model.fit(chunked(rows, 1000)).predict(new), NEW_LABELS)
 
