@@ -136,21 +136,21 @@ def holes():
 
 
 def startup():
-    """seconds from a new process to a fitted small table"""
-    program = "import daskgmm, numpy; daskgmm.GaussianMixture(3).fit(numpy.random.rand(300, 4))"
+    """seconds for a new process that imports a library, fits 300 × 4 rows, and ends"""
 
-    def run(cache):
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        return seconds(lambda: subprocess.run([sys.executable, "-c", program], env=environment))
-
-    def first():
-        with tempfile.TemporaryDirectory() as empty:
-            return run(empty)
+    def run(cache, library="daskgmm"):
+        rows = "numpy.random.default_rng(0).random((300, 4))"
+        program = f"import {library}, numpy; {library}.GaussianMixture(3).fit({rows})"
+        # An installed package has its bytecode, so a clone must be allowed to keep its own.
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", program]
+        return seconds(lambda: subprocess.run(command, env=environment, check=True))
 
     with tempfile.TemporaryDirectory() as kept:
-        run(kept)
-        header("First time ever", "After that")
-        row(*(f"{each:.1f}" for each in medians(first, lambda: run(kept))))
+        first = run(kept)
+        ours, theirs = medians(lambda: run(kept), lambda: run(kept, "sklearn.mixture"), runs=9)
+    header("First time ever", "After that", "scikit-learn", "Ratio")
+    row(f"{first:.1f}", f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

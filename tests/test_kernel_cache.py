@@ -74,6 +74,12 @@ def test_an_upgrade_runs_the_new_code_and_removes_the_old(installed):
     assert old and not any(file.exists() for file in old)
 
 
+def test_loading_leaves_the_compiler_alone(installed):
+    report = "import atexit, sys; atexit.register(lambda: print('numba.np.linalg' in sys.modules))"
+    assert installed.run(report).split() == ["2", "compiled", "True"]
+    assert installed.run(report).split() == ["2", "loaded", "False"]
+
+
 def test_processors_share_a_folder_but_no_file(installed):
     assert installed.run() == "2 compiled"
     assert installed.run(NUMBA_CPU_NAME="generic") == "2 compiled"

@@ -57,6 +57,7 @@ def compile_cached(function: Callable[..., Any], signature: Any, options: dict[s
         files.discard_unsound()
     except (RuntimeError, OSError):  # no cache folder is writable
         return numba.njit([signature], **options)(function)
+    _load_without_compiler(compiled)
     with suppress(OSError):  # a full disk fails only once the code is ready
         compiled.compile(signature)
         if compiled.stats.cache_misses:
@@ -65,6 +66,16 @@ def compile_cached(function: Callable[..., Any], signature: Any, options: dict[s
         return numba.njit([signature], **options)(function)
     compiled.disable_compile()
     return compiled
+
+
+def _load_without_compiler(compiled: Any) -> None:
+    """Before it opens a file, Numba sets up all that it can compile, which takes 0.3 s.
+
+    Code that allocates nothing needs none of that, and a compile sets it up anyway. The names are
+    private: without them, a start is only slower.
+    """
+    with suppress(AttributeError):
+        compiled._cache.load_overload = compiled._cache._load_overload
 
 
 class _Files:
