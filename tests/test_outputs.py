@@ -90,6 +90,24 @@ def test_many_rows_in_memory_keep_their_order(model):
     assert_frame_equal(model.transform(many), pd.concat([model.transform(TABLE)] * 100))
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_skipped_row_keeps_its_place_among_many(method, lazy):
+    model = GaussianMixture(3, missing="skip", random_state=0).fit(TABLE)
+    holed = TABLE.copy()
+    holed.iloc[3, 0] = np.nan
+    tables = [TABLE] * 70 + [holed] + [TABLE] * 30  # most pieces have no hole
+    many = pd.concat(tables, ignore_index=True)
+
+    def results(table):
+        found = getattr(model, method)(dd.from_pandas(table, 1) if lazy else table)
+        return pd.DataFrame(found.compute() if lazy else found)
+
+    whole, without = results(TABLE), results(holed)
+    expected = [without if table is holed else whole for table in tables]
+    assert_frame_equal(results(many), pd.concat(expected, ignore_index=True))
+
+
 def test_chained_transforms_read_once_and_keep_rows_together(model, tmp_path):
     table = TABLE.assign(kind=LABELS, row=np.arange(len(TABLE)))
     options = {"columns": ["a", "b"], "random_state": 0}

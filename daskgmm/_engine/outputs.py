@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from daskgmm._engine.kinds import is_foreign, is_frame, is_grid, is_lazy, is_laz
 from daskgmm._engine.lazy import map_column, map_table
 from daskgmm._engine.schema import Schema, as_floats
 from daskgmm._engine.source import slices, take
-from daskgmm._engine.threads import count_threads
+from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
 _NULLABLE = {"f": "Float64", "i": "Int64", "u": "UInt64", "b": "boolean"}
@@ -63,9 +62,8 @@ def predict_matrix(X: Data, decoder: Decoder, output: Output) -> Data:
         from daskgmm._engine.cells import Cells
 
         cells = Cells(X, decoder.schema.features)
-        function = (
-            apply.matrix if cells.is_lazy else partial(_map_array, apply=apply, method="matrix")
-        )
+        own = apply.array if cells.is_lazy else partial(_map_array, apply=apply)
+        function = partial(own, method="matrix")
         return cells.map_matrix(function, list(output.columns), FLOAT)
     return _map_frame(X, apply) if is_lazy_frame(X) else _map_array(X, apply, "matrix")
 
@@ -133,12 +131,26 @@ class _Apply:
         return len(self.output.columns if self.layout is None else self.layout)
 
     def slices(self, block: Any) -> list[slice]:
-        width = len(self.decoder.schema.positions) + max(
-            self.output.width, len(self.output.columns)
-        )
-        return slices(block, width)
+        """Of so few rows that what is made of them stays in the cache."""
+        results = max(self.output.width, len(self.output.columns))
+        return slices(block, len(self.decoder.schema.positions) + results, smallest=True)
 
-    def vector(self, block: Any) -> np.ndarray:
+    def array(
+        self, block: Any, method: str, dtype: Any = FLOAT, mapper: Callable[..., Any] = map
+    ) -> np.ndarray:
+        """The "vector" or the "matrix", into which each piece of the block writes its rows."""
+        function = self._matrix if method == "matrix" else self._vector
+        if len(cuts := self.slices(block)) == 1:
+            return function(block)
+        out = np.empty((len(block), self.n_columns) if method == "matrix" else len(block), dtype)
+
+        def write(cut: slice, piece: Any) -> None:
+            out[cut] = function(piece)
+
+        list(mapper(write, cuts, [take(block, cut) for cut in cuts]))
+        return out
+
+    def _vector(self, block: Any) -> np.ndarray:
         (values,), kept = self._compute(block)
         (kind,) = self.output.columns.values()
         if kept is not None and self.skipped is None:
@@ -150,17 +162,16 @@ class _Apply:
             kind.values[values] if isinstance(kind, Classes) else values, kept, self.skipped
         )
 
-    def matrix(self, block: Any) -> np.ndarray:
+    def _matrix(self, block: Any) -> np.ndarray:
         parts, kept = self._compute(block)
         alone = len(parts) == 1 and parts[0].ndim == 2
         results = _spread(np.asarray(parts[0] if alone else np.column_stack(parts), float), kept)
-        if self.layout is None:
+        if self.layout is None or self.layout == list(self.output.columns):
             return results
         return np.hstack([as_floats(block, range(block.shape[1])), results])[:, self._order(block)]
 
-    def frame(self, block: pd.DataFrame) -> pd.DataFrame:
-        parts, kept = self._compute(block)
-        arrays = [column for part in parts for column in (part.T if part.ndim == 2 else [part])]
+    def frame(self, block: pd.DataFrame, mapper: Callable[..., Any] = map) -> pd.DataFrame:
+        arrays, kept = self._columns(block, mapper)
         nullable = self.decoder.missing == "skip"
         columns = {
             name: _frame_column(values, kind, kept, nullable)
@@ -176,10 +187,26 @@ class _Apply:
 
     def _compute(self, block: Any) -> tuple[Sequence[np.ndarray], BoolArray | None]:
         rows, kept = self.decoder.rows(block)
-        pieces = [self.output.compute(rows[piece]) for piece in self.slices(rows)]
-        if len(pieces) == 1:
-            return pieces[0], kept
-        return [np.concatenate(part) for part in zip(*pieces, strict=True)], kept
+        return self.output.compute(rows), kept
+
+    def _columns(self, block: Any, mapper: Callable[..., Any]) -> tuple[Any, BoolArray | None]:
+        """Each result as a 1-D array. Threads can join those, but not frames."""
+
+        def compute(piece: Any) -> tuple[list[np.ndarray], BoolArray | None]:
+            parts, kept = self._compute(piece)
+            return [one for part in parts for one in (part.T if part.ndim == 2 else [part])], kept
+
+        if len(cuts := self.slices(block)) == 1:
+            return compute(block)
+        pieces = [take(block, cut) for cut in cuts]
+        arrays, kept = zip(*mapper(compute, pieces), strict=True)
+        joined = list(mapper(np.concatenate, zip(*arrays, strict=True)))
+        if all(each is None for each in kept):
+            return joined, None
+        masks = (
+            np.ones(len(p), bool) if k is None else k for p, k in zip(pieces, kept, strict=True)
+        )
+        return joined, np.concatenate(list(masks))
 
     def _order(self, block: Any) -> list[int]:
         """The layout, as positions among the block's columns followed by the results."""
@@ -217,8 +244,8 @@ def _map_frame(X: Data, apply: _Apply) -> Data:
         cells = Cells(X, apply.decoder.schema.features)
         return cells.map_frame(apply.frame if cells.is_lazy else partial(_map_frame, apply=apply))
     if not is_lazy(X):
-        parts = _map_pieces(X, apply, apply.frame)
-        return parts[0] if len(parts) == 1 else pd.concat(parts)
+        with plain_errors(), own_threads() as mapper:
+            return apply.frame(foreign.to_pandas(X, apply.decoder.schema.features), mapper)
     if apply.layout is None and not apply.decoder.schema.in_order:
         from daskgmm._engine.expressions import select
 
@@ -227,19 +254,10 @@ def _map_frame(X: Data, apply: _Apply) -> Data:
 
 
 def _map_array(X: Data, apply: _Apply, method: str, dtype: Any = FLOAT) -> Data:
-    function = getattr(apply, method)
+    function = partial(apply.array, method=method, dtype=dtype)
     if not is_lazy(X):
-        parts = _map_pieces(X, apply, function)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        with plain_errors(), own_threads() as mapper:
+            return function(foreign.to_pandas(X, apply.decoder.schema.features), mapper=mapper)
     if method == "matrix":
         return map_table(X, function, apply.n_columns)
     return map_column(X, function, dtype)
-
-
-def _map_pieces(X: Data, apply: _Apply, function: Callable[[Any], Any]) -> list[Any]:
-    X = foreign.to_pandas(X, apply.decoder.schema.features)
-    with plain_errors():
-        if len(pieces := apply.slices(X)) == 1:
-            return [function(X)]
-        with ThreadPoolExecutor(count_threads()) as pool:
-            return list(pool.map(function, (take(X, piece) for piece in pieces)))

@@ -30,9 +30,9 @@ def count_pieces(n_values: int, total: int, d: int) -> int:
     return 2 * math.ceil(n_values / (2 * size))  # an even number, which cores share evenly
 
 
-def slices(X: Data, width: int) -> list[slice]:
-    """Rows in memory, cut so that all cores have work."""
-    n_pieces = count_pieces(len(X) * width, len(X) * width, width)
+def slices(X: Data, width: int, smallest: bool = False) -> list[slice]:
+    """Rows in memory, cut so that all cores have work, or else as small as pays."""
+    n_pieces = count_pieces(len(X) * width, 0 if smallest else len(X) * width, width)
     return [slice(len(X) * i // n_pieces, len(X) * (i + 1) // n_pieces) for i in range(n_pieces)]
 
 

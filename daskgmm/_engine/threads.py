@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -44,6 +44,14 @@ def count_threads() -> int:
     if get_active_backend()[0].nesting_level:  # joblib tells its processes their share
         return min(int(os.environ.get("NUMBA_NUM_THREADS", 1)), CPU_COUNT)
     return CPU_COUNT
+
+
+@contextmanager
+def own_threads() -> Iterator[Callable[..., Iterable[Any]]]:
+    """A parallel `map` for rows in memory. It costs nothing unless it is called."""
+    with ExitStack() as stack:
+        pool = cache(lambda: stack.enter_context(ThreadPoolExecutor(count_threads(), "daskgmm")))
+        yield lambda function, *items: pool().map(function, *items)
 
 
 def threads_for_task(wanted: int) -> int:
