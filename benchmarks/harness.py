@@ -13,6 +13,7 @@ from daskgmm import GaussianMixture
 # glibc's default allocator slows scikit-learn up to twofold, and a forced BLAS kernel slows NumPy.
 _WANTED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 _UNWANTED = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}  # for a local cluster
 
 
 def fair_process(**more):

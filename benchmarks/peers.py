@@ -21,12 +21,12 @@ SHAPES = [shape for shape in ALL_SHAPES if shape[0] in ("full", "diag")]
 PASSES = 2
 
 
-def marginal(fit):
+def marginal(fit, passes=PASSES):
     """A measure of one pass. `fit(n)` returns how many iterations it made."""
 
     def measure():
         made = []
-        short, long = (seconds(lambda n=n: made.append(fit(n))) for n in (1, 1 + PASSES))
+        short, long = (seconds(lambda n=n: made.append(fit(n))) for n in (1, 1 + passes))
         return (long - short) / (made[1] - made[0])
 
     measure()  # compiles and warms up
@@ -100,8 +100,24 @@ def gmmx(X, means, covariance_type):
     return marginal(lambda n: int(EMFitter(max_iter=n, tol=-1.0).fit(rows, start).n_iter))
 
 
+def onedal(X, means, covariance_type):
+    """Intel's compiled library, in float64, on all cores."""
+    import daal4py
+
+    (k, d), dense = means.shape, covariance_type == "full"
+    start = np.full((1, k), 1 / k), means, [np.eye(d) if dense else np.ones((1, d))] * k
+    storage = "full" if dense else "diagonal"
+
+    def fit(n):
+        em = daal4py.em_gmm(k, maxIterations=n, accuracyThreshold=0.0, covarianceStorage=storage)
+        return int(em.compute(X, *start).nIterations[0, 0])
+
+    return marginal(fit, passes=10)
+
+
 PEERS = {
     "scikit-learn": ("sklearn", scikit_learn),
+    "oneDAL": ("daal4py", onedal),
     "Spark MLlib": ("pyspark", spark),
     "pomegranate": ("pomegranate", pomegranate),
     "gmmx": ("gmmx", gmmx),

@@ -26,6 +26,7 @@ from distributed import Client, SubprocessCluster, wait
 import daskgmm
 from benchmarks.data import benchmark_data
 from benchmarks.harness import (
+    PRIVATE,
     fair_process,
     fixed_start,
     header,
@@ -45,7 +46,6 @@ PART = 500_000  # rows a file: 32 MB
 ROWS, MEANS = benchmark_data(PART, 8, 8)
 START = fixed_start(MEANS)
 STREAMING = START | {"cache_size": 0}
-PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def local_cluster(n_workers, **options):
@@ -77,8 +77,8 @@ def under(measure, **settings):
     return configured
 
 
-def speed_up(name, *measures):
-    one, two = medians(*measures)
+def speed_up(name, *measures, runs=5):
+    one, two = medians(*measures, runs=runs)
     row(name, f"{one * 1e3:.0f}", f"{two * 1e3:.0f}", f"{one / two:.2f}")
 
 
@@ -99,12 +99,12 @@ def workers():
         lazy = da.random.default_rng(0).normal(size=(rows, 8), chunks=(rows // n_blocks, 8))
         with local_cluster(n_workers):  # one at a time: an idle cluster takes its share of a core
             wait(held := lazy.persist())
-            return per_pass(textbook, held, START, 12)()
+            return per_pass(textbook, held, START, 8)()
 
     header("Partitions", "One", "Two", "Speed-up")
     for n_blocks in 32, 8:
         measures = (partial(measure, n_workers, n_blocks) for n_workers in (1, 2))
-        speed_up(f"{n_blocks} of {1024 // n_blocks} MB", *measures)
+        speed_up(f"{n_blocks} of {1024 // n_blocks} MB", *measures, runs=3)
 
 
 def streaming():
