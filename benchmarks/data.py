@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.datasets import load_sample_images
 
 
 def benchmark_data(n, d, k, separation=1.0, seed=0):
@@ -19,6 +21,19 @@ def benchmark_data(n, d, k, separation=1.0, seed=0):
         own = np.flatnonzero(component == j)
         rows[own] = mean + rows[own] @ mixing
     return rows, means
+
+
+def dithered(X):
+    """With noise that undoes rounding to whole numbers, so that no fit gains by a spike."""
+    return np.asarray(X, float) + np.random.default_rng(1).uniform(-0.5, 0.5, np.shape(X))
+
+
+def image_patches(n, side=8, colour=False):
+    """Dithered squares from random places in scikit-learn's two photographs."""
+    rng, images = np.random.default_rng(0), np.array(load_sample_images().images)
+    squares = sliding_window_view(images if colour else images.mean(axis=3), (side, side), (1, 2))
+    chosen = squares[tuple(rng.integers(size, size=n) for size in squares.shape[:3])]
+    return dithered(chosen.reshape(n, -1))
 
 
 def blobs(seed=0, sizes=(800, 800, 800), centres=((0, 0), (11, 1), (4, 12)), sds=1.0):

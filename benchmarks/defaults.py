@@ -56,12 +56,6 @@ def fits():
         row(f"{n:,}", separation, *times, most, f"{slow / fast:.1f}")
 
 
-def small():
-    """seconds for a default fit of iris"""
-    header("scikit-learn", "daskgmm")
-    row(*(f"{each:.3f}" for each in race(load_iris().data, 3)[:2]))
-
-
 def search():
     """nine counts × four types on 200,000 × 8 rows from five components"""
     X, found = benchmark_data(200_000, 8, 5, 4)[0], {}
@@ -83,4 +77,4 @@ def search():
 if __name__ == "__main__":
     fair_process()
     GaussianMixture(2).fit(load_iris().data)  # compiles
-    run_sections([hard, small, search, fits])
+    run_sections([hard, search, fits])

@@ -12,43 +12,22 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dask.array as da
 import numpy as np
-import sklearn.mixture
 import zarr
-from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.datasets import load_sample_images
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.harness import fair_process, fixed_start, header, row, run_sections, seconds
+from benchmarks.data import image_patches
+from benchmarks.harness import fair_process, header, row, run_sections, seconds
+from benchmarks.real import their_iteration
 from daskgmm import GaussianMixture
 
 TIMED_COMPONENTS = 16  # of scikit-learn's, whose iteration is a loop over components
 CHUNK = 10_000
 
 
-def colour_patches(n):
-    """8 × 8 patches of scikit-learn's two photographs, dithered so that they have a density."""
-    rng, parts = np.random.default_rng(0), []
-    for photograph in load_sample_images().images:
-        windows = sliding_window_view(photograph, (8, 8), axis=(0, 1))
-        corners = tuple(rng.integers(size, size=n // 2) for size in windows.shape[:2])
-        parts.append(windows[corners].reshape(n // 2, -1))
-    return rng.permutation(np.vstack(parts) + rng.random((n, 192)))
-
-
-def full_iteration(X, k):
-    """Seconds for one of scikit-learn's iterations: what a second adds to a fit, scaled to k."""
-    start = fixed_start(X[:TIMED_COMPONENTS]) | {"init_params": "random_from_data"}
-    one, two = (
-        seconds(lambda n=n: sklearn.mixture.GaussianMixture(max_iter=n, **start).fit(X))
-        for n in (1, 2)
-    )
-    return (two - one) * k / TIMED_COMPONENTS
-
-
 def patches():
     """50,000 × 192 colour patches, k=128, q=8: a whole fit, and 10,000 held-out rows' score"""
-    X, held_out = np.split(colour_patches(60_000), [50_000])
-    iteration = full_iteration(X, 128)
+    X, held_out = np.split(image_patches(60_000, colour=True), [50_000])
+    iteration = their_iteration(X, TIMED_COMPONENTS, "full") * 128 / TIMED_COMPONENTS
     header("Seed", "Seconds", "Passes", "Held-out score", "Full iterations of scikit-learn")
     for seed in range(3):
         model = GaussianMixture(128, covariance_type="factor", n_factors=8, random_state=seed)
@@ -98,5 +77,5 @@ def embeddings():
 
 if __name__ == "__main__":
     fair_process()
-    GaussianMixture(4, covariance_type="factor").fit(colour_patches(400))  # compiles
+    GaussianMixture(4, covariance_type="factor").fit(image_patches(400, colour=True))  # compiles
     run_sections([patches, embeddings] if "embeddings" in sys.argv else [patches])
