@@ -133,3 +133,12 @@ HARD_CASES = {
     "50 clusters in 2 columns": _many(50, 2),
     "30 clusters in 10 columns": _many(30, 10),
 }
+
+
+def latent_classes(seed, n_rows=200_000, n_columns=10, n_levels=6, k=8, sharpness=1.0):
+    """Integer codes, and each row's class. Sharper classes put more on their likeliest levels."""
+    rng = np.random.default_rng(seed)
+    proba = rng.dirichlet(np.full(n_levels, 1 / sharpness), (n_columns, k))
+    labels = rng.choice(k, n_rows, p=rng.dirichlet(np.full(k, 10)))
+    bounds = (own.cumsum(axis=1)[labels, :-1] for own in proba)
+    return np.column_stack([(own < rng.random((n_rows, 1))).sum(axis=1) for own in bounds]), labels

@@ -58,7 +58,7 @@ def check(mixture, X, weights=None):
     assert_allclose(swept.log_density, density, rtol=1e-12, atol=2e-10)
     assert_allclose(swept.proba, resp * weights[:, None], rtol=0, atol=2e-10)
     assert_allclose(swept.log_likelihood, weights @ density, rtol=1e-10)
-    assert_allclose(swept.doubt, -weights @ np.log(resp.max(axis=1)), rtol=1e-9, atol=1e-8)
+    assert_allclose(swept.entropy, -weights @ np.log(resp.max(axis=1)), rtol=1e-9, atol=1e-8)
     # Sums are compared in each component's own units.
     spread = np.sqrt(mixture.covariances.diagonal(axis1=1, axis2=2))
     squares = spread[:, :, None] * spread[:, None] if mixture.name == "full" else spread**2

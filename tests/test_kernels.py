@@ -40,7 +40,9 @@ def test_sweep(name, n, d, k, order):
     assert_allclose(swept.proba, resp, rtol=1e-11, atol=1e-200)
     assert (swept.labels == joint.argmax(axis=1)).all()
     assert_allclose(swept.log_likelihood, weights @ logsumexp(joint, axis=1), rtol=1e-13)
-    assert_allclose(swept.doubt, -weights @ np.log(softmax(joint, axis=1).max(axis=1)), atol=1e-11)
+    assert_allclose(
+        swept.entropy, -weights @ np.log(softmax(joint, axis=1).max(axis=1)), atol=1e-11
+    )
     assert_allclose(swept.weight, resp.sum(axis=0), rtol=1e-12)
     assert_allclose(swept.first, np.einsum("nk,nkd->kd", resp, centred), atol=1e-10)
     scatters = np.einsum("nk,nkd,nke->kde", resp, centred, centred)

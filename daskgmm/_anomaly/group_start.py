@@ -92,7 +92,7 @@ class GroupStart(Start):
         for k in _CLUSTERS:
             if len(batch) >= _ROWS_A_CLUSTER * k:
                 clusters = Automatic(k, self.partitioner).initialize(MStep(family)).density
-                labels = clusters.evaluate(batch.rows, scores=True).labels
+                labels = clusters.labels(batch.rows)
                 groups += [labels == j for j in np.unique(labels)]
         for group in {np.packbits(group).tobytes(): group for group in groups}.values():
             if not group.all() and batch.weights[group].sum() <= self.most * batch.weight:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.family import Density
 from daskgmm._types import BoolArray, FloatArray, Rows, checked
 
@@ -185,9 +186,14 @@ class Verdict:
 
     score: Score
     offset: float
+    encoding: Encoding
 
     def scores(self, rows: Rows) -> Sequence[np.ndarray]:
-        return [Guarded(self.score, self.offset)(rows)]
+        scores = Guarded(self.score, self.offset)(rows)
+        if self.encoding.amounts:  # a negative one lowers all components alike, and so no odds
+            negative = self.encoding.has_negative(rows.values)
+            scores[negative] = np.minimum(scores[negative], self.offset - _CERTAIN)
+        return [scores]
 
     def margins(self, rows: Rows) -> Sequence[np.ndarray]:
         return [self.scores(rows)[0] - self.offset]

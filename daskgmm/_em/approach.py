@@ -70,11 +70,12 @@ class Approach:
         """
         effort = self.effort
         rows = np.maximum(mixture.weights * n_rows, effort.family.rows_needed(effort.d))
-        handicaps = mixture.n_parameters / mixture.k / rows
+        handicaps = np.minimum(mixture.n_parameters / mixture.k / rows, effort.d + 1)
         return effort.family.density(mixture.density.offsets + handicaps, mixture.parameters)
 
     def _house_one_group(self, sample: Sample, mixture: Mixture) -> Mixture | None:
-        m_step, units = MStep(self.effort.family), self.summary.whole.scales.local
+        m_step = MStep(self.effort.family)
+        units = m_step.family.units(self.summary.whole.scales.local)
         scores = EStep(mixture.density, rough=True).scores(sample)
         excess = low_score(scores, sample.weights) - scores
         if not (stray := excess > STRAY).any() or not self.effort.can_merge:

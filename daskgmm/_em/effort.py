@@ -40,7 +40,7 @@ class Effort:
 
     @property
     def row_work(self) -> int:
-        return self.family.n_values(self.k, self.d) + _SOFTMAX_WORK * self.k
+        return self.family.row_work(self.k, self.d) + _SOFTMAX_WORK * self.k
 
     def step_work(self, n_rows: int) -> float:
         """Of an E-step over this many rows, and an M-step, which costs as some rows more do."""

@@ -38,11 +38,11 @@ class Merges:
 
     @classmethod
     def of(cls, m_step: MStep, batch: Sample, mixture: Mixture, units: FloatArray) -> Merges:
-        """Takes an E-step on the batch. `units` are those of the columns, for distances."""
+        """Takes an E-step on the batch. `units` are the family's, for distances."""
         resp = Responsibilities.of(m_step.density(mixture), batch)
         overlaps = np.zeros((mixture.k, mixture.k))
         add_overlaps(resp.rows, resp.components, resp.weights, overlaps)
-        a, b = _candidates(mixture.means / units, overlaps)
+        a, b = _candidates(mixture.centres / units, overlaps)
         statistics = resp.statistics
         sizes = statistics.weight + 1e-12 * batch.weight
         both = sizes[a] + sizes[b]

@@ -24,14 +24,14 @@ from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.queries import Questions, Selection
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import survey
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import IntArray
 
 _TRIAL_STEPS = 9  # of EM on draws and the batch together, before a move is judged
 _FEWEST_ROWS = 10  # fewer are outliers, and no new cluster
 
 
 def online_update(
-    table: Table, mixture: Mixture, seen: float, kept: FloatArray | None, forgetting: float
+    table: Table, mixture: Mixture, seen: float, kept: Any, forgetting: float
 ) -> Iterate | None:
     """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has rows.
 
@@ -71,7 +71,7 @@ def _make_room(
 ) -> tuple[Mixture, Any]:
     """Move components to the batch's new groups, one by one. The others keep their numbers."""
     family, rng = m_step.family, np.random.default_rng(0)
-    n_draws, units = effort.batch_rows, np.sqrt(mixture.weights @ mixture.variances)
+    n_draws, units = effort.batch_rows, family.units(np.sqrt(mixture.weights @ mixture.variances))
     batch = batch.thin(n_draws, rng)
     draws = Sample(
         mixture.draw(n_draws, rng)[0],

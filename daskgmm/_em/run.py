@@ -138,6 +138,9 @@ class Run:
         self.gain = abs(objective - previous)
         if not self.lower_bounds:
             self.gain = abs(bound - self.spec.previous_bound) / m_step.bound_scale(weight)
+            if self.spec.accelerate:  # other rows may have the same bound by chance
+                own = m_step.own_bound(objective, self.mixture, weight)
+                self.gain = max(self.gain, abs(bound - own) / m_step.bound_scale(weight))
         self.scanned = Iterate(self.mixture, totals.statistics, objective)
         self.entropy = totals.entropy / weight
         self.lower_bounds.append(bound)

@@ -37,7 +37,8 @@ class Group:
         """The group that loses most, of strays that each score `excess` below ordinary rows."""
         values, losses = mixture.density.impute(strays.rows), excess * strays.weights
         hearts = np.argsort(losses, kind="stable")[:: -(len(losses) // _HEARTS + 1)]
-        near = [(((values - values[at]) / units) ** 2).mean(axis=1) <= _REACH**2 for at in hearts]
+        points = m_step.family.coordinates(values)
+        near = [(((points - points[at]) / units) ** 2).mean(axis=1) <= _REACH**2 for at in hearts]
         members = max(near, key=lambda rows: losses[rows].sum())
         resp = csr_array((strays.weights * members)[None])
         return cls(members, m_step.family.statistics(values, resp), float(losses[members].sum()))

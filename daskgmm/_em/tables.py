@@ -24,7 +24,7 @@ class Held:
     """A sample of a table's rows on the driver. Its scans read no data, and show no progress."""
 
     def __init__(self, table: Fittable, groups: Groups) -> None:
-        self.schema, self.mapper, self.elsewhere = table.schema, table.mapper, table.elsewhere
+        self.encoding, self.mapper, self.elsewhere = table.encoding, table.mapper, table.elsewhere
         self.n_blocks, self.n_passes, self.progress = 1, 0, Progress(0)
         self._groups = groups
 
@@ -36,7 +36,7 @@ class Regrouped:
     """A table whose blocks are each passed through `regroup`, in their tasks."""
 
     def __init__(self, table: Fittable, regroup: Callable[[Groups], Groups]) -> None:
-        self.schema, self.mapper, self.elsewhere = table.schema, table.mapper, table.elsewhere
+        self.encoding, self.mapper, self.elsewhere = table.encoding, table.mapper, table.elsewhere
         self.n_blocks, self.n_passes, self.progress = table.n_blocks, table.n_passes, table.progress
         self._table, self._regroup = table, regroup
 

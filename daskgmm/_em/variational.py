@@ -15,7 +15,7 @@ from daskgmm._em.m_step import MStep, sizes_of
 from daskgmm._em.merging import Merges, merged
 from daskgmm._families.family import Density
 from daskgmm._families.mixture import Mixture
-from daskgmm._families.wishart import NormalWishart
+from daskgmm._families.tabular_prior import ComponentPrior
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
@@ -66,7 +66,7 @@ class Variational(MStep):
     """A mixture stands for the posterior: its sizes are the counts that update both priors."""
 
     weight_prior: WeightPrior
-    component_prior: NormalWishart
+    component_prior: ComponentPrior
     n_components: int
     may_collapse: ClassVar[bool] = False
 
@@ -127,10 +127,11 @@ class Variational(MStep):
         tol = max(0.01 / sample.weight, 1e-5)
         best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, _TRIAL_STEPS, True)
         plain, at_once, failures = MStep(self.family), max(mixture.k // 4, 1), 0
+        units = self.family.units(summary.whole.scales.local)
         while failures < _PATIENCE and effort.can_merge:
             if len(occupied := np.flatnonzero(latest.mixture.sizes > _EMPTIED)) < 2:
                 break
-            merges = Merges.of(plain, batch, latest.mixture[occupied], summary.whole.scales.local)
+            merges = Merges.of(plain, batch, latest.mixture[occupied], units)
             fewer = self._padded(merged(latest.statistics[occupied], *merges.cheapest(at_once)))
             latest = squarem(self, sample, fewer, tol, _TRIAL_STEPS, True)
             if latest.objective > best.objective:

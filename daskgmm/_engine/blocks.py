@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from daskgmm._encoding.levels import Factorized, Levels
+from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.foreign import with_missing
 from daskgmm._engine.schema import Schema, numbers
 from daskgmm._kernels.columns import add_power_sums
@@ -33,6 +35,7 @@ class Digest:
     """A fingerprint of rows that ignores their order and rounding. Digests add up."""
 
     sums: dict[Hashable, FloatArray]  # by class, (3, d + 1): n, Σx and Σx² of weights and columns
+    levels: Mapping[int, Levels] = field(default_factory=dict)  # by feature, until they are encoded
 
     @classmethod
     def join(cls, digests: Sequence[Digest]) -> Digest:
@@ -40,7 +43,7 @@ class Digest:
         for digest in digests:
             for label, part in digest.sums.items():
                 sums[label] = sums[label] + part if label in sums else part
-        return cls(sums)
+        return cls(sums, _joined_levels([digest.levels for digest in digests]))
 
     @property
     def size(self) -> int:
@@ -73,6 +76,10 @@ class Block:
         values = sum(rows.values.nbytes for rows in self.groups.values())
         return values + 8 * weights + 1000 * (1 + len(self.groups))
 
+    def encoded(self, encoder: Encoder) -> Block:
+        groups = {label: encoder.encode(rows) for label, rows in self.groups.items()}
+        return Block(groups, Digest(self.digest.sums))
+
     def piece(self, index: int, n_pieces: int) -> Groups:
         if n_pieces == 1:
             return self.groups
@@ -94,6 +101,7 @@ class Scraps:
     rows: Rows  # not yet checked
     codes: np.ndarray  # positions in `classes`
     classes: list[Any]
+    levels: Mapping[int, Levels] = field(default_factory=dict)
 
     @property
     def n_values(self) -> int:
@@ -101,6 +109,9 @@ class Scraps:
 
     def __sizeof__(self) -> int:
         return self.rows.values.nbytes + 16 * len(self.rows) + 100 * (10 + len(self.classes))
+
+    def encoded(self, encoder: Encoder) -> Scraps:
+        return replace(self, decoder=replace(self.decoder, encoder=encoder), levels={})
 
     @staticmethod
     def are_few(parts: Sequence[Scraps]) -> bool:
@@ -116,7 +127,13 @@ class Scraps:
             for part in parts
         ]
         rows, kept = join_rows([part.rows for part in parts]), np.ones(sum(map(len, codes)), bool)
-        return parts[0].decoder.block(rows, kept, np.concatenate(codes), list(places))
+        levels = _joined_levels([part.levels for part in parts])
+        return parts[0].decoder.block(rows, kept, np.concatenate(codes), list(places), levels)
+
+
+def _joined_levels(parts: Sequence[Mapping[int, Levels]]) -> dict[int, Levels]:
+    parts = [part for part in parts if part]
+    return {i: Levels.join([part[i] for part in parts]) for i in (parts[0] if parts else ())}
 
 
 def join_rows(parts: Sequence[Rows]) -> Rows:
@@ -134,10 +151,19 @@ class Decoder:
     schema: Schema
     missing: str
     keeps_unlabelled: bool = False  # as the group None
+    encoder: Encoder = field(default_factory=Encoder)
+
+    def check_types(self, X: Any) -> None:
+        self.encoder.numeric_part(self.schema).check_types(X)
 
     def rows(self, block: Any) -> tuple[Rows, BoolArray | None]:
         """The rows to score and, if some were skipped, which are kept."""
-        values = self.schema.values(block)
+        rows, kept = self.features(block)
+        return self.encoder.encode(rows), kept
+
+    def features(self, block: Any) -> tuple[Rows, BoolArray | None]:
+        """The same before they are encoded."""
+        values, _ = self.encoder.read(self.schema, block)
         holes = None if _all_ordinary(_power_sums(values)) else self._holes(values)
         if holes is None or self.missing == "marginalize":
             return Rows(values, None, holes is not None), None
@@ -146,7 +172,8 @@ class Decoder:
 
     def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block | Scraps:
         """Weights and labels are the block's own, or a `Column` that names them."""
-        rows = Rows(self.schema.values(block, compact=True))  # scans may cache it
+        values, categorical = self.encoder.read(self.schema, block, compact=True)  # for the cache
+        rows = Rows(values)
         kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None
         if kept is not None and weights is not None:
             rows = Rows(rows.values, _weights(aligned(block, weights, "sample_weight")))
@@ -155,12 +182,18 @@ class Decoder:
         if kept is not None and labels is not None:
             codes, classes = self._classes(aligned(block, labels, "y"))
             kept &= codes >= 0
-            if Scraps.are_few([Scraps(self, rows, codes, classes)]):
-                return Scraps(self, rows[kept], codes[kept], classes)
-        return self.block(rows, kept, codes, classes)
+        levels = self._tallies(categorical, rows, kept)
+        if codes is not None and Scraps.are_few([Scraps(self, rows, codes, classes)]):
+            return Scraps(self, rows[kept], codes[kept], classes, levels)
+        return self.block(rows, kept, codes, classes, levels)
 
     def block(
-        self, rows: Rows, kept: BoolArray | None, codes: np.ndarray | None, classes: list[Any]
+        self,
+        rows: Rows,
+        kept: BoolArray | None,
+        codes: np.ndarray | None,
+        classes: list[Any],
+        levels: Mapping[int, Levels],
     ) -> Block:
         """The kept rows, checked, and grouped by their positions in `classes`."""
         groups: dict[Hashable, Rows] = {}
@@ -168,11 +201,24 @@ class Decoder:
         for label, group in zip(classes, _split(rows, kept, codes, len(classes)), strict=True):
             group, powers = self._checked(group)
             if len(group):
-                groups[label], sums[label] = group, np.zeros((3, powers.shape[1] + 1))
+                groups[label] = self.encoder.encode(group)
+                sums[label] = np.zeros((3, powers.shape[1] + 1))
                 sums[label][0], sums[label][1:, 1:] = len(group), powers
                 if group.weights is not None:
                     sums[label][1:, :1] = _power_sums(group.weights[:, None])
-        return Block(groups, Digest(sums))
+        return Block(groups, Digest(sums, levels))
+
+    def _tallies(
+        self, columns: Mapping[int, Factorized], rows: Rows, kept: BoolArray | None
+    ) -> dict[int, Levels]:
+        """The levels of the rows that count, if they are yet to be encoded."""
+        if self.encoder.encoding or not columns:
+            return {}
+        if self.missing == "skip":
+            complete = np.asarray(~np.isnan(rows.values).any(axis=1))
+            kept = complete if kept is None else complete & kept
+        weights = None if kept is None else rows.explicit_weights() * kept
+        return {feature: column.tally(weights) for feature, column in columns.items()}
 
     def _checked(self, rows: Rows) -> tuple[Rows, FloatArray]:
         """The rows under the policy for missing values, and their columns' Σx and Σx²."""

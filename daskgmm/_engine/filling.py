@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,9 +14,11 @@ from daskgmm._engine import foreign
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.kinds import is_foreign, is_frame, is_grid
 from daskgmm._engine.lazy import map_numbered
-from daskgmm._types import FLOAT, Data, InputError, Rows
+from daskgmm._engine.schema import is_categorical
+from daskgmm._types import FLOAT, Data, FloatArray, InputError, Rows
 
-Fill = Callable[[Rows, Sequence[int]], np.ndarray]  # of a block's rows, and the block's place
+# From a block's encoded rows and its place to the features. A category is its level's position.
+Fill = Callable[[Rows, Sequence[int]], np.ndarray]
 
 
 def fill_holes(X: Data, decoder: Decoder, fill: Fill) -> Data:
@@ -64,25 +66,46 @@ def _fill_cells(decoder: Decoder, fill: Fill, width: int, cells: pd.DataFrame) -
 
 
 def _fill_block(decoder: Decoder, fill: Fill, block: Any, place: Sequence[int]) -> Any:
-    rows, _ = decoder.rows(block)
-    filled = fill(rows, place)
-    if not isinstance(block, pd.DataFrame):
-        result = np.array(np.ma.getdata(block))
-        row, feature = np.nonzero(np.isnan(rows.values))
-        result[row, np.array(decoder.schema.positions)[feature]] = filled[row, feature]
-        return result
-    result = block.copy()
+    rows, _ = decoder.features(block)
+    filled, encoding = fill(decoder.encoder.encode(rows), place), decoder.encoder.encoding
+    is_array = not isinstance(block, pd.DataFrame)
+    result: Any = np.array(np.ma.getdata(block)) if is_array else block.copy()
     for i, position in enumerate(decoder.schema.positions):
-        dtype = block.dtypes.iloc[position]
-        if isinstance(dtype, np.dtype) and dtype.kind in "biu":
+        holes, levels = np.isnan(rows.values[:, i]), encoding and encoding.categories.get(i)
+        new = levels.labels[filled[holes, i].astype(np.int64)] if levels else filled[holes, i]
+        if is_array:
+            result[holes, position] = new
+            continue
+        column = block.iloc[:, position]
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
             continue  # it cannot hold a hole
-        if dtype.kind in "iu" and (abs(rows.values[:, i]) >= 2**53).any():
-            raise InputError(
-                f"Column {decoder.schema.features[i]!r} holds integers that floats cannot hold "
-                "exactly, so filling it would change them. Convert it first: to int64 if it has no "
-                "holes, else to float64."
-            )
-        if dtype.kind != "f":
-            dtype = FLOAT if isinstance(dtype, np.dtype) else "Float64"
-        result.isetitem(position, pd.array(filled[:, i], dtype=dtype))
+        if levels:
+            cells = _able_to_hold(column, levels.labels)
+        else:
+            cells = _as_floats(column, rows.values[:, i], decoder.schema.features[i])
+        if holes.any():
+            cells.iloc[holes] = pd.Series(new).astype(cells.dtype).array
+        result.isetitem(position, cells)
     return result
+
+
+def _able_to_hold(column: pd.Series, labels: np.ndarray) -> pd.Series:
+    """A copy of a categorical column's cells, of a type that has room for these levels."""
+    if is_categorical(column.dtype):
+        cells = column if hasattr(column, "cat") else column.astype(object).astype("category")
+        lacking = labels[~pd.Index(labels).isin(cells.cat.categories)].tolist()
+        return (cells.cat.add_categories(lacking) if lacking else cells).copy()
+    lacks_type = labels.dtype == object and column.dtype.kind == "f"  # it has only holes
+    return column.astype(object if lacks_type else column.dtype).copy()
+
+
+def _as_floats(column: pd.Series, values: FloatArray, name: Hashable) -> pd.Series:
+    dtype = column.dtype
+    if dtype.kind in "iu" and (abs(values) >= 2**53).any():
+        raise InputError(
+            f"Column {name!r} holds integers that floats cannot hold exactly, so filling it would "
+            "change them. Convert it first: to int64 if it has no holes, else to float64."
+        )
+    if dtype.kind != "f":
+        dtype = FLOAT if isinstance(dtype, np.dtype) else "Float64"
+    return pd.Series(pd.array(values, dtype=dtype), column.index, copy=True)

@@ -38,7 +38,8 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
         if data.null_count() and (data.dtype.is_integer() or data.dtype == nw.Boolean):
             filler = False if data.dtype == nw.Boolean else 0  # or the column would change type
             return with_missing(data.fill_null(filler).to_pandas(), data.is_null().to_numpy())
-        return data.to_pandas()
+        column = data.to_pandas()  # which decodes Arrow's dictionaries
+        return column.astype("category") if data.dtype == nw.Categorical else column
     if not is_foreign(data):
         return data
     names = data.columns if columns is None else columns

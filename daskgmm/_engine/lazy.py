@@ -89,7 +89,7 @@ def generate(draw: Draw, n: int, d: int, chunks: Any) -> tuple[Data, Data]:
 
     sizes, name = _chunk_sizes(n, d, chunks), unique_name("sample")
     graph = {(name, i, 0): (_draw_joined, draw, i, size) for i, size in enumerate(sizes)}
-    both = da.Array(graph, name, (sizes, (d + 1,)), meta=np.empty((0, 0)))
+    both = da.Array(graph, name, (sizes, (d + 1,)), meta=_draw_joined(draw, 0, 0))
     return both[:, :d], both[:, d].astype(INTEGER)
 
 

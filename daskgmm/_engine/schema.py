@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -25,7 +26,7 @@ from daskgmm._engine.kinds import (
     is_series,
 )
 from daskgmm._engine.warning import warn
-from daskgmm._types import FLOAT, Data, FloatArray, InputError
+from daskgmm._types import Data, FloatArray, InputError
 
 
 def as_table(X: Data) -> Data:
@@ -39,17 +40,26 @@ def as_table(X: Data) -> Data:
         raise ValueError("Expected 2D data, got a Series: pass X.to_frame().")
     if not is_lazy_array(X):
         if np.ma.isMaskedArray(X):
-            X = np.ma.filled(X.astype(float), np.nan)
+            X = np.ma.filled(X.astype(object if X.dtype.kind in "OU" else float), np.nan)
+        if _holds_text(X):
+            X = np.array(X, object)
         if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biufO" and X.shape[1]:
             return X
         X = check_array(X, ensure_all_finite=False, ensure_min_samples=0)
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, got {X.ndim}D: for one feature, pass X[:, None].")
+    if X.dtype.kind == "U":
+        X = X.astype(object)
     if X.dtype.kind not in "biufO":
         raise TypeError(f"X has dtype {X.dtype}: convert it to real numbers.")
     if np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes().")
     return X.rechunk({1: -1}) if is_lazy_array(X) and X.numblocks[1] > 1 else X
+
+
+def _holds_text(X: Data) -> bool:
+    """NumPy would make text of the numbers beside it too."""
+    return isinstance(X, np.ndarray | list | tuple) and np.asarray(X).dtype.kind == "U"
 
 
 @dataclass(frozen=True)
@@ -74,9 +84,7 @@ class Schema:
             known = set(columns)
             if isinstance(chosen, set | frozenset):  # it has no order of its own
                 wanted.sort(key=lambda name: columns.index(name) if name in known else -1)
-            if not known.issuperset(wanted) and all(_is_position(c, len(columns)) for c in wanted):
-                wanted = [columns[position] for position in wanted]
-            wanted = [name for name in wanted if name not in reserved]
+            wanted = [name for name in _by_name(wanted, columns) if name not in reserved]
             if len(set(wanted)) < len(wanted):
                 raise ValueError(f"`columns` has duplicates, {_repeated(wanted)}: name each once.")
         if not wanted:
@@ -121,8 +129,25 @@ class Schema:
         return self._without(index).find(X, owner)
 
     def _without(self, index: int) -> Schema:
-        others = self.positions[:index] + self.positions[index + 1 :]
-        return Schema(self.columns, others, self.named)
+        return self.only([i for i in range(len(self.positions)) if i != index])
+
+    def only(self, features: Iterable[int]) -> Schema:
+        return Schema(self.columns, tuple(self.positions[i] for i in features), self.named)
+
+    def indices(self, given: Any, parameter: str) -> list[int]:
+        """The features that a parameter names: as `columns` does, or by a mask."""
+        wanted = list(given) if pdtypes.is_list_like(given) else [given]
+        if wanted and all(isinstance(each, bool | np.bool_) for each in wanted):
+            if len(wanted) != len(self.columns):
+                raise ValueError(f"A mask in {parameter} needs {len(self.columns)} values.")
+            wanted = list(compress(self.columns, wanted))
+        wanted, places = _by_name(wanted, self.columns), {c: i for i, c in enumerate(self.features)}
+        if absent := [name for name in wanted if name not in places]:
+            raise ValueError(
+                f"{parameter} names {_listed(absent)}, but the features are "
+                f"{_listed(self.features)}. Check the spelling, and list it in `columns` too."
+            )
+        return sorted({places[name] for name in wanted})
 
     @property
     def _has_text_names(self) -> bool:
@@ -157,7 +182,7 @@ class Schema:
         return Schema.plain(len(self.positions), self.features)
 
     def dtypes_in(self, X: Data) -> tuple[Any, ...]:
-        """Each feature's type. Objects and decimals count as floats."""
+        """Each feature's type, as pandas has it."""
         if is_grid(X):
             dtypes = X.example(self.features).dtypes.tolist()
         elif is_foreign(X):
@@ -166,10 +191,12 @@ class Schema:
             dtypes = X.dtypes.iloc[list(self.positions)].tolist()
         else:
             dtypes = [X.dtype] * len(self.positions)
-        return tuple(dtype if dtype.kind in "biuf" else FLOAT for dtype in dtypes)
+        return tuple(dtypes)
 
     def check_types(self, X: Data) -> None:
         """Refuse columns that hold no numbers, by their types."""
+        if not self.positions:
+            return
         if is_grid(X):
             self.narrowed().check_types(X.example(self.features))
             return
@@ -183,15 +210,14 @@ class Schema:
             name, dtype = self.columns[position], dtypes[position]
             if dtype.kind in "biuf" or pdtypes.is_object_dtype(dtype):
                 continue
-            if pdtypes.is_string_dtype(dtype):
+            if pdtypes.is_string_dtype(dtype) and not is_categorical(dtype):
                 column = X[name].partitions[0].compute() if is_lazy(X) else X.iloc[:, position]
                 if column.notna().any():
                     raise TypeError(_text_message(name, column))
             elif dtype.kind == "c" or not (pdtypes.is_numeric_dtype(dtype) or _is_null(dtype)):
                 raise TypeError(
                     f"Column {name!r} has type {dtype}, which is not numeric. "
-                    f"{_CURES.get(dtype.kind, 'Encode it as numbers')}, or leave it out with "
-                    "`columns=`."
+                    f"{_CURES.get(dtype.kind, _AS_CATEGORY)}, or leave it out with `columns=`."
                 )
 
     def values(self, block: Any, compact: bool = False) -> FloatArray:
@@ -215,8 +241,18 @@ class Schema:
             values[:, position] = numbers(name, column)
         return values
 
+    def column(self, block: Any, feature: int) -> Any:
+        """One feature of a block, as it is."""
+        if isinstance(block, pd.DataFrame):
+            return block[self.features[feature]]
+        column = block[:, self.positions[feature]]
+        if np.ma.isMaskedArray(column):
+            return foreign.with_missing(pd.Series(column.data), np.ma.getmaskarray(column))
+        return column
+
 
 _EXAMPLE_ROWS = 1000  # in which to find text for a message; decoding checks all rows
+_AS_CATEGORY = "If it is a category, name it in `categorical_features`"
 _CURES = {
     "M": "Turn dates into numbers, such as (column - start).dt.total_seconds()",
     "m": "Turn durations into numbers with .dt.total_seconds()",
@@ -269,8 +305,20 @@ def _text_message(name: Hashable, column: pd.Series) -> str:
     return (
         f"Column {name!r} holds text or other objects, such as {shown!r}. If these are numbers, "
         "read them as such (see read_csv's sep=, decimal=, thousands= and na_values=). "
-        "Otherwise encode the column, or leave it out with `columns=`."
+        f"{_AS_CATEGORY}. Or leave it out with `columns=`."
     )
+
+
+def is_categorical(dtype: Any) -> bool:
+    is_dictionary = isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary")
+    return is_dictionary or isinstance(dtype, pd.CategoricalDtype)
+
+
+def _by_name(wanted: Sequence[Any], columns: Sequence[Hashable]) -> list[Any]:
+    """Whole numbers that are no names are positions."""
+    if not set(columns).issuperset(wanted) and all(_is_position(c, len(columns)) for c in wanted):
+        return [columns[position] for position in wanted]
+    return list(wanted)
 
 
 def _is_null(dtype: Any) -> bool:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from dask.task_spec import Task
 from dask.utils import parse_bytes
 
+from daskgmm._encoding.encoding import Encoding
+from daskgmm._encoding.levels import Levels
 from daskgmm._engine.backend import Local, open_backend, unique_name
-from daskgmm._engine.blocks import Decoder, Digest
+from daskgmm._engine.blocks import Block, Decoder, Digest, Scraps
+from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.errors import scan_errors
 from daskgmm._engine.graphs import Graph, absorb
 from daskgmm._engine.kinds import is_chunked
@@ -34,7 +37,7 @@ class Table:
         mapper: Callable[..., Iterable[Any]],
         progress: Progress,
     ) -> None:
-        self.schema = decoder.schema
+        self.encoding = decoder.encoder.encoding or Encoding(tuple(decoder.schema.features))
         self.label_dtype = source.label_dtype
         self.mapper = mapper
         self.progress = progress
@@ -50,6 +53,7 @@ class Table:
         self._leaves = [Leaf(index, task) for index, task in enumerate(tasks)]
         self._cache_size: int | str | None = cache_size  # None once it is spent
         self._digest: Digest | None = None  # of the first scan
+        self._sizes: list[tuple[int, int]] = []  # each block's values and bytes
 
     def scan(self, query: Query[Result]) -> Result:
         with scan_errors():
@@ -66,6 +70,24 @@ class Table:
         self.n_passes += 1
         self.progress.count_pass()
         return answer.result
+
+    @property
+    def levels(self) -> Mapping[int, Levels]:
+        """What the first scan saw of each categorical feature."""
+        assert self._digest is not None
+        return self._digest.levels
+
+    def encode(self, encoding: Encoding) -> None:
+        """Let every scan after the first see the model's columns in the place of the features."""
+        if encoding.is_plain:
+            return
+        self.encoding, encoder = encoding, Encoder.of(encoding)
+        self._leaves = [
+            Leaf(leaf.index, Task(leaf.decode.key, _encoded, encoder, leaf.decode))
+            for leaf in self._leaves
+        ]
+        growth = len(encoding.column_names) / len(encoding.names)
+        self._measure([(int(n * growth), int(max(b, 8 * n) * growth)) for n, b in self._sizes])
 
     def elsewhere(
         self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
@@ -94,7 +116,8 @@ class Table:
         return self._backend.run_light(graph, root)[0]
 
     def _measure(self, sizes: list[tuple[int, int]]) -> None:
-        total, d = sum(n_values for n_values, _ in sizes), len(self.schema.positions)
+        self._sizes = sizes
+        total, d = sum(n_values for n_values, _ in sizes), len(self.encoding.column_names)
         self._leaves = [
             Leaf(leaf.index, leaf.decode, count_pieces(n_values, total, d), n_bytes)
             for leaf, (n_values, n_bytes) in zip(self._leaves, sizes, strict=True)
@@ -113,6 +136,10 @@ class Table:
                 room -= leaf.n_bytes
         if chosen:
             self._backend.pin(self._graph | chosen, list(chosen))
+
+
+def _encoded(encoder: Encoder, block: Block | Scraps) -> Block | Scraps:
+    return block.encoded(encoder)
 
 
 @contextmanager

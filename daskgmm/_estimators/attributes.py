@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._em.spec import FitResult
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.registry import family_of
 from daskgmm._types import checked
 
-_OURS_ALONE = "n_passes_", "weight_seen_"
+_OURS_ALONE = "n_passes_", "weight_seen_", "categories_", "log_features_"
 # Those that some families lack, and that a fit must therefore not leave from an earlier one.
 BY_FAMILY = (
     "covariances_",
@@ -25,11 +26,14 @@ BY_FAMILY = (
     "uniquenesses_",
     "noise_weight_",
     "noise_box_",
+    "category_proba_",
+    "zero_proba_",
 )
 
 
 def parameter_attributes(mixture: Mixture) -> dict[str, Any]:
-    return {"weights_": mixture.shares} | mixture.family.to_attributes(mixture.parameters)
+    common = {"weights_": mixture.shares, "category_proba_": {}, "zero_proba_": {}}
+    return common | mixture.family.to_attributes(mixture.parameters)
 
 
 def fitted_attributes(result: FitResult) -> dict[str, Any]:
@@ -44,9 +48,11 @@ def fitted_attributes(result: FitResult) -> dict[str, Any]:
     }
 
 
-def read_mixture(attributes: Mapping[str, Any], covariance_type: str, d: int) -> Mixture:
+def read_mixture(
+    attributes: Mapping[str, Any], covariance_type: str, encoding: Encoding
+) -> Mixture:
     """The mixture that the attributes describe. Users may have set them, so they are checked."""
-    family = family_of(covariance_type, attributes, d)
+    family, d = family_of(covariance_type, attributes, encoding), encoding.n_numeric
     weights = attributes.get("weights_")
     weights = checked(weights, "weights_", (np.size(weights),))  # type: ignore[arg-type]
     if not weights.min(initial=0) >= 0 < weights.sum():

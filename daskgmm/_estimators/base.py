@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -18,8 +18,10 @@ from sklearn.base import (
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Column, Decoder
+from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.kinds import is_frame
 from daskgmm._engine.lazy import as_frame
 from daskgmm._engine.progress import Progress
@@ -32,20 +34,27 @@ from daskgmm._estimators.constraints import (
     NOT_NEGATIVE,
     one_of,
 )
+from daskgmm._estimators.features import Declared, fitted_dtypes
+from daskgmm._families.family import Family
+from daskgmm._families.tabular import check_combination
 from daskgmm._summaries.decimal_grids import find_grids
-from daskgmm._summaries.summary import DataSummary, survey
+from daskgmm._summaries.encodings import check_fittable, encoded_census
+from daskgmm._summaries.summary import DataSummary, check_census, summarize, take_census
 from daskgmm._summaries.survey import SAMPLE_ROWS
 from daskgmm._types import Data, checked
 
 MISSING = {"raise", "skip", "marginalize"}
 COMMON = ("columns", "missing", "cache_size", "prefix", "verbose")
+_COLUMNS = ["array-like", Collection, str, Integral, None]
 
 
 class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A scikit-learn estimator for NumPy, pandas and Dask input."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "columns": ["array-like", Collection, str, Integral, None],
+        "columns": _COLUMNS,
+        "categorical_features": _COLUMNS,
+        "log_features": _COLUMNS,
         "missing": [one_of(*MISSING)],
         "cache_size": [str, NOT_NEGATIVE],
         "prefix": [str],
@@ -54,6 +63,8 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
     }
 
     columns: Any
+    categorical_features: Any
+    log_features: Any
     missing: str
     cache_size: int | str
     prefix: str
@@ -61,6 +72,7 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
     verbose: int | str
     n_passes_: int
     _fitted_schema: Schema | None = None
+    _fitted_encoding: Encoding | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         # scikit-learn's wrapper for `set_output` would load Dask results into memory.
@@ -141,19 +153,27 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
     def _check_width(self, d: int) -> None:
         """Refuse, before any scan, what cannot be fitted to d features."""
 
+    @abstractmethod
+    def _grid(self) -> list[tuple[int, Family]]:
+        """The sizes and families that a fit tries, for numeric features."""
+
     def _export_fields(self) -> dict[str, Any]:
         """The saved fields that are no public attribute as it stands. `format.py` declares them."""
-        return asdict(self._schema)
+        return vars(self._schema) | {"levels": self._encoding.to_fields()}
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         """The inverse, once the public attributes are set. It checks that they fit together."""
         dtypes, grids, d = fields.get("dtypes"), fields.get("grids"), len(fields["positions"])
-        if dtypes is not None and [each.kind in "biuf" for each in dtypes] != [True] * d:
+        schema = Schema(fields["columns"], fields["positions"], fields["named"], dtypes, grids)
+        encoding = Encoding.from_fields(fields.get("levels"), tuple(schema.features))
+        if dtypes is not None and (
+            len(dtypes) != d or any(dtypes[i].kind not in "biuf" for i in encoding.numeric)
+        ):
             raise ValueError("dtypes do not describe the features")
         if grids is not None:
             checked(grids, "grids", (3, d))
-        schema = Schema(fields["columns"], fields["positions"], fields["named"], dtypes, grids)
         self._set_schema(schema)
+        self._set_encoding(encoding)
 
     @property
     def _schema(self) -> Schema:
@@ -161,6 +181,10 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
             check_is_fitted(self)
         assert self._fitted_schema is not None
         return self._fitted_schema
+
+    @property
+    def _encoding(self) -> Encoding:
+        return self._fitted_encoding or Encoding(tuple(self._schema.features))
 
     @property
     def _transform_output(self) -> str | None:
@@ -196,20 +220,18 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         self, X: Data, sample_weight: Data, labels: Data = None, unused: Data = None
     ) -> Iterator[tuple[Table, dict[Hashable, DataSummary], int]]:
         """How every fit begins: the open table, each class's summary, and the fit's seed."""
-        with self._all_or_nothing(), self._open_for_fit(X, sample_weight, labels, unused) as table:
-            seed = self._seed()
-            found = survey(table, seed, self._sample_rows())
-            dtypes = self._schema.dtypes_in(as_table(X))
-            grids = find_grids([each.drawn.values for each in found.values()], dtypes)
-            self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids))
-            yield table, found, seed
-            self.n_passes_ = table.n_passes
+        with self._all_or_nothing():
+            X = as_table(X)
+            declared, opening = self._open_for_fit(X, sample_weight, labels, unused)
+            with opening as table:
+                seed = self._seed()
+                yield table, self._survey(X, table, declared, seed), seed
+                self.n_passes_ = table.n_passes
 
     def _open_for_fit(
         self, X: Data, sample_weight: Data, labels: Data, unused: Data
-    ) -> AbstractContextManager[Table]:
+    ) -> tuple[Declared, AbstractContextManager[Table]]:
         """Choose the features of X, and open it. A column that `unused` names is no feature."""
-        X = as_table(X)
         weights, labels = beside(X, sample_weight, "sample_weight"), beside(X, labels, "y")
         reserved = [each.name for each in (weights, labels) if isinstance(each, Column)]
         if is_frame(X) and np.isscalar(unused):
@@ -222,15 +244,45 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
                     f"A warm start keeps the fitted features, {schema.features}. Set "
                     "warm_start=False to fit other `columns`."
                 )
-        schema.check_types(X)
-        self._check_width(len(schema.positions))
+        declared = Declared.of(X, schema, *self._declarations())
+        if self._continues():
+            declared = declared.continuing(self._encoding)
+        decoder = self._decoder(schema, Encoder(declared.categorical))
+        decoder.check_types(X)
+        self._check_width(len(schema.positions) - len(declared.categorical))
+        for _, family in () if declared.is_plain else self._grid():
+            check_combination(family, bool(declared.categorical))
         self._set_schema(schema)
         progress = Progress(self.verbose, getattr(self, "verbose_interval", 10))
-        decoder = self._decoder(schema)
-        return open_table(X, decoder, weights, labels, self.cache_size, progress)
+        return declared, open_table(X, decoder, weights, labels, self.cache_size, progress)
 
-    def _decoder(self, schema: Schema) -> Decoder:
-        return Decoder(schema, self.missing)
+    def _survey(
+        self, X: Data, table: Table, declared: Declared, seed: int
+    ) -> dict[Hashable, DataSummary]:
+        """The first scan. From then on, the table has the model's columns."""
+        census = take_census(table, seed, self._sample_rows())
+        check_census(census, table.encoding.names)
+        encoding = declared.encoding(table, census)
+        check_fittable(encoding)
+        table.encode(encoding)
+        self._adopt_encoding(encoding)
+        found = summarize(table, {c: encoded_census(own, encoding) for c, own in census.items()})
+        dtypes = fitted_dtypes(self._schema.dtypes_in(X), encoding)
+        samples = [each.drawn.values for each in found.values()]
+        grids = find_grids(samples, dtypes, encoding)
+        self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids))
+        return found
+
+    def _declarations(self) -> tuple[Any, Any]:
+        """The `categorical_features` and `log_features` that hold."""
+        return self.categorical_features, self.log_features
+
+    def _adopt_encoding(self, encoding: Encoding) -> None:
+        """At the start of a fit."""
+        self._set_encoding(encoding)
+
+    def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
+        return Decoder(schema, self.missing, encoder=encoder)
 
     def _continues(self) -> bool:
         """Whether a fit goes on from the fitted model, and so keeps its features."""
@@ -247,6 +299,11 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         if schema.named and all(isinstance(name, str) for name in schema.features):
             self.feature_names_in_ = np.array(schema.features, object)
 
+    def _set_encoding(self, encoding: Encoding) -> None:
+        self._fitted_encoding, names = encoding, encoding.names
+        self.categories_ = {names[i]: own.labels.copy() for i, own in encoding.categories.items()}
+        self.log_features_ = [names[i] for i in encoding.amounts]
+
     def _match_features(self, X: Data, without: int | None = None) -> tuple[Data, Decoder]:
         """X, and how to find the fitted features in it: all, or all but the one at an index."""
         fitted = self._schema
@@ -254,14 +311,17 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
             self._validate_params()
         X, owner = as_table(X), type(self).__name__
         schema = fitted.find(X, owner) if without is None else fitted.find_others(X, owner, without)
-        schema.check_types(X)
-        return X, self._decoder(schema)
+        decoder = self._decoder(schema, Encoder.of(self._encoding, absent=without))
+        decoder.check_types(X)
+        return X, decoder
 
     def _open_for_scan(
-        self, X: Data, sample_weight: Data, y: Data = None
+        self, X: Data, sample_weight: Data, y: Data = None, encoded: bool = True
     ) -> AbstractContextManager[Table]:
         """Open X for a fitted model to scan."""
         X, decoder = self._match_features(X)
+        if not encoded:
+            decoder = replace(decoder, encoder=Encoder(decoder.encoder.categorical))
         return open_table(X, decoder, beside(X, sample_weight, "sample_weight"), beside(X, y, "y"))
 
 

@@ -21,9 +21,12 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Density, Family
+from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mclust import SKLEARN_EQUIVALENTS
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.registry import gaussian_named
+from daskgmm._families.tabular import Tabular
+from daskgmm._families.tabular_prior import for_family
 from daskgmm._families.wishart import CONJUGATE_TYPES, NormalWishart, checked_prior_covariance
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, checked
@@ -107,6 +110,8 @@ class BayesianGaussianMixture(MixtureEstimator):
         verbose_interval: int = 10,
         accelerate: bool = True,
         columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",
         prefix: str = "",
@@ -130,6 +135,8 @@ class BayesianGaussianMixture(MixtureEstimator):
         self.verbose_interval = verbose_interval
         self.accelerate = accelerate
         self.columns = columns
+        self.categorical_features = categorical_features
+        self.log_features = log_features
         self.missing = missing
         self.cache_size = cache_size
         self.prefix = prefix
@@ -160,15 +167,16 @@ class BayesianGaussianMixture(MixtureEstimator):
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         k = self.n_components
-        family = gaussian_named(self.covariance_type).regularized(summary, k, self.reg_covar)
+        ((_, family),) = self._grid_for(summary.encoding)
+        family, d = family.regularized(summary, k, self.reg_covar), summary.encoding.n_numeric
         stick_breaking = self.weight_concentration_prior_type == "dirichlet_process"
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior or 1 / k)
         if self._continues():  # under other priors, its bound would not compare
             self._continued("Set warm_start=False to begin again.")
-            default = NormalWishart.from_attributes(family, vars(self), summary.d)
+            default = NormalWishart.from_attributes(_gaussian(family), vars(self), d)
         else:
-            default = NormalWishart.default(family, summary, k)
-        component_prior = replace(default, **self._given(summary.d))
+            default = NormalWishart.default(_gaussian(family), summary.numeric, k)
+        component_prior = for_family(replace(default, **self._given(d)), family)
         return self._single_spec(
             summary,
             seed,
@@ -217,10 +225,11 @@ class BayesianGaussianMixture(MixtureEstimator):
 
     def _density(self) -> Density:
         posterior = self._posterior(self._mixture())
-        family, d = gaussian_named(posterior.family.name), posterior.means.shape[1]
+        family, d = posterior.family, posterior.means.shape[1]
         stick_breaking = isinstance(self.weight_concentration_, tuple)
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior_)
-        component_prior = NormalWishart.from_attributes(family, vars(self), d)
+        prior = NormalWishart.from_attributes(_gaussian(family), vars(self), d)
+        component_prior = for_family(prior, family)
         return Variational(family, weight_prior, component_prior, posterior.k).density(posterior)
 
     def _occupied(self) -> IntArray:
@@ -233,3 +242,10 @@ class BayesianGaussianMixture(MixtureEstimator):
         super()._import_fields(fields)
         self._fitted_type = fields["covariance_type"]
         checked(self._density().offsets, "the posterior", self.mean_precision_.shape)
+
+
+def _gaussian(family: Family) -> Gaussian:
+    """That of the numeric features."""
+    own = family.inner if isinstance(family, Tabular) else family
+    assert isinstance(own, Gaussian)
+    return own

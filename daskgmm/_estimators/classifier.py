@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskgmm._em.tables import Fittable
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.outputs import Classes, Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.warning import warn
@@ -45,8 +46,9 @@ class GMMClassifier(ClassifierMixin, Composite):
     """One Gaussian mixture for each class, and Bayes' rule. All classes share the same scans.
 
     `columns`, `missing`, `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and
-    override the template's. A row with a missing label is an error, or left out of the fit if
-    `missing` is not "raise", unless `semi_supervised` is set.
+    override the template's, as `categorical_features` and `log_features` do if given. A row with a
+    missing label is an error, or left out of the fit if `missing` is not "raise", unless
+    `semi_supervised` is set.
 
     Args:
         n_components: For each class, or a dict by class. None is the template's, or 1.
@@ -84,6 +86,8 @@ class GMMClassifier(ClassifierMixin, Composite):
         random_state: Any = None,
         verbose: int | str = "auto",
         columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",
         prefix: str = "",
@@ -96,6 +100,8 @@ class GMMClassifier(ClassifierMixin, Composite):
         self.random_state = random_state
         self.verbose = verbose
         self.columns = columns
+        self.categorical_features = categorical_features
+        self.log_features = log_features
         self.missing = missing
         self.cache_size = cache_size
         self.prefix = prefix
@@ -122,7 +128,7 @@ class GMMClassifier(ClassifierMixin, Composite):
             self.priors_ = self._priors(classes, [found[label].weight for label in classes])
             summaries = [replace(found[label], title=f"Class {label!r}: ") for label in classes]
             summaries = pooled(prepare(table, members, summaries))
-            warn_of_constants(summaries[0].names, summaries[0].whole.columns)
+            warn_of_constants(summaries[0])
             members = list(map(_limited, members, summaries))
             results = fit_members(table, members, summaries, seed)
             self.gmms_ = {
@@ -179,6 +185,7 @@ class GMMClassifier(ClassifierMixin, Composite):
             self.priors_,
             Labels(self._label_name, self._classes()),
             self._schema,
+            self._encoding,
             checked_given(given),
             self._call_seed(random_state),
         )
@@ -189,8 +196,8 @@ class GMMClassifier(ClassifierMixin, Composite):
         check_is_fitted(self)
         return stack_summaries({label: m.summary() for label, m in self.gmms_.items()}, "class")
 
-    def _decoder(self, schema: Schema) -> Decoder:
-        return replace(super()._decoder(schema), keeps_unlabelled=self.semi_supervised)
+    def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
+        return replace(super()._decoder(schema, encoder), keeps_unlabelled=self.semi_supervised)
 
     def _labels_among(self, found: dict[Hashable, DataSummary]) -> list[Any]:
         if not self.semi_supervised:

@@ -15,11 +15,13 @@ from daskgmm._estimators.constraints import (
     COUNT,
     COVARIANCE_TYPE,
 )
+from daskgmm._estimators.features import FROM_DTYPE
 from daskgmm._estimators.members import (
     Member,
 )
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._families.family import Family
 
 
 class Composite(Estimator):
@@ -52,8 +54,21 @@ class Composite(Estimator):
         }
         chosen = {name: value for name, value in own.items() if value is not None}
         common = {name: getattr(self, name) for name in COMMON}
+        common["categorical_features"], common["log_features"] = self._declarations()
         template = default if self.mixture is None else self.mixture
         return Member.of(template, common | chosen | parameters)
+
+    def _declarations(self) -> tuple[Any, Any]:
+        """Where this estimator has the default, the template's."""
+        categorical, logs = super()._declarations()
+        if self.mixture is not None:
+            if isinstance(categorical, str) and categorical == FROM_DTYPE:
+                categorical = self.mixture.categorical_features
+            logs = self.mixture.log_features if logs is None else logs
+        return categorical, logs
+
+    def _grid(self) -> list[tuple[int, Family]]:
+        return self._member().grid
 
     def _seed(self) -> int:
         if self.random_state is None and self.mixture is not None:

@@ -5,11 +5,10 @@ A template is a mixture estimator, so `Member` is the one caller of its hooks fr
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from sklearn.base import clone
 
 from daskgmm._em.fit import fit_many
@@ -19,7 +18,6 @@ from daskgmm._engine.schema import Schema
 from daskgmm._engine.warning import warn
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mixture import Mixture
-from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.summary import DataSummary, with_distinct_rows
 from daskgmm._types import IntArray
 
@@ -68,7 +66,7 @@ class Member:
 
     def supported_by(self, summary: DataSummary) -> int:
         """The most components that it asks for and these rows can determine."""
-        needed = min(family.rows_needed(summary.d) for _, family in self.grid)
+        needed = min(family.rows_needed(summary.encoding.n_numeric) for _, family in self.grid)
         most = max(int(summary.weight / summary.row_weight / needed), 1)
         return summary.count_distinct(min(self.most_components, most))
 
@@ -87,6 +85,7 @@ class Member:
     def fitted(self, result: FitResult, schema: Schema) -> Any:
         """The estimator, with the result for its attributes."""
         self.estimator._set_schema(schema)
+        self.estimator._set_encoding(result.summary.encoding)
         self.estimator._set_fitted(result)
         return self.estimator
 
@@ -109,7 +108,8 @@ def prepare(
 ) -> list[DataSummary]:
     """Each member's summary, checked, and with rows enough in its sample for every component."""
     members[0].check_weights(summaries)
-    check_size(sum(m.fewest_values(s.d) for m, s in zip(members, summaries, strict=True)))
+    widths = [summary.encoding.n_numeric for summary in summaries]
+    check_size(sum(map(Member.fewest_values, members, widths)))
     return with_distinct_rows(table, summaries, [member.most_components for member in members])
 
 
@@ -134,8 +134,8 @@ def check_size(n_values: int) -> None:
         )
 
 
-def warn_of_constants(features: Sequence[Hashable], columns: Columns) -> None:
-    if names := [features[i] for i in np.flatnonzero(columns.constant).tolist()]:
+def warn_of_constants(summary: DataSummary) -> None:
+    if names := summary.whole.constant_features:
         warn(
             f"Column {', '.join(map(repr, names[:20]))} is constant, so it tells no components "
             "apart. Leave it out with `columns=`."

@@ -10,6 +10,8 @@ from typing import Any, ClassVar, Self
 from daskgmm._em.m_step import MStep
 from daskgmm._em.online import online_update
 from daskgmm._em.spec import FitResult, FitSpec, Start
+from daskgmm._engine.errors import plain_errors
+from daskgmm._engine.table import Table
 from daskgmm._estimators import attributes
 from daskgmm._estimators.constraints import (
     AUTO,
@@ -19,15 +21,18 @@ from daskgmm._estimators.constraints import (
     POSITIVE,
     between,
 )
+from daskgmm._estimators.features import Declared, fitted_dtypes
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.noise import with_noise
 from daskgmm._families.registry import family_named
+from daskgmm._families.tabular import for_encoding
 from daskgmm._starts.classic import Given, Partial
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._summaries.summary import DataSummary
+from daskgmm._summaries.summary import DataSummary, take_census
+from daskgmm._summaries.survey import SAMPLE_ROWS
 from daskgmm._types import Data, FloatArray, checked
 
 _INITS = "weights_init", "means_init", "precisions_init"
@@ -67,6 +72,10 @@ class GaussianMixture(MixtureEstimator):
         accelerate: Whether to do most EM steps on a sample, and few on all rows.
         forgetting: The share of the earlier batches' weight that each `partial_fit` drops.
         columns: The names or positions of the features. None is all columns.
+        categorical_features: "from_dtype" takes the columns of a categorical type. Names, positions
+            or a mask add others, such as text or codes. None takes none.
+        log_features: Non-negative columns to model on a log scale, with a probability of exactly
+            0 in each component. "auto" takes those that are clearly right-skewed or often 0.
         missing: "raise", "skip" to leave incomplete rows out, or "marginalize" to use the values
             that they have.
         cache_size: Bytes (or text such as "2GB") of decoded blocks to keep between scans. "auto"
@@ -75,7 +84,8 @@ class GaussianMixture(MixtureEstimator):
 
     Attributes:
         weights_: (k,). Components are ordered by ascending mean, unless a start was given.
-        means_: (k, d).
+        means_: (k, d), for the d features that are no categories. A log feature has the mean of
+            its logarithm.
         covariances_: (k, d, d), (d, d), (k, d) or (k,), by `covariance_type`. Not for "factor".
         precisions_: Their inverses.
         precisions_cholesky_: Upper triangular U with U Uᵀ = precision.
@@ -83,13 +93,17 @@ class GaussianMixture(MixtureEstimator):
         uniquenesses_: (k, d): the diagonal, for "factor".
         noise_weight_: With `noise`, the background's weight. It and `weights_` sum to 1.
         noise_box_: (2, d): with `noise`, the low and the high end of each feature.
+        categories_: A dict from each categorical feature to its sorted levels, 1,000 at most.
+        category_proba_: A dict from each of those to its (k, levels) probabilities.
+        log_features_: The list of features on a log scale.
+        zero_proba_: A dict from each of those to its (k,) probabilities of being 0.
         converged_: Whether `tol` was reached on all rows.
         n_iter_: Iterations over all rows.
         lower_bound_: The mean log-likelihood of all rows at the last iteration.
         lower_bounds_: The same for each iteration.
         n_passes_: Scans over all rows, the first survey included.
         weight_seen_: The total weight of the fitted rows: their number, without weights.
-        n_features_in_: d.
+        n_features_in_: The number of features.
         feature_names_in_: The features' names, if they are strings.
     """
 
@@ -108,7 +122,7 @@ class GaussianMixture(MixtureEstimator):
 
     # What `partial_fit` continues from: the family's `floor_fields` and `memory`.
     _floor: Mapping[str, Any] | None = None
-    _memory: FloatArray | None = None
+    _memory: Any = None
     _memory_owner = 0  # a checksum of the parameters that the memory belongs to
 
     def __init__(
@@ -133,6 +147,8 @@ class GaussianMixture(MixtureEstimator):
         accelerate: bool = True,
         forgetting: float = 0.0,
         columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",
         prefix: str = "",
@@ -156,6 +172,8 @@ class GaussianMixture(MixtureEstimator):
         self.accelerate = accelerate
         self.forgetting = forgetting
         self.columns = columns
+        self.categorical_features = categorical_features
+        self.log_features = log_features
         self.missing = missing
         self.cache_size = cache_size
         self.prefix = prefix
@@ -170,13 +188,17 @@ class GaussianMixture(MixtureEstimator):
             return self.fit(X, y, sample_weight)
         with self._all_or_nothing():
             mixture = self._continued("Call fit to begin again.")
-            family = mixture.family.resumed(self._floor, self.reg_covar, mixture.means.shape[1])
-            with self._open_for_scan(X, sample_weight) as table:
+            memory = self._current_memory(mixture)
+            with self._open_for_scan(X, sample_weight, encoded=False) as table:
+                if not self._encoding.is_plain:
+                    memory = self._learn_levels(table, memory)
+                    mixture = self._mixture()
+                family = mixture.family.resumed(self._floor, self.reg_covar, mixture.means.shape[1])
                 update = online_update(
                     table,
                     replace(mixture, family=family),
                     self._weight_seen(),
-                    self._current_memory(mixture),
+                    memory,
                     self.forgetting,
                 )
             if update is not None:
@@ -222,10 +244,24 @@ class GaussianMixture(MixtureEstimator):
 
     @property
     def _family(self) -> Family:
+        """That of the numeric features."""
         return with_noise(family_named(self.covariance_type, self.n_factors), self.noise)
 
     def _grid(self) -> list[tuple[int, Family]]:
         return [(self.n_components, self._family)]
+
+    def _learn_levels(self, table: Table, memory: Any) -> Any:
+        """Survey a batch for new levels, encode it, and return the memory with those levels."""
+        if census := take_census(table, 0, SAMPLE_ROWS):
+            later = Declared.as_in(self._encoding).encoding(table, census)
+            with plain_errors():
+                memory = self._recode(self._encoding.extended(later, 1 - self.forgetting), memory)
+            if dtypes := self._schema.dtypes:
+                self._set_schema(
+                    replace(self._schema, dtypes=fitted_dtypes(dtypes, self._encoding))
+                )
+        table.encode(self._encoding)
+        return memory
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         k = self.n_components
@@ -234,11 +270,14 @@ class GaussianMixture(MixtureEstimator):
                 f"{summary.title}X has only {distinct} distinct row(s) (n_samples = "
                 f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
             )
-        family = self._family.regularized(summary, k, self.reg_covar)
+        family = for_encoding(self._family, summary.encoding).regularized(
+            summary, k, self.reg_covar
+        )
         return self._single_spec(summary, seed, MStep(family), k)
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
-        weights, means, covariances = self._given(partitioners[0].summary.d)
+        encoding = partitioners[0].summary.encoding
+        weights, means, covariances = self._given(encoding.n_numeric)
         starts = super()._starts(k, partitioners)
         if weights is None and means is None and covariances is None:
             return starts
@@ -247,7 +286,8 @@ class GaussianMixture(MixtureEstimator):
                 Partial(*pair, weights, means, covariances)
                 for pair in zip(starts, partitioners, strict=True)
             ]
-        return [Given(Mixture(self._family, weights, self._family.assembled(means, covariances)))]
+        family = for_encoding(self._family, encoding)
+        return [Given(Mixture(family, weights, family.assembled(means, covariances)))]
 
     def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, FloatArray | None]:
         """The checked weights, means and covariances that the user gave."""
@@ -273,6 +313,7 @@ class GaussianMixture(MixtureEstimator):
     def _sample_rows(self) -> int:
         given = self._continues() or all(getattr(self, name) is not None for name in _INITS)
         textbook = given and not self.accelerate and self.reg_covar != "auto"
+        textbook = textbook and self.log_features is None
         return 16 * self.n_components + 256 if textbook else super()._sample_rows()
 
     def _set_fitted(self, result: FitResult) -> None:
@@ -291,7 +332,7 @@ class GaussianMixture(MixtureEstimator):
         self._memory = None if statistics is None else family.memory(statistics)
         self._memory_owner = _checksum(mixture)
 
-    def _current_memory(self, mixture: Mixture) -> FloatArray | None:
+    def _current_memory(self, mixture: Mixture) -> Any:
         """None once the attributes have been set by hand: they are the model."""
         return self._memory if self._memory_owner == _checksum(mixture) else None
 
@@ -304,7 +345,7 @@ class GaussianMixture(MixtureEstimator):
         super()._import_fields(fields)
         self._fitted_type, self._memory = fields["covariance_type"], fields.get("scatter")
         mixture = self._mixture()
-        resumed = mixture.family.resumed(fields.get("floor"), "auto", self.n_features_in_)
+        resumed = mixture.family.resumed(fields.get("floor"), "auto", self._encoding.n_numeric)
         self._floor, self._memory_owner = resumed.floor_fields(), _checksum(mixture)
 
 

@@ -21,6 +21,7 @@ from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine import outputs
 from daskgmm._engine.filling import fill_holes
 from daskgmm._engine.outputs import Output
@@ -34,6 +35,7 @@ from daskgmm._estimators.constraints import (
     NOT_NEGATIVE,
     one_of,
 )
+from daskgmm._estimators.describing import spoiling_columns, summary_table
 from daskgmm._estimators.members import (
     Member,
     check_size,
@@ -41,17 +43,19 @@ from daskgmm._estimators.members import (
     prepare,
     warn_of_constants,
 )
-from daskgmm._estimators.sampling import Sampling, checked_given, given_row
+from daskgmm._estimators.sampling import GivenValues, Sampling, checked_given
 from daskgmm._families.family import Density, Family, Posterior
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.tabular import Tabular, for_encoding
 from daskgmm._questions.drawing import MixtureSampler, draw_holes, mean_holes
 from daskgmm._questions.explaining import Explainer
+from daskgmm._questions.predicting import Predictor
 from daskgmm._starts.classic import Classic, Given
 from daskgmm._starts.denoised import Denoised, Trimmer
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.queries import Sums, check_scored
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FLOAT, INTEGER, NOISE, Data, FloatArray, IntArray, Rows
+from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
 
 
 class MixtureEstimator(DensityMixin, Estimator):
@@ -90,8 +94,9 @@ class MixtureEstimator(DensityMixin, Estimator):
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             members = [Member(self)]
             (summary,) = prepare(table, members, [found[None]])
-            warn_of_constants(summary.names, summary.columns)
+            warn_of_constants(summary)
             (result,) = fit_members(table, members, [summary], seed)
+            self._warn_of_skew(result)
             self._set_fitted(result)
         return self
 
@@ -131,10 +136,13 @@ class MixtureEstimator(DensityMixin, Estimator):
 
         For each feature, `<name>_expected` is its mean given the row's other features, and
         `<name>_surprise` says in nats how much less likely its value is: z²/2 for one Gaussian, and
-        NaN for a hole. `reason` names the most surprising feature.
+        NaN for a hole. Of a category the likeliest level is expected. `reason` names the most
+        surprising feature.
         """
         X, decoder = self._match_features(X)
-        return questions.explain(X, decoder, self._schema, Explainer([self._density()]))
+        return questions.explain(
+            X, decoder, self._schema, Explainer(self._encoding, [self._density()])
+        )
 
     def predict_column(self, X: Data, column: Any, quantiles: Any = ()) -> Data:
         """One feature's distribution given the others, as a frame that is lazy for Dask input.
@@ -146,17 +154,21 @@ class MixtureEstimator(DensityMixin, Estimator):
 
         Returns:
             `<name>_mean`, `<name>_sd`, and a column such as `<name>_q0.05` for each quantile.
+            For a category: `<name>`, the likeliest level, and `<name>_proba_<level>` for each.
         """
         index = questions.feature_index(self._schema, column, "column")
         X, others = self._match_features(X, without=index)
-        name = self._schema.labels()[index]
-        return questions.predict_column(X, others, name, self._density(), index, quantiles)
+        predictor = Predictor(
+            self._density(), self._encoding, index, questions.checked_quantiles(quantiles)
+        )
+        return questions.predict_column(X, others, self._schema, predictor)
 
     def impute(self, X: Data, *, draw: bool = False, random_state: Any = None) -> Data:
         """X with each missing feature replaced by its mean given the row's other features.
 
         It is lazy for Dask input, works whatever `missing` is, and changes no other cell. A
-        column that can hold holes but not fractions, such as Int64, becomes Float64.
+        category gets its likeliest level. A numeric column that can hold holes but not fractions,
+        such as Int64, becomes Float64.
 
         Args:
             X: The rows.
@@ -164,9 +176,11 @@ class MixtureEstimator(DensityMixin, Estimator):
             random_state: Seeds this call's draws. None is the model's.
         """
         X, decoder = self._match_features(X)
-        fill = partial(mean_holes, self._density())
+        fill = partial(mean_holes, self._density(), self._encoding)
         if draw:
-            fill = partial(draw_holes, self._density(), self._call_seed(random_state))
+            fill = partial(
+                draw_holes, self._density(), self._encoding, self._call_seed(random_state)
+            )
         return fill_holes(X, replace(decoder, missing="marginalize"), fill)
 
     def sample(
@@ -189,36 +203,26 @@ class MixtureEstimator(DensityMixin, Estimator):
                 types, and are rounded as the fitted ones were.
             random_state: Seeds this call. None is the model's, as in scikit-learn.
         """
-        row = given_row(checked_given(given), self._schema)
-        sampler = MixtureSampler(self._mixture(), row)
-        sampling = Sampling(sampler, self._schema, row, self._call_seed(random_state))
+        known = GivenValues.of(checked_given(given), self._schema, self._encoding)
+        sampler = MixtureSampler(self._mixture(), known.row)
+        sampling = Sampling(
+            sampler, self._schema, self._encoding, known, self._call_seed(random_state)
+        )
         return sampling(n_samples, chunks, as_frame)
 
     def summary(self) -> pd.DataFrame:
         """One row a component: `weight`, `rows`, and `<name>_mean` and `<name>_sd` by feature.
 
+        A log feature is in its own units, and adds `_zeros`, their share, and `_typical`, the
+        median of its other values. A category has its commonest `_level`, and that one's `_share`.
         Noise comes last, as component -1.
         """
         check_is_fitted(self)
-        mixture = self._mixture()
-        numbers, shares = pd.RangeIndex(mixture.k), mixture.shares
-        means, variances = mixture.means, mixture.variances
-        if noise := mixture.background:
-            numbers, shares = numbers.append(pd.Index([NOISE])), np.append(shares, noise.weight)
-            means = np.vstack([means, noise.box.centre])
-            variances = np.vstack([variances, noise.box.widths**2 / 12])
-        table = {"weight": shares, "rows": shares * self._weight_seen()}
-        for i, name in enumerate(self._schema.labels()):
-            table[f"{name}_mean"] = means[:, i]
-            table[f"{name}_sd"] = np.sqrt(variances[:, i])
-        return pd.DataFrame(table, numbers).rename_axis("component")
+        names = self._schema.labels()
+        return summary_table(self._mixture(), self._encoding, names, self._weight_seen())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_") or super().__sklearn_is_fitted__()
-
-    @abstractmethod
-    def _grid(self) -> list[tuple[int, Family]]:
-        """The sizes and families that a fit tries."""
 
     @abstractmethod
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
@@ -231,7 +235,7 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _mixture(self) -> Mixture:
         """The model that the public attributes describe, whoever set them."""
         covariance_type = self._fitted_type or self.covariance_type
-        return attributes.read_mixture(vars(self), covariance_type, len(self._schema.positions))
+        return attributes.read_mixture(vars(self), covariance_type, self._encoding)
 
     def _density(self) -> Density:
         return self._mixture().density
@@ -256,6 +260,25 @@ class MixtureEstimator(DensityMixin, Estimator):
             family.check_width(d)
         check_size(Member(self).fewest_values(d))
 
+    def _grid_for(self, encoding: Encoding) -> list[tuple[int, Family]]:
+        """The sizes and families for a model's columns, each once."""
+        grid = [(k, for_encoding(family, encoding)) for k, family in self._grid()]
+        return list({(k, family.name): (k, family) for k, family in grid}.values())
+
+    def _adopt_encoding(self, encoding: Encoding) -> None:
+        if self._continues() and not encoding.is_plain:
+            self._recode(encoding, None)
+        self._set_encoding(encoding)
+
+    def _recode(self, encoding: Encoding, memory: Any) -> Any:
+        """Give the fitted model other levels, and return a memory of its statistics with those."""
+        mixture = self._mixture()
+        assert isinstance(mixture.family, Tabular)
+        family, parameters, memory = mixture.family.recoded(mixture.parameters, memory, encoding)
+        self._assign(family.to_attributes(parameters))
+        self._set_encoding(encoding)
+        return memory
+
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         """One for each restart."""
         if self.init_params == "auto":
@@ -263,7 +286,8 @@ class MixtureEstimator(DensityMixin, Estimator):
         return [Classic(k, each, self.init_params) for each in partitioners]
 
     def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:
-        size = max(Effort(family, k, summary.d).batch_rows for k, family in self._grid())
+        grid = self._grid_for(summary.encoding)
+        size = max(Effort(family, k, summary.d).batch_rows for k, family in grid)
         return [Trimmer(summary, seed + restart, size) for restart in range(self.n_init)]
 
     def _single_spec(self, summary: DataSummary, seed: int, m_step: MStep, k: int) -> FitSpec:
@@ -285,7 +309,7 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _continued(self, cure: str) -> Mixture:
         """The fitted mixture, if the parameters still describe it."""
         mixture = self._mixture()
-        ((k, family),) = self._grid()
+        ((k, family),) = self._grid_for(self._encoding)
         wanted = {"n_components": k} | family.settings(mixture.means.shape[1])
         if "noise" in wanted:
             wanted["noise"] = True  # a fitted model has a box, however its volume was chosen
@@ -310,6 +334,16 @@ class MixtureEstimator(DensityMixin, Estimator):
                 "repeated values, or use fewer components or a simpler covariance_type."
             )
 
+    def _warn_of_skew(self, result: FitResult) -> None:
+        if self.log_features is None and (
+            names := spoiling_columns(result.mixture, result.summary)
+        ):
+            warn(
+                f"Column {', '.join(map(repr, names[:20]))} is skewed or often 0, and components "
+                "were spent on its shape instead of on clusters. Model it on a log scale, with "
+                f'log_features={names[:20]} or "auto". To keep it as it is, pass log_features=[].'
+            )
+
     def _criterion(self, name: str, X: Data, sample_weight: Data) -> float:
         log_likelihood, entropy, weight = self._totals(X, sample_weight)
         return criteria(log_likelihood, entropy, self._mixture().n_parameters, weight)[name]
@@ -332,7 +366,7 @@ class MixtureEstimator(DensityMixin, Estimator):
 
 
 def _labels(density: Density, rows: Rows) -> list[np.ndarray]:
-    return [density.evaluate(rows, scores=True).labels]
+    return [density.labels(rows)]
 
 
 def _proba(density: Density, rows: Rows) -> list[np.ndarray]:

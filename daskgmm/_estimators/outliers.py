@@ -18,6 +18,8 @@ from daskgmm._anomaly.scores import Formula, OddsScore, Score, Verdict
 from daskgmm._anomaly.thresholds import RULES, GroupProbability, Quantile, ThresholdRule
 from daskgmm._em.spec import FitSpec
 from daskgmm._engine import outputs
+from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.table import Table
@@ -51,7 +53,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
 
     With no `n_components` and no `mixture`, the first two methods score by an ensemble of
     mixtures. With either, the score is that mixture's log density. `columns`, `missing`,
-    `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and override the template's.
+    `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and override the template's,
+    as `categorical_features` and `log_features` do if given. A negative amount is an outlier.
 
     Args:
         n_components: None is the template's, the ensemble, or for the method "component" as many
@@ -111,6 +114,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         random_state: Any = None,
         verbose: int | str = "auto",
         columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",
         prefix: str = "",
@@ -126,6 +131,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         self.random_state = random_state
         self.verbose = verbose
         self.columns = columns
+        self.categorical_features = categorical_features
+        self.log_features = log_features
         self.missing = missing
         self.cache_size = cache_size
         self.prefix = prefix
@@ -138,7 +145,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         """Fit the mixtures, and find the cut. Arguments are as in `GaussianMixture`."""
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             (summary,) = prepare(table, [self._largest_member()], [found[None]])
-            warn_of_constants(summary.names, summary.columns)
+            warn_of_constants(summary)
             recipe = self._recipe()
             fits, self._formula = recipe.fit(table, summary, seed)
             self.gmms_ = [self._fitted_member(fit) for fit in fits]
@@ -203,13 +210,16 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         """
         X, decoder = self._match_features(X)
         densities = [Member(gmm).density.foreground for gmm in self.gmms_]
-        return questions.explain(X, decoder, self._schema, Explainer(densities, self.light_))
+        return questions.explain(
+            X, decoder, self._schema, Explainer(self._encoding, densities, self.light_)
+        )
 
     def summary(self) -> pd.DataFrame:
         """One row a component: its `mixture`, that one's summary, and whether it is `light`."""
         check_is_fitted(self)
         tables = (
-            m.summary().assign(light=mask) for m, mask in zip(self.gmms_, self.light_, strict=True)
+            m.summary().assign(light=lambda t, mask=mask: t.index.isin(mask.nonzero()[0]))
+            for m, mask in zip(self.gmms_, self.light_, strict=True)
         )
         return stack_summaries(dict(enumerate(tables)), "mixture")
 
@@ -246,6 +256,9 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _check_width(self, d: int) -> None:
         self._threshold(RULES[self.method])
         self._largest_member().check(d)
+
+    def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
+        return super()._decoder(schema, dataclasses.replace(encoder, takes_negatives=True))
 
     def _threshold(self, rule: type[ThresholdRule]) -> float:
         if self.contamination is None:
@@ -294,7 +307,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         self.offset_ = self._rule.offset(self._threshold(rule), self._score(rule), table)
 
     def _verdict(self) -> Verdict:
-        return Verdict(self._score(type(self._rule)), self.offset_)
+        return Verdict(self._score(type(self._rule)), self.offset_, self._encoding)
 
     def _output(self, schema: Schema) -> Output:
         columns: dict[Hashable, Any] = {

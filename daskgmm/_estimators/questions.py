@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.lazy import array_as_frame
 from daskgmm._engine.outputs import Classes, Output
 from daskgmm._engine.schema import Schema
-from daskgmm._families.family import Density
 from daskgmm._questions.explaining import Explainer
 from daskgmm._questions.predicting import Predictor
 from daskgmm._types import FLOAT, Data
@@ -22,18 +22,29 @@ from daskgmm._types import FLOAT, Data
 def explain(X: Data, decoder: Decoder, fitted: Schema, explainer: Explainer) -> Data:
     names = pd.Index((fitted if fitted.named else decoder.schema).labels(), tupleize_cols=False)
     columns: dict[Hashable, Any] = {"reason": Classes(names.to_numpy(), pd.CategoricalDtype(names))}
-    for name in names:
-        columns |= {f"{name}_expected": FLOAT, f"{name}_surprise": FLOAT}
+    for feature, name in enumerate(names):
+        expected = levels_of(fitted, explainer.encoding, feature) or FLOAT
+        columns |= {f"{name}_expected": expected, f"{name}_surprise": FLOAT}
     return _table(X, decoder, Output(columns, explainer))
 
 
-def predict_column(
-    X: Data, others: Decoder, name: Hashable, density: Density, column: int, quantiles: Any
-) -> Data:
-    wanted = _checked_quantiles(quantiles)
-    suffixes = "mean", "sd", *(f"q{quantile}" for quantile in wanted)
-    columns = {f"{name}_{suffix}": FLOAT for suffix in suffixes}
-    return _table(X, others, Output(columns, Predictor(density, column, wanted)))
+def predict_column(X: Data, others: Decoder, fitted: Schema, predictor: Predictor) -> Data:
+    name, columns = fitted.labels()[predictor.feature], dict[Hashable, Any]()
+    suffixes = ["mean", "sd", *(f"q{quantile}" for quantile in predictor.quantiles)]
+    if levels := levels_of(fitted, predictor.encoding, predictor.feature):
+        if predictor.quantiles:
+            raise ValueError(f"Column {name!r} is categorical, so it has no quantiles.")
+        columns[name], suffixes = levels, [f"proba_{level}" for level in levels.values]
+    columns |= {f"{name}_{suffix}": FLOAT for suffix in suffixes}
+    return _table(X, others, Output(columns, predictor))
+
+
+def levels_of(fitted: Schema, encoding: Encoding, feature: int) -> Classes | None:
+    """A categorical feature's levels, with its fitted type."""
+    if feature not in encoding.categories:
+        return None
+    labels = encoding.categories[feature].labels
+    return Classes(labels, labels.dtype if fitted.dtypes is None else fitted.dtypes[feature])
 
 
 def feature_index(
@@ -53,7 +64,7 @@ def feature_index(
     )
 
 
-def _checked_quantiles(given: Any) -> Sequence[float]:
+def checked_quantiles(given: Any) -> Sequence[float]:
     quantiles = list(given) if pd.api.types.is_list_like(given) else [given]
     for quantile in quantiles:
         if not (isinstance(quantile, Real) and 0 < float(quantile) < 1):

@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
+from daskgmm._encoding.encoding import Encoding
+from daskgmm._encoding.levels import Levels, keys_of
 from daskgmm._engine.blocks import LARGEST
 from daskgmm._engine.kinds import is_lazy_array
 from daskgmm._engine.lazy import generate, generate_frame, look_up
 from daskgmm._engine.outputs import Classes
 from daskgmm._engine.schema import Schema
-from daskgmm._estimators.questions import feature_index
+from daskgmm._estimators.questions import feature_index, levels_of
 from daskgmm._families.mixture import Mixture, log
 from daskgmm._questions.drawing import ClassSampler, MixtureSampler
-from daskgmm._summaries.decimal_grids import on_grid
-from daskgmm._types import FLOAT, Data, FloatArray, IntArray
+from daskgmm._summaries.decimal_grids import amounts_on_grid, on_grid
+from daskgmm._types import FLOAT, Data, FloatArray, IntArray, Rows
 
 _CLASS = "class"  # as in the classifier's summary
 
@@ -33,8 +36,7 @@ class Labels:
     classes: Classes
 
     def series(self, positions: IntArray) -> pd.Series:
-        known = pd.Series(self.classes.values).astype(self.classes.dtype)
-        return known.take(positions).reset_index(drop=True).rename(self.key)
+        return _taken(self.classes, positions).rename(self.key)
 
     @property
     def key(self) -> Hashable:
@@ -48,10 +50,38 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class GivenValues:
+    values: Mapping[int, float]  # by feature; of a category, its level's key
+    row: FloatArray | None  # of the model's columns, with NaN for what is to be drawn
+
+    @classmethod
+    def of(
+        cls,
+        given: Mapping[Hashable, Any],
+        schema: Schema,
+        encoding: Encoding,
+        also: Sequence[Hashable] = (),
+    ) -> GivenValues:
+        """`also` has other names that the user might have meant."""
+        if not given:
+            return cls({}, None)
+        values, row = {}, np.full(len(encoding.names), np.nan)
+        for name, value in given.items():
+            feature = feature_index(schema, name, "given", also)
+            if levels := encoding.categories.get(feature):
+                values[feature] = _key(levels, name, value)
+            else:
+                values[feature] = _number(name, value, feature in encoding.amounts)
+        row[list(values)] = list(values.values())
+        return cls(values, encoding.encode(Rows(row[None], None, True)).values[0])
+
+
+@dataclass(frozen=True)
 class Sampling:
     sampler: MixtureSampler | ClassSampler
     schema: Schema
-    given: FloatArray | None
+    encoding: Encoding
+    given: GivenValues
     seed: int
     labels: Labels | None = None  # of a classifier
 
@@ -62,15 +92,18 @@ class Sampling:
         priors: FloatArray,
         labels: Labels,
         schema: Schema,
+        encoding: Encoding,
         given: Mapping[Hashable, Any],
         seed: int,
     ) -> Sampling:
         keys = [key for key in dict.fromkeys([labels.key, _CLASS]) if key not in schema.labels()]
         for key in filter(given.__contains__, keys):
             priors = np.where(np.arange(len(priors)) == labels.position(given[key]), 1.0, 0.0)
-        row = given_row({name: given[name] for name in given if name not in keys}, schema, keys)
-        classes = [MixtureSampler(mixture, row) for mixture in mixtures]
-        return cls(ClassSampler.given(classes, log(priors)), schema, row, seed, labels)
+        features = {name: given[name] for name in given if name not in keys}
+        known = GivenValues.of(features, schema, encoding, keys)
+        classes = [MixtureSampler(mixture, known.row) for mixture in mixtures]
+        sampler = ClassSampler.given(classes, log(priors), len(encoding.column_names))
+        return cls(sampler, schema, encoding, known, seed, labels)
 
     def __call__(self, n: Any, chunks: Any, as_frame: bool) -> tuple[Data, Data]:
         if not isinstance(n, Integral) or n < 1:
@@ -85,11 +118,26 @@ class Sampling:
             return rows, labels
         return rows, look_up(labels, self.labels.classes.values)
 
-    def _arrays(self, grouped: bool, index: int, n: int) -> tuple[FloatArray, IntArray]:
-        return self.sampler.draw(n, np.random.default_rng((self.seed, index)), grouped)
+    def _features(self, grouped: bool, index: int, n: int) -> tuple[FloatArray, IntArray]:
+        """A category is its level's position."""
+        rows, labels = self.sampler.draw(n, np.random.default_rng((self.seed, index)), grouped)
+        values = self.encoding.decode(rows)
+        for feature in self.given.values.keys() & self.encoding.amounts.keys():
+            values[:, feature] = self.given.values[feature]  # without the logarithm's rounding
+        return values, labels
+
+    def _arrays(self, grouped: bool, index: int, n: int) -> tuple[np.ndarray, IntArray]:
+        """Of objects, if any level is no number."""
+        values, labels = self._features(grouped, index, n)
+        categories = self.encoding.categories
+        all_numbers = all(levels.labels.dtype != object for levels in categories.values())
+        rows = values if all_numbers else values.astype(object)
+        for feature, levels in categories.items():
+            rows[:, feature] = levels.labels[values[:, feature].astype(np.int64)]
+        return rows, labels
 
     def _frame(self, grouped: bool, index: int, n: int) -> tuple[pd.DataFrame, pd.Series]:
-        values, labels = self._arrays(grouped, index, n)
+        values, labels = self._features(grouped, index, n)
         columns = {
             name: self._column(i, values[:, i]) for i, name in enumerate(self.schema.labels())
         }
@@ -98,17 +146,44 @@ class Sampling:
 
     def _column(self, i: int, values: FloatArray) -> pd.Series:
         """As the fitted column: on its grid and of its type. What was given stays as it is."""
-        schema = self.schema
+        schema, given = self.schema, self.given.values.get(i)
+        if levels := levels_of(schema, self.encoding, i):
+            return _taken(levels, values.astype(np.int64))
         dtype = FLOAT if schema.dtypes is None else schema.dtypes[i]
-        if self.given is None or np.isnan(self.given[i]):
+        if given is None:
             if schema.grids is not None:
-                values = on_grid(values, schema.grids[:, i])
-        elif dtype.kind != "f" and _held(self.given[i : i + 1], dtype)[0] != self.given[i]:
+                rounded = amounts_on_grid if i in self.encoding.amounts else on_grid
+                values = rounded(values, schema.grids[:, i])
+        elif dtype.kind != "f" and _held(np.array([given]), dtype)[0] != given:
             raise ValueError(
-                f"given has {self.given[i]} for {schema.labels()[i]!r}, which its type, {dtype}, "
+                f"given has {given} for {schema.labels()[i]!r}, which its type, {dtype}, "
                 "cannot hold. Give a value that it can, or use as_frame=False."
             )
         return pd.Series(_held(values, dtype), copy=False).astype(dtype)
+
+
+def _taken(classes: Classes, positions: IntArray) -> pd.Series:
+    return pd.Series(classes.values).astype(classes.dtype).take(positions).reset_index(drop=True)
+
+
+def _key(levels: Levels, name: Hashable, value: Any) -> float:
+    label = np.fromiter([value], object)
+    if not is_scalar(value) or (place := levels.find(keys_of(label))[0]) == len(levels):
+        raise ValueError(
+            f"given has {value!r} for {name!r}, but its levels are {levels.labels[:20].tolist()}."
+        )
+    return float(levels.keys[place])
+
+
+def _number(name: Hashable, value: Any, is_amount: bool) -> float:
+    if not (isinstance(value, Real | np.bool_) and abs(float(value)) < LARGEST):
+        raise ValueError(
+            f"given has {value!r} for {name!r}, which needs one finite number. To have a column "
+            "drawn, leave it out."
+        )
+    if is_amount and value < 0:
+        raise ValueError(f"given has {value!r} for {name!r}, but a log feature is never negative.")
+    return float(value)
 
 
 def _held(values: FloatArray, dtype: Any) -> np.ndarray:
@@ -135,21 +210,3 @@ def checked_given(given: Any) -> dict[Hashable, Any]:
             f'given must be a dict from column to value, such as {{"age": 40}}, not {given!r}.'
         )
     return dict(given.items())
-
-
-def given_row(
-    given: Mapping[Hashable, Any], schema: Schema, also: Sequence[Hashable] = ()
-) -> FloatArray | None:
-    """(d,), with NaN for what is to be drawn."""
-    if not given:
-        return None
-    row = np.full(len(schema.positions), np.nan)
-    for name, value in given.items():
-        index = feature_index(schema, name, "given", also)
-        if not (isinstance(value, Real | np.bool_) and abs(float(value)) < LARGEST):
-            raise ValueError(
-                f"given has {value!r} for {name!r}, which needs one finite number. To have a "
-                "column drawn, leave it out."
-            )
-        row[index] = value
-    return row

@@ -95,6 +95,8 @@ class GaussianMixtureSearch(MixtureEstimator):
         random_state: Any = None,
         verbose: int | str = "auto",
         columns: Any = None,
+        categorical_features: Any = "from_dtype",
+        log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",
         prefix: str = "",
@@ -113,6 +115,8 @@ class GaussianMixtureSearch(MixtureEstimator):
         self.random_state = random_state
         self.verbose = verbose
         self.columns = columns
+        self.categorical_features = categorical_features
+        self.log_features = log_features
         self.missing = missing
         self.cache_size = cache_size
         self.prefix = prefix
@@ -158,12 +162,13 @@ class GaussianMixtureSearch(MixtureEstimator):
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         partitioners, candidates = self._partitioners(summary, seed), []
-        for k, family in self._grid():
+        grid = self._grid_for(summary.encoding)
+        for k, family in grid:
             if not _obstacle(summary, k, family):
                 m_step = MStep(family.regularized(summary, k, self.reg_covar))
                 candidates += [Candidate(m_step, start) for start in self._starts(k, partitioners)]
         if not candidates:
-            k, family = self._grid()[0]
+            k, family = grid[0]
             raise ValueError(
                 f"{summary.title}No candidate could be fitted; the first, with n_components = "
                 f"{k}, failed: {_obstacle(summary, k, family)}. Use fewer components."
@@ -172,7 +177,8 @@ class GaussianMixtureSearch(MixtureEstimator):
 
     def _set_fitted(self, result: FitResult) -> None:
         k, family = result.mixture.k, result.mixture.family
-        tried = {(size, each.name): each for size, each in [*self._grid(), (k, family)]}
+        grid = self._grid_for(result.summary.encoding)
+        tried = {(size, each.name): each for size, each in [*grid, (k, family)]}
         rows = [_row(result, size, each) for (size, _), each in tried.items()]
         plain = {"noise": False} if any("noise" in row for row in rows) else {}
         self.results_ = pd.DataFrame(row | plain | row for row in rows)

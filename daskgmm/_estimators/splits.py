@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +13,12 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import logit
 
+from daskgmm._encoding.encoding import check_amounts
 from daskgmm._families.family import Density
+from daskgmm._questions.distributions import amount_moments
 from daskgmm._types import FLOAT, INTEGER, BoolArray, FloatArray, InputError, Rows
+
+_Z_OF_ZERO = -6.0  # of a log feature, in its lowest component: below all ordinary values
 
 
 def find_cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
@@ -40,10 +44,12 @@ def find_cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
 
 @dataclass(frozen=True)
 class Split(ABC):
-    """One column's split."""
+    """One column's split. Of a log feature, the density and z are those of the logarithm."""
 
+    name: Hashable
     density: Density
-    cuts: FloatArray
+    cuts: FloatArray  # in the column's own unit
+    logged: bool
 
     @property
     def means(self) -> FloatArray:
@@ -52,6 +58,28 @@ class Split(ABC):
     @property
     def sds(self) -> FloatArray:
         return 1 / self.density.parameters.factors[:, 0]
+
+    def moments(self) -> tuple[FloatArray, FloatArray]:
+        """Each component's mean and sd in the column's own unit, without any zeros."""
+        if not self.logged:
+            return self.means, self.sds
+        means, variances = amount_moments(np.zeros_like(self.means), self.means, self.sds)
+        return means, np.sqrt(variances)
+
+    def scaled(self, x: FloatArray) -> FloatArray:
+        """On the density's scale."""
+        if not self.logged:
+            return x
+        return np.log(x, out=np.full(x.shape, self._scaled_zero), where=x != 0)
+
+    def restored(self, scaled: FloatArray) -> FloatArray:
+        if not self.logged:
+            return scaled
+        return np.where(abs(scaled - self._scaled_zero) < 1e-9 * self.sds[0], 0.0, np.exp(scaled))
+
+    @property
+    def _scaled_zero(self) -> float:
+        return self.means[0] + _Z_OF_ZERO * self.sds[0]
 
     @abstractmethod
     def columns(self, holes: bool) -> dict[str, Any]:
@@ -75,16 +103,19 @@ class Soft(Split):
 
         With one component, that is also the split of its mean. So there a hole gets p = 0.
         """
-        p = self.density.evaluate(rows, proba=True).proba
+        scaled = self.scaled(rows.values)
+        p = self.density.evaluate(replace(rows, values=scaled), proba=True).proba
+        if self.logged:
+            p[rows.values[:, 0] == 0] = np.arange(len(self.means)) == 0
         if rows.has_holes:
             p[np.isnan(rows.values[:, 0]) & _is_certain(p)] = 0.0
-        z = p * np.nan_to_num((rows.values - self.means) / self.sds)
+        z = p * np.nan_to_num((scaled - self.means) / self.sds)
         return [np.stack([p, z], axis=2).reshape(len(rows), 2 * len(self.means))]
 
     def join(self, parts: FloatArray) -> FloatArray:
         p, z = parts[:, ::2], parts[:, 1::2]
         hole = (z == 0).all(axis=1) & ~_is_certain(p)
-        return np.where(hole, math.nan, p @ self.means + z @ self.sds)
+        return np.where(hole, math.nan, self.restored(p @ self.means + z @ self.sds))
 
 
 def _is_certain(proba: FloatArray) -> BoolArray:
@@ -98,7 +129,7 @@ class Hard(Split):
     def split(self, rows: Rows) -> list[np.ndarray]:
         x = rows.values[:, 0]
         j = np.searchsorted(self.cuts, x, "right")
-        z = (x - self.means[j]) / self.sds[j]
+        z = (self.scaled(x) - self.means[j]) / self.sds[j]
         return [np.where(np.isnan(x), math.nan, j) if rows.has_holes else j, z]
 
     def join(self, parts: FloatArray) -> FloatArray:
@@ -106,7 +137,7 @@ class Hard(Split):
         if not np.isin(parts[~hole, 0], range(len(self.means))).all():
             raise InputError(f"A component column holds other values than 0 to {len(self.cuts)}.")
         j = np.where(hole, 0, parts[:, 0]).astype(int)
-        return np.where(hole, math.nan, self.means[j] + parts[:, 1] * self.sds[j])
+        return np.where(hole, math.nan, self.restored(self.means[j] + parts[:, 1] * self.sds[j]))
 
 
 class Masked(Split):
@@ -125,6 +156,9 @@ SPLITS: dict[str, type[Split]] = {"soft": Soft, "hard": Hard, "masked": Masked}
 
 
 def split_columns(splits: Sequence[Split], rows: Rows) -> list[np.ndarray]:
+    for i, each in enumerate(splits):
+        if each.logged:
+            check_amounts(each.name, rows.values[:, i])
     columns = (replace(rows, values=rows.values[:, i : i + 1]) for i in range(len(splits)))
     return [
         part for each, column in zip(splits, columns, strict=True) for part in each.split(column)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -10,8 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._em.spec import FitResult
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.kinds import is_frame
 from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema, as_table
@@ -32,6 +36,8 @@ from daskgmm._estimators.splits import SPLITS, Split, find_cuts, join_columns, s
 from daskgmm._families.covariance import DIAGONAL
 from daskgmm._families.family import Density
 from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.mixture import Mixture
+from daskgmm._families.tabular import Tabular, for_encoding
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FLOAT, Data, FloatArray, IntArray, checked
 
@@ -55,6 +61,8 @@ class GMMFeatureSplitter(Composite):
         mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
             `GaussianMixtureSearch`, which is cloned for each column.
         random_state: None is the template's.
+        log_features: Columns to split on a log scale, or "auto". None is the template's. Their z
+            is that of the logarithm. A 0 takes no part in the fit, and has z = -6 in component 0.
 
     Attributes:
         cut_points_: A dict from column to its ascending cuts, which hard and masked output follow.
@@ -67,13 +75,13 @@ class GMMFeatureSplitter(Composite):
         **{
             name: rule
             for name, rule in Composite._parameter_constraints.items()
-            if name != "prefix"
+            if name not in ("prefix", "categorical_features")
         },
         "output": [one_of(*SPLITS)],
         "threshold": [between(0, 1, "neither")],
     }
     _default_components = 2
-    prefix = ""
+    prefix, categorical_features = "", None
 
     def __init__(
         self,
@@ -86,6 +94,7 @@ class GMMFeatureSplitter(Composite):
         random_state: Any = None,
         verbose: int | str = "auto",
         columns: Any = None,
+        log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",
     ) -> None:
@@ -97,6 +106,7 @@ class GMMFeatureSplitter(Composite):
         self.random_state = random_state
         self.verbose = verbose
         self.columns = columns
+        self.log_features = log_features
         self.missing = missing
         self.cache_size = cache_size
 
@@ -105,12 +115,22 @@ class GMMFeatureSplitter(Composite):
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             schema = self._schema
             self._check_keys(schema.features, "columns")
-            members = [self._member(name, columns=[name]) for name in schema.features]
+            members = [
+                self._member(
+                    name,
+                    columns=[name],
+                    log_features=[name] if name in self.log_features_ else None,
+                )
+                for name in schema.features
+            ]
             summaries = prepare(
                 table, members, [found[None].column(i) for i in range(len(members))]
             )
             members = list(map(_limited, members, summaries))
-            results = fit_members(table, members, summaries, seed)
+            results = [
+                _with_zeros(result, self._encoding.only(i))
+                for i, result in enumerate(fit_members(table, members, summaries, seed))
+            ]
             self.gmms_ = {
                 schema.columns[position]: member.fitted(
                     result, Schema(schema.columns, (position,), schema.named)
@@ -168,12 +188,12 @@ class GMMFeatureSplitter(Composite):
         """One row a component: its `column`, `component`, `weight`, `rows`, `mean` and `sd`."""
         check_is_fitted(self)
         tables = {
-            name: member.summary()
-            .set_axis(["weight", "rows", "mean", "sd"], axis=1)
+            name: member.summary()[["weight", "rows"]]
             .iloc[_components(member)]
+            .assign(**dict(zip(("mean", "sd"), split.moments(), strict=True)))
             .reset_index(drop=True)
             .rename_axis("component")
-            for name, member in self.gmms_.items()
+            for (name, member), split in zip(self.gmms_.items(), self._splits(), strict=True)
         }
         return stack_summaries(tables, "column")
 
@@ -185,11 +205,18 @@ class GMMFeatureSplitter(Composite):
                 "cuts. Use noise=False."
             )
 
+    def _declarations(self) -> tuple[Any, Any]:
+        return None, super()._declarations()[1]
+
+    def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
+        """Cuts and masked values are in the user's units, so rows stay as they are."""
+        return super()._decoder(schema, Encoder())
+
     def _find_cuts(self) -> None:
         self.cut_points_: dict[Hashable, FloatArray] = {}
         for name, member in self.gmms_.items():
             cuts, found = find_cuts(_ascending(member), self.threshold)
-            self.cut_points_[name] = cuts
+            self.cut_points_[name] = np.exp(cuts) if name in self.log_features_ else cuts
             if not found:
                 warn(
                     f"Column {name!r} does not split: between two of its components' means, the "
@@ -201,7 +228,10 @@ class GMMFeatureSplitter(Composite):
         if self.output not in SPLITS:  # it may have been set since the fit
             self._validate_params()
         kind = SPLITS[self.output]
-        return [kind(_ascending(m), self.cut_points_[name]) for name, m in self.gmms_.items()]
+        return [
+            kind(name, _ascending(m), self.cut_points_[name], name in self.log_features_)
+            for name, m in self.gmms_.items()
+        ]
 
     def _output(self, schema: Schema) -> Output:
         splits, replaces = self._splits(), {}
@@ -231,6 +261,22 @@ def _limited(member: Member, summary: DataSummary) -> Member:
     return member.limited(distinct)
 
 
+def _with_zeros(result: FitResult, encoding: Encoding) -> FitResult:
+    """A fit to logarithms as one of the column. Alone, that gives no component more zeros."""
+    if encoding.is_plain:
+        return result
+    fitted, weight = result.mixture, encoding.amounts[0].weight
+    family = for_encoding(result.m_step.family, encoding)
+    assert isinstance(family, Tabular)
+    return replace(
+        result,
+        summary=replace(result.summary, encoding=encoding, weight=weight),
+        m_step=replace(result.m_step, family=family),
+        mixture=Mixture(family, fitted.sizes, family.with_shares(fitted.parameters)),
+        statistics=None,
+    )
+
+
 def _components(gmm: MixtureEstimator) -> IntArray:
     """By ascending mean, without those that a Bayesian fit has emptied."""
     order = Member(gmm).mixture.ascending()
@@ -239,6 +285,6 @@ def _components(gmm: MixtureEstimator) -> IntArray:
 
 def _ascending(gmm: MixtureEstimator) -> Density:
     kept, density = _components(gmm), Member(gmm).density
-    own: Gaussians = density.parameters
+    _, own = density.family.normal_part(density.parameters)
     parameters = Gaussians.of(DIAGONAL, own.means[kept], own.variances[kept])
     return Gaussian(DIAGONAL).density(density.offsets[kept], parameters)

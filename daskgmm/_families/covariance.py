@@ -100,7 +100,7 @@ class CovarianceModel(ABC):
     def log_det(self, factors: FloatArray, d: int) -> FloatArray:
         """log|U|"""
         logs = np.log(self.diagonal(factors))
-        return logs.sum(axis=1) * (d / logs.shape[1])
+        return logs.sum(axis=1) * (d if self.isotropic else 1)
 
     def n_values(self, k: int, d: int) -> int:
         """How many floats the moments of k components take."""
@@ -140,7 +140,7 @@ class Full(CovarianceModel):
         return d + 1
 
     def internal(self, public: FloatArray) -> FloatArray:
-        return public.reshape(-1, *public.shape[-2:])
+        return public if public.ndim == 3 else public[None]
 
     def outer(self, a: FloatArray, b: FloatArray) -> FloatArray:
         return a[:, :, None] * b[:, None, :]
@@ -175,7 +175,7 @@ class Full(CovarianceModel):
         if np.tril(factors, -1).any():  # F = U Q with an orthogonal Q, so F Fᵀ = U Uᵀ
             factors = np.array([rq(factor, mode="r") for factor in factors])
         signs = np.sign(self.diagonal(factors))
-        return factors if signs.min() > 0 else factors * signs[:, None, :]
+        return factors if (signs > 0).all() else factors * signs[:, None, :]
 
     def square(self, factors: FloatArray) -> FloatArray:
         return factors @ factors.mT

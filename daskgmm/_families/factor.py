@@ -21,7 +21,7 @@ from daskgmm._families.family import Density
 from daskgmm._families.floor import OWN_SHARE, Floor, shortfall
 from daskgmm._families.gaussian import Gaussian, Gaussians
 from daskgmm._families.loadings import Factors, column_squares, pooled
-from daskgmm._families.normal import Normal
+from daskgmm._families.normal import Normal, log_prob_one_by_one
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows, checked
 
@@ -58,9 +58,7 @@ class FactorAnalyzer(Normal):
         return min(self.n_factors or max(round(math.sqrt(d / 3)), 1), d)
 
     def log_prob(self, parameters: Factors, rows: Rows) -> FloatArray:
-        density = self.density(np.zeros(len(parameters.means)), parameters)
-        components = np.arange(len(parameters.means))[:, None]
-        return np.column_stack([density.only(one).log_density(rows) for one in components])
+        return log_prob_one_by_one(self, parameters, rows)
 
     def density(self, offsets: FloatArray, parameters: Factors) -> Density:
         return FactorDensity(replace(self, floor=None), offsets, parameters)  # workers need none

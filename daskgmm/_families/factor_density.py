@@ -16,6 +16,7 @@ from daskgmm._families.family import Density, Posterior
 from daskgmm._families.loadings import Factors
 from daskgmm._kernels.factor_screen import FactorScreen
 from daskgmm._kernels.factors import pair_distances
+from daskgmm._kernels.levels import NO_LOOKUP, Lookup
 from daskgmm._types import FloatArray, IntArray, Rows
 
 _SLAB_VALUES = 2**21  # cells, or pairs, of the rows in hand: more would read parameters less often
@@ -37,6 +38,7 @@ class _Slab:
     labels: IntArray
     resp: csr_array  # (k, n), times the rows' weights
     has_holes: bool
+    offsets: FloatArray  # (k, n): each component's, with what it says of each row's levels
 
 
 class FactorDensity(Density):
@@ -50,13 +52,15 @@ class FactorDensity(Density):
         scores: bool = False,
         proba: bool = False,
         rough: bool = False,
+        lookup: Lookup = NO_LOOKUP,
     ) -> Posterior:
         n, k, weights = len(rows), len(self.offsets), rows.explicit_weights()
         log_density, best, hole_entropy = np.zeros((3, n))
         labels, resp = np.zeros(n, np.int64), np.zeros((n if proba else 0, k))
         total = None
-        for slab in self._slabs(rows, rough):
+        for slab in self._slabs(rows, rough, lookup):
             at = slab.places
+            lookup.add_counts(at, slab.resp)
             log_density[at], best[at], labels[at] = slab.log_density, slab.best, slab.labels
             if proba:
                 pairs = slab.resp.tocoo()
@@ -75,11 +79,13 @@ class FactorDensity(Density):
         totals = float((weights * log_density).sum()), float((weights * (log_density - best)).sum())
         return Posterior(*totals, total, log_density, labels, resp, hole_entropy)
 
-    def expectations(self, rows: Rows) -> FloatArray:
+    def expectations(self, rows: Rows, lookup: Lookup = NO_LOOKUP) -> FloatArray:
         """(n, d): each cell's mean, given the cells that its row has."""
         expected = np.array(rows.values, float)
         incomplete = np.flatnonzero(np.isnan(expected).any(axis=1))
-        for slab in self._slabs(Rows(expected[incomplete], None, True), rough=False):
+        for slab in self._slabs(
+            Rows(expected[incomplete], None, True), False, lookup.only(incomplete)
+        ):
             means = np.zeros(slab.values.shape)
             for members, shares, given in self._conditioned(slab):
                 means[members] += shares[:, None] * (given.own.means + given.centred)
@@ -101,7 +107,7 @@ class FactorDensity(Density):
     def _components(self) -> list[Factors]:
         return [self.parameters[one] for one in np.arange(len(self.offsets))[:, None]]
 
-    def _slabs(self, rows: Rows, rough: bool) -> Iterator[_Slab]:
+    def _slabs(self, rows: Rows, rough: bool, lookup: Lookup) -> Iterator[_Slab]:
         k, q, d = self.parameters.loadings.shape
         margin = _ROUGH_MARGIN if rough else _EXACT_MARGIN + math.log(k)
         size, weights = _SLAB_VALUES // max(k, d) + 1, rows.explicit_weights()
@@ -118,31 +124,41 @@ class FactorDensity(Density):
                     (places[holed], values[holed], True),
                 ]
             for at, own, has_holes in groups:
-                if len(at):
-                    pairs = self._all_pairs(own) if has_holes else self._pairs(own, margin, rough)
-                    yield _Slab(at, own, *_softmax(*pairs, weights[at], k, margin), has_holes)
+                if not len(at):
+                    continue
+                offsets = np.broadcast_to(self.offsets[:, None], (k, len(at)))
+                if lookup is not NO_LOOKUP:
+                    offsets = offsets + lookup.only(at).log_probs(k).T
+                if has_holes:
+                    components, members, log_probs = self._all_pairs(own)
+                else:  # the screen's bounds know no levels
+                    screened = k >= _SCREENED_FROM and lookup is NO_LOOKUP
+                    components, members, log_probs = self._pairs(own, screened, margin, rough)
+                joint = log_probs + offsets[components, members]
+                found = _softmax(components, members, joint, weights[at], k, margin)
+                yield _Slab(at, own, *found, has_holes, offsets)
 
     def _pairs(
-        self, values: FloatArray, margin: float, rough: bool
+        self, values: FloatArray, screened: bool, margin: float, rough: bool
     ) -> tuple[IntArray, IntArray, FloatArray]:
-        """Components, rows and their joint log densities, sorted by component."""
+        """Components, rows and their log densities, sorted by component."""
         own, k, n = self.parameters, len(self.offsets), len(values)
-        if k < _SCREENED_FROM:
-            chosen = np.arange(k * n)
-        else:
+        if screened:
             chosen = np.flatnonzero(self._screen.candidates(values, margin, rough))
+        else:
+            chosen = np.arange(k * n)
         components, members = np.divmod(chosen, n)
         starts, precisions = np.searchsorted(components, np.arange(k + 1)), 1 / own.uniquenesses
         distances = pair_distances(
             values, starts, members, own.means, own.probes, own.loadings, precisions
         )
-        return components, members, (self.offsets + own.log_peaks)[components] - distances / 2
+        return components, members, own.log_peaks[components] - distances / 2
 
     def _all_pairs(self, values: FloatArray) -> tuple[IntArray, IntArray, FloatArray]:
         """The same for rows with holes, which the screen cannot judge."""
         log_probs = np.array([Conditioned.of(one, values).log_density for one in self._components])
         components, members = np.divmod(np.arange(log_probs.size), len(values))
-        return components, members, (log_probs + self.offsets[:, None]).ravel()
+        return components, members, log_probs.ravel()
 
     def _conditioned(self, slab: _Slab) -> Iterator[tuple[IntArray, FloatArray, Conditioned]]:
         """For each component: its rows, its shares of them, and itself given each."""
@@ -150,7 +166,9 @@ class FactorDensity(Density):
         for j, one in enumerate(self._components):
             members = slab.resp.indices[starts[j] : starts[j + 1]]
             given = Conditioned.of(one, slab.values[members])
-            shares = np.exp(self.offsets[j] + given.log_density - slab.log_density[members])
+            shares = np.exp(
+                slab.offsets[j, members] + given.log_density - slab.log_density[members]
+            )
             yield members, shares, given
 
 

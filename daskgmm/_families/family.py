@@ -124,6 +124,10 @@ class Family(ABC):
         """The same components without their background."""
         return self, parameters
 
+    def normal_part(self, parameters: Parameters) -> tuple[Family, Parameters]:
+        """The same components on the numeric columns alone, and without their background."""
+        return self.foreground(parameters)
+
     def relatives(self) -> Sequence[Family]:
         """Families that are easier to start, and whose clusters this one may begin with."""
         return ()
@@ -138,6 +142,10 @@ class Family(ABC):
     def n_values(self, k: int, d: int) -> int:
         """About how many floats the statistics of k components take."""
         return self.n_parameters(k, d)
+
+    def row_work(self, k: int, d: int) -> int:
+        """About how many multiplications an E-step takes for each row."""
+        return self.n_values(k, d)
 
     def rows_needed(self, d: int) -> int:
         """The fewest rows that determine a component."""
@@ -155,13 +163,23 @@ class Family(ABC):
         both = statistics[a].merged_with(statistics[b])
         return own[a] + own[b] - self.expected_log_prob(self.maximize(both, None), both)
 
-    def units(self, local_scales: FloatArray) -> FloatArray:
-        """(d,): what a start divides the columns by, to measure distances between rows."""
-        return local_scales
-
     def defects(self, parameters: Parameters, rows: FloatArray, summary: DataSummary) -> list[str]:
         """What a user should know about collapsed components, which hold this many `rows` each."""
         return []
+
+    # Starts measure distances between rows in some coordinates.
+
+    def coordinates(self, values: FloatArray) -> FloatArray:
+        """(n, e), of complete rows."""
+        return values
+
+    def centres(self, parameters: Parameters) -> FloatArray:
+        """(k, e): the mean coordinates of each component's rows."""
+        return self.means(parameters)
+
+    def units(self, local_scales: FloatArray) -> FloatArray:
+        """(e,): what the coordinates are divided by."""
+        return local_scales
 
     # What an estimator needs besides: its parameters, its attributes and given starts.
 
@@ -213,7 +231,7 @@ class Family(ABC):
         """Regularised for a stream that has now had a batch with these statistics."""
         return self
 
-    def memory(self, statistics: Any) -> FloatArray | None:
+    def memory(self, statistics: Any) -> Any:
         """What the statistics know, and their regularised parameters have lost."""
         return None
 
@@ -243,13 +261,15 @@ class Posterior:
     log_density: FloatArray  # (n,)
     labels: IntArray  # (n,)
     proba: FloatArray  # (n, k), times the rows' weights
-    hole_entropy: FloatArray | float = 0.0  # (n,): minus the expected log density of missing cells
+    # (n,): the part of the log density that says nothing of how odd a row is, such as minus the
+    # expected log density of its missing cells.
+    unit_offset: FloatArray | float = 0.0
     noise: FloatArray | None = None  # (n,): what `proba` leaves to a background, if there is one
 
     @property
     def unit_free_score(self) -> FloatArray:
-        """The log density plus the missing cells' expected one: holes do not shift its unit."""
-        return self.log_density - self.hole_entropy
+        """A log density that compares between rows, whatever their holes and amounts."""
+        return self.log_density - self.unit_offset
 
 
 @dataclass(frozen=True)
@@ -297,6 +317,9 @@ class Density:
 
     def log_density(self, rows: Rows) -> FloatArray:
         return self.evaluate(rows, scores=True).log_density
+
+    def labels(self, rows: Rows) -> IntArray:
+        return self.evaluate(rows, scores=True).labels
 
     def unit_free_score(self, rows: Rows) -> FloatArray:
         return self.evaluate(rows, scores=True).unit_free_score

@@ -84,6 +84,7 @@ class Floor(Ridge):
     null: NullSpace | None = None
     pooled: FloatArray | None = None  # for a thin class, one covariance to lean on
     pooled_share: float = 0.0
+    observed: FloatArray | None = None  # (k, d): the weight that has each amount, and elsewhere 0
 
     @classmethod
     def of(cls, model: CovarianceModel, summary: DataSummary, k: int) -> Floor:
@@ -101,7 +102,7 @@ class Floor(Ridge):
             return floor
         own = summary.columns
         lent = np.where(own.weight > 0, _LENT_SHARE * pool.variances, whole.columns.variance)
-        enough = _CLASS_ROWS_A_COLUMN * (summary.d if model.dense else 2)
+        enough = _CLASS_ROWS_A_COLUMN * (max(summary.d, 1) if model.dense else 2)
         floor = replace(floor, least=np.where(own.constant, lent, 0.0))
         if (share := shortfall(summary.weight / summary.row_weight - 1, enough)) == 0:
             return floor
@@ -145,8 +146,10 @@ class Floor(Ridge):
         if rows is not None and len(rows) > 1:
             spreads = model.diagonal(covariances)
             least = np.maximum(least, self._borrowed(rows, own, own <= self.collapsed(spreads)))
+        if self.observed is not None:
+            least = np.maximum(least, self._borrowed_by_column(self.observed, own))
         lacking = model.reduce_variances(least) - own
-        if lacking.max() <= 0 and self.null is None:
+        if lacking.max(initial=0) <= 0 and self.null is None:
             return means, covariances, factors
         covariances = model.widen(covariances, 0.0, lacking.clip(min=0))
         if self.null is not None:
@@ -191,12 +194,17 @@ class Floor(Ridge):
             return 0.0
         order = np.argsort(np.log(own).sum(axis=1), kind="stable")
         typical = order[np.searchsorted(np.cumsum(rows[order]), rows.sum() / 2)]
-        share = shortfall(evidence, _ROWS_FOR_A_SIZE) / (evidence + 1) ** _FADING
-        return np.outer(share, own[typical])
+        return np.outer(_borrowed_share(evidence), own[typical])
+
+    def _borrowed_by_column(self, observed: FloatArray, own: FloatArray) -> FloatArray:
+        """The same for an amount that is mostly 0 in a component. Each column takes a row."""
+        typical = (observed * own).sum(axis=0) / (observed.sum(axis=0) + np.finfo(float).tiny)
+        evidence = np.maximum(observed / self.row_weight - observed.shape[1], 0)
+        return typical * _borrowed_share(evidence)
 
     def to_fields(self) -> dict[str, Any]:
         """As the saved format has it."""
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "observed"}
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], d: int) -> Floor:
@@ -211,9 +219,13 @@ class Floor(Ridge):
         return floor
 
 
+def _borrowed_share(rows: FloatArray) -> FloatArray:
+    return shortfall(rows, _ROWS_FOR_A_SIZE) / (rows + 1) ** _FADING
+
+
 def rows_for_a_shape(d: int) -> int:
     """Two rows for each parameter of a component, as far as that stays in proportion to d."""
-    return d * min(d + 3, _MOST_ROWS_A_COLUMN)
+    return max(d, 1) * min(d + 3, _MOST_ROWS_A_COLUMN)
 
 
 def shortfall(rows: Any, enough: float) -> Any:

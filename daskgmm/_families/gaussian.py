@@ -17,8 +17,9 @@ from daskgmm._families.conditioning import DenseConditioner, condition_diagonal
 from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.family import DegenerateError, Density, Posterior
 from daskgmm._families.moments import Moments
-from daskgmm._families.normal import Normal
+from daskgmm._families.normal import Normal, log_prob_one_by_one
 from daskgmm._kernels.launch import Kernel, weighted_moments
+from daskgmm._kernels.levels import NO_LOOKUP, Lookup
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows, checked
 
@@ -79,9 +80,7 @@ class Gaussian(Normal):
         return self.model.name
 
     def log_prob(self, parameters: Gaussians, rows: Rows) -> FloatArray:
-        density = self.density(np.zeros(len(parameters.means)), parameters)
-        components = np.arange(len(parameters.means))[:, None]
-        return np.column_stack([density.only(one).log_density(rows) for one in components])
+        return log_prob_one_by_one(self, parameters, rows)
 
     def statistics(self, values: FloatArray, resp: csr_array) -> Moments:
         # Real rows are near their means, and leave exact zeros in a constant column.
@@ -251,16 +250,22 @@ class GaussianDensity(Density):
         scores: bool = False,
         proba: bool = False,
         rough: bool = False,
+        lookup: Lookup = NO_LOOKUP,
     ) -> Posterior:
         """The E-step in one compiled sweep, which keeps no responsibilities unless asked to."""
         own: Gaussians = self.parameters
-        swept = self.kernel(rows, moments=statistics, scores=scores, proba=proba, rough=rough)
+        swept = self.kernel(
+            rows, moments=statistics, scores=scores, proba=proba, rough=rough, lookup=lookup
+        )
         moments = Moments(swept.weight, swept.first, swept.second, own.means, own.model)
         by_row = swept.log_density, swept.labels, swept.proba, swept.hole_entropy
-        return Posterior(swept.log_likelihood, swept.doubt, moments, *by_row)
+        return Posterior(swept.log_likelihood, swept.entropy, moments, *by_row)
 
-    def expectations(self, rows: Rows) -> FloatArray:
-        return self.kernel(Rows(rows.values, None, True), impute=True).imputed
+    def labels(self, rows: Rows) -> IntArray:
+        return self.kernel.labels(rows)
+
+    def expectations(self, rows: Rows, lookup: Lookup = NO_LOOKUP) -> FloatArray:
+        return self.kernel(Rows(rows.values, None, True), impute=True, lookup=lookup).imputed
 
 
 def _heaviest_rows(resp: csr_array) -> IntArray:

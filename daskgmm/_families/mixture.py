@@ -50,6 +50,16 @@ class Mixture:
         return Mixture(family, self.sizes, parameters)
 
     @property
+    def normal_part(self) -> Mixture:
+        """Of the numeric columns, without the background."""
+        family, parameters = self.family.normal_part(self.parameters)
+        return Mixture(family, self.sizes, parameters)
+
+    @property
+    def centres(self) -> FloatArray:
+        return self.family.centres(self.parameters)
+
+    @property
     def means(self) -> FloatArray:
         return self.family.means(self.parameters)
 
@@ -72,7 +82,7 @@ class Mixture:
 
     def ascending(self) -> IntArray:
         """The order of the means, by first feature first."""
-        return np.lexsort(self.means.T[::-1])
+        return np.lexsort(self.centres.T[::-1])
 
     def draw(
         self, n: int, rng: np.random.Generator, grouped: bool = False

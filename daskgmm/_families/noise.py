@@ -188,6 +188,9 @@ class Noisy(Family):
     def n_values(self, k: int, d: int) -> int:
         return self.inner.n_values(k, d)
 
+    def row_work(self, k: int, d: int) -> int:
+        return self.inner.row_work(k, d)
+
     def rows_needed(self, d: int) -> int:
         return self.inner.rows_needed(d)
 

@@ -115,7 +115,7 @@ class NoisyDensity(Density):
             log_density=log_density,
             labels=np.where(noise > best, NOISE, labels),
             proba=shares * (weights * signal)[:, None] if proba else shares,
-            hole_entropy=signal * own_holes + noise * holes if rows.has_holes else 0.0,
+            unit_offset=signal * own_holes + noise * holes if rows.has_holes else 0.0,
             noise=weights * noise,
         )
 
@@ -135,7 +135,7 @@ class NoisyDensity(Density):
             at = slice(start, start + step)
             some = Rows(rows.values[at], None, rows.has_holes)
             found = self.foreground.evaluate(some, proba=True, rough=rough)
-            log_density[at], hole_entropy[at] = found.log_density, found.hole_entropy
+            log_density[at], hole_entropy[at] = found.log_density, found.unit_offset
             labels[at], best[at] = found.labels, found.proba[np.arange(len(some)), found.labels]
             if proba:
                 shares[at] = found.proba

@@ -13,7 +13,7 @@ from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.family import Density, Family, Parameters
 from daskgmm._families.floor import Floor, Ridge
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import BoolArray, FloatArray, Rows
 
 _UNEXPLAINED = 1e-5  # the share of a component's own rows that lie beyond its ordinary ones
 
@@ -49,6 +49,12 @@ class Normal(Family):
             added[added == 0] = 1.0  # a constant column without a floor, which has no unit
         return replace(self, floor=replace(self.floor, added=added))
 
+    def observing(self, weights: FloatArray) -> Self:
+        """For an M-step in which amounts are above 0 in rows of this (k, d) weight."""
+        if not isinstance(self.floor, Floor):
+            return self
+        return replace(self, floor=replace(self.floor, observed=weights))
+
     def floor_fields(self) -> dict[str, Any] | None:
         return self.floor.to_fields() if isinstance(self.floor, Floor) else None
 
@@ -60,7 +66,8 @@ class Normal(Family):
 
     def lowest_ordinary_score(self, density: Density) -> float:
         peaks = (density.offsets + density.parameters.log_peaks)[density.offsets > -np.inf]
-        return float(peaks.min() - chdtri(density.parameters.means.shape[1], _UNEXPLAINED) / 2)
+        d = density.parameters.means.shape[1]
+        return float(peaks.min() - (chdtri(d, _UNEXPLAINED) / 2 if d else 0))
 
     def _collapses(
         self, parameters: Parameters, flat: BoolArray, rows: FloatArray, summary: DataSummary
@@ -85,3 +92,10 @@ class Normal(Family):
                 f"{summary.names[i]!r} {value}"
             )
         return notes
+
+
+def log_prob_one_by_one(family: Family, parameters: Parameters, rows: Rows) -> FloatArray:
+    """`Family.log_prob`, for a family whose density needs none."""
+    k = len(family.means(parameters))
+    density = family.density(np.zeros(k), parameters)
+    return np.column_stack([density.only(one).log_density(rows) for one in np.arange(k)[:, None]])

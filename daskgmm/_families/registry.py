@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.covariance import COVARIANCE_MODELS
 from daskgmm._families.factor import FACTOR, FactorAnalyzer
 from daskgmm._families.family import Family
 from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mclust import MCLUST_MODELS
 from daskgmm._families.noise import Noisy
+from daskgmm._families.tabular import for_encoding
 
 _TABLES: Mapping[str, Any] = ChainMap[str, Any](
     {FACTOR: FactorAnalyzer}, MCLUST_MODELS, COVARIANCE_MODELS
@@ -31,11 +33,13 @@ def family_named(covariance_type: str, n_factors: int | str = "auto") -> Family:
     return gaussian_named(covariance_type)
 
 
-def family_of(covariance_type: str, attributes: Mapping[str, Any], d: int) -> Family:
+def family_of(covariance_type: str, attributes: Mapping[str, Any], encoding: Encoding) -> Family:
     """The family of a model with these fitted attributes."""
     shape = np.shape(attributes.get("loadings_", ()))
     family = family_named(covariance_type, shape[2] if len(shape) == 3 else "auto")
-    return Noisy.fitted(family, attributes, d) if "noise_weight_" in attributes else family
+    if "noise_weight_" in attributes:
+        family = Noisy.fitted(family, attributes, encoding.n_numeric)
+    return for_encoding(family, encoding)
 
 
 def gaussian_named(covariance_type: str) -> Gaussian:

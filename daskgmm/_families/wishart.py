@@ -58,7 +58,9 @@ class NormalWishart:
         cell = model.restrict(matrix) / k ** max(2 / max(varying.sum(), 1), 1)
         # Constant and collinear columns get the floor that rows get.
         covariance = model.widen(cell, OWN_SHARE, floor.added * summary.d * columns.constant)
-        return cls(family, _MEAN_PRECISION * bulk_share, columns.mean, summary.d, covariance)
+        return cls(
+            family, _MEAN_PRECISION * bulk_share, columns.mean, max(summary.d, 1), covariance
+        )
 
     def posterior(self, statistics: Moments) -> Gaussians:
         """m = m₀ + n(x̄ - m₀)/β, and νΣ = Ψ₀ + S + (nβ₀/β)(x̄ - m₀)(x̄ - m₀)ᵀ."""
@@ -94,7 +96,7 @@ class NormalWishart:
             - (freedom - self.degrees_of_freedom) / 2 * _log_det_excess(freedom, d)
         )
         trace = (precisions * self.covariance).reshape(len(precisions), -1).sum(axis=1)
-        repeats = 1 if model.dense else d / precisions.shape[1]
+        repeats = d if model.isotropic else 1
         covariances = (wishart - trace * repeats / 2).sum() * k / len(precisions)
         return float(means + covariances + sizes.sum() * d / 2 * math.log(math.tau))
 

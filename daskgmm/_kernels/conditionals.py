@@ -25,7 +25,9 @@ def in_panels(matrices: FloatArray) -> FloatArray:
     """(k, d, d) as `regress` takes it: PANEL columns at a time."""
     k, d, _ = matrices.shape
     padded = np.pad(matrices, ((0, 0), (0, 0), (0, width_of(d) - d)))
-    return np.ascontiguousarray(padded.reshape(k, d, -1, PANEL).transpose(0, 2, 1, 3))
+    return np.ascontiguousarray(
+        padded.reshape(k, d, width_of(d) // PANEL, PANEL).transpose(0, 2, 1, 3)
+    )
 
 
 def regress(

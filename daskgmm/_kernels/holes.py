@@ -36,8 +36,9 @@ from daskgmm._kernels.layout import (
     SingleArray,
     Sums,
 )
+from daskgmm._kernels.levels import LevelTables, add_log_proba, count_levels, find_slots
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
-from daskgmm._kernels.sweep import ROWS, SHARED, is_dense, pad, take
+from daskgmm._kernels.sweep import ROWS_AND_LEVELS, SHARED, is_dense, pad, take
 from daskgmm._kernels.vectors import WIDTH, load, splat, store, where_less
 from daskgmm._types import FloatArray, IntArray
 
@@ -177,11 +178,13 @@ def _complete(
             log_volumes[j, t] = log_volume
 
 
-@kernel(*ROWS, *map(grouped, (Components, Buffers, Sums, ByRow, Holes)))
+@kernel(*ROWS_AND_LEVELS, *map(grouped, (Components, Buffers, Sums, ByRow, Holes)))
 def sweep_holes(
     doubles: FloatArray,
     singles: SingleArray,
     weights: FloatArray,
+    codes: FloatArray,
+    levels: LevelTables,
     components: Components,
     buffers: Buffers,
     sums: Sums,
@@ -201,6 +204,7 @@ def sweep_holes(
         take(doubles, singles, rows, tile)
         for t in range(len(rows)):
             per_row[WEIGHT, t] = weights[rows[t]] if len(weights) else 1.0
+            find_slots(codes, rows[t], levels, t)
         n = pad(tile, len(rows), per_row)
         found = runs[: _find_runs(tile, len(rows), d, runs)]
 
@@ -213,7 +217,9 @@ def sweep_holes(
                 distances.diagonal(filled, n, means[one], scales[one], constants[one], joint[one])
             for t in range(0, n, WIDTH):
                 store(joint, j, t, load(joint, j, t) + load(log_volumes, j, t))
+        add_log_proba(levels, len(rows), joint)
         softmax(joint, n, per_row, totals)
+        count_levels(levels, len(rows), joint)
 
         for j in range(len(weight)):
             one, own = slice(j, j + 1), 0 if form == SHARED else j

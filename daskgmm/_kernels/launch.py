@@ -21,6 +21,7 @@ from daskgmm._kernels.layout import (
     scratch,
     width_of,
 )
+from daskgmm._kernels.levels import NO_LOOKUP, Lookup
 from daskgmm._kernels.packing import mirror, pack_panels
 from daskgmm._kernels.rough import in_float32, sweep_roughly
 from daskgmm._kernels.screening import sweep_if_it_pays
@@ -39,11 +40,11 @@ _EXACT_MARGIN = math.log(1e10)  # with log k added, they hold under 1e-10 of the
 _ROUGH_MARGIN = math.log(1e3)
 
 
-class Swept(NamedTuple):
+class SweepResult(NamedTuple):
     """What a sweep found. What was not asked for is empty."""
 
     log_likelihood: float  # Σ w log p(x)
-    doubt: float  # -Σ w log max r
+    entropy: float  # -Σ w log max r
     weight: FloatArray  # (k,)
     first: FloatArray  # (k, d), about the means
     second: FloatArray  # (k, d, d), (1, d, d) or (k, d), about the means
@@ -97,22 +98,26 @@ class Kernel:
         proba: bool = False,
         impute: bool = False,
         rough: bool = False,
-    ) -> Swept:
+        lookup: Lookup = NO_LOOKUP,
+    ) -> SweepResult:
         """Sweep the rows.
 
         `rough` allows errors of about 0.01 nats, and drops of responsibilities below 1e-3 of a
-        row's largest, where that is faster.
+        row's largest, where that is faster. A `lookup` adds the rows' levels, and counts them.
         """
         margin = _ROUGH_MARGIN if rough else _EXACT_MARGIN + math.log(self.k)
         wanted = _Wanted(moments or impute, scores or proba, proba, impute)
-        return self._sweep(rows, wanted, margin, rough)
+        return self._sweep(rows, wanted, margin, rough, lookup)
 
     def labels(self, rows: Rows) -> IntArray:
         """Each row's likeliest component. Faster than asking for scores."""
         return self._sweep(rows, _Wanted(scores=True), margin=0.0, rough=False).labels
 
-    def _sweep(self, rows: Rows, wanted: _Wanted, margin: float, rough: bool) -> Swept:
+    def _sweep(
+        self, rows: Rows, wanted: _Wanted, margin: float, rough: bool, lookup: Lookup = NO_LOOKUP
+    ) -> SweepResult:
         _check_rows(rows.values, rows.weights, self.d)
+        _check_lookup(lookup, len(rows), self.k)
         n, k, d = len(rows.values), self.k, self.d
         weights = _NO_VECTOR if rows.weights is None else np.asarray(rows.weights, float)
         cells = _by_precision(rows.values)
@@ -125,13 +130,15 @@ class Kernel:
             proba = np.zeros((n if wanted.proba else 0, k))
             by_row = ByRow(np.empty(n), np.empty(n, np.int64), proba)
 
-        entropy: FloatArray | float = 0.0
+        hole_entropy: FloatArray | float = 0.0
         imputed = rows.values
         if rows.has_holes:
             holes = self._holes(cells, len(by_row.labels), wanted.impute)
             buffers = scratch.buffers(d, k, holes=True)
-            sweep_holes(*cells, weights, self.components, buffers, sums, by_row, holes)
-            entropy, imputed = holes.entropy, holes.imputed
+            sweep_holes(*cells, weights, *lookup, self.components, buffers, sums, by_row, holes)
+            hole_entropy, imputed = holes.entropy, holes.imputed
+        elif lookup is not NO_LOOKUP:  # a screen's bounds know no levels
+            sweep(*cells, weights, *lookup, self.components, scratch.buffers(d, k), sums, by_row, 0)
         else:
             rounded = in_float32(self.components, n, d, weights) if rough else None
             given = cells, weights, self.components, sums, by_row
@@ -140,10 +147,11 @@ class Kernel:
                 if not sweep_roughly(cells, weights, rounded, sums, by_row, done):
                     return self._sweep(rows, wanted, margin, rough=False)
             elif done < n:
-                sweep(*cells, weights, self.components, scratch.buffers(d, k), sums, by_row, done)
-        log_likelihood, doubt = sums.totals
+                buffers = scratch.buffers(d, k)
+                sweep(*cells, weights, *lookup, self.components, buffers, sums, by_row, done)
+        log_likelihood, entropy = sums.totals
         found = _trimmed(self.form, sums, self.d)
-        return Swept(log_likelihood, doubt, *found, *by_row, entropy, imputed)
+        return SweepResult(log_likelihood, entropy, *found, *by_row, hole_entropy, imputed)
 
     @cached_property
     def _precisions(self) -> FloatArray:
@@ -168,7 +176,7 @@ class Kernel:
 def weighted_moments(
     form: int, values: FloatArray, resp: csr_array, centres: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Σ r, Σ r (x - c) and Σ r (x - c)(x - c)ᵀ of complete rows, laid out as in `Swept`.
+    """Σ r, Σ r (x - c) and Σ r (x - c)(x - c)ᵀ of complete rows, laid out as in `SweepResult`.
 
     `resp` is (k, n), and holds weighted responsibilities. The cost follows its non-zeros.
     """
@@ -191,7 +199,7 @@ def weighted_moments(
 def _check_form_and_means(form: int, means: FloatArray) -> None:
     if form not in (TRIANGULAR, SHARED, DIAGONAL, ISOTROPIC):
         raise ValueError(f"There is no form {form!r} of a precision factor.")
-    if means.ndim != 2 or not means.size:
+    if means.ndim != 2 or not len(means):
         raise ValueError(f"The means must have shape (components, features), not {means.shape}.")
 
 
@@ -219,6 +227,13 @@ def _check_rows(values: FloatArray, weights: FloatArray | None, d: int) -> None:
         raise ValueError(f"The means have {d} features, but the rows have shape {values.shape}.")
     if weights is not None and weights.shape != (len(values),):
         raise ValueError(f"There are {len(values)} rows, but weights of shape {weights.shape}.")
+
+
+def _check_lookup(lookup: Lookup, n: int, k: int) -> None:
+    if lookup is NO_LOOKUP:
+        return
+    if len(lookup.codes) != n or lookup.tables.log_proba.shape[1] != k + -k % LANES:
+        raise ValueError(f"The levels are not those of {n} rows under {k} components.")
 
 
 def _by_precision(values: Any) -> tuple[FloatArray, SingleArray]:

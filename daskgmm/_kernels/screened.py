@@ -162,14 +162,14 @@ def _softmax(batch: Batch, count: int, n: int, weights: FloatArray, totals: Floa
         per_row[MASS, row_of(listed[p])] += values[0, p]
     for t in range(0, n, WIDTH):
         store(per_row, LOG_MASS, t, log(load(per_row, MASS, t)))
-    likelihood = doubt = 0.0
+    likelihood = entropy = 0.0
     for t in range(n):
         weight = weights[t] if len(weights) else 1.0
         per_row[SCALE, t] = weight / per_row[MASS, t]
         likelihood += weight * (per_row[TOP, t] + per_row[LOG_MASS, t])
-        doubt += weight * per_row[LOG_MASS, t]
+        entropy += weight * per_row[LOG_MASS, t]
     totals[0] += likelihood
-    totals[1] += doubt
+    totals[1] += entropy
     for p in range(count):
         values[0, p] *= per_row[SCALE, row_of(listed[p])]
 

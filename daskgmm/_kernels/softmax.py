@@ -64,7 +64,7 @@ def softmax(joint: FloatArray, n: int, per_row: FloatArray, sums: FloatArray) ->
 
     Keeps each row's L and likeliest component, and adds Σ w L and -Σ w log max r to `sums`.
     """
-    likelihood = doubt = zeros_for(joint)
+    likelihood = entropy = zeros_for(joint)
     for t in range(0, n, width_for(joint)):
         top, label = load(joint, 0, t), zeros_for(joint)
         for j in range(1, len(joint)):
@@ -84,6 +84,6 @@ def softmax(joint: FloatArray, n: int, per_row: FloatArray, sums: FloatArray) ->
         store(per_row, LOG_DENSITY, t, top + log_mass)
         store(per_row, LABEL, t, label)
         likelihood += weight * (top + log_mass)
-        doubt += weight * log_mass
+        entropy += weight * log_mass
     sums[0] += total(likelihood)
-    sums[1] += total(doubt)
+    sums[1] += total(entropy)

@@ -10,6 +10,7 @@ from numba import types
 from daskgmm._kernels import distances, scatter
 from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, ANY_VECTOR, block, grouped, kernel
 from daskgmm._kernels.layout import OVERHANG, Buffers, ByRow, Components, SingleArray, Sums
+from daskgmm._kernels.levels import LevelTables, add_log_proba, count_levels, find_slots
 from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
 from daskgmm._kernels.vectors import WIDTH, prefetch, width_for
 from daskgmm._types import FloatArray, IntArray
@@ -23,6 +24,7 @@ TRIANGULAR, SHARED, DIAGONAL, ISOTROPIC = range(4)
 
 # The rows come as float64 and as float32, of which one is empty, and then their weights.
 ROWS = ANY_MATRIX, ANY_SINGLES, ANY_VECTOR
+ROWS_AND_LEVELS = *ROWS, ANY_MATRIX, grouped(LevelTables)
 
 
 @block
@@ -70,6 +72,8 @@ def _sweep(
     doubles: FloatArray,
     singles: SingleArray,
     weights: FloatArray,
+    codes: FloatArray,
+    levels: LevelTables,
     components: Components,
     buffers: Buffers,
     sums: Sums,
@@ -103,7 +107,11 @@ def _sweep(
             distances.diagonal(tile, n, means, scales, constants, joint)
         else:
             distances.isotropic(tile, n, means, scales, constants, joint)
+        for t in range(min(stop, len(codes)) - start):
+            find_slots(codes, start + t, levels, t)
+        add_log_proba(levels, stop - start, joint)
         softmax(joint, n, per_row, totals)
+        count_levels(levels, stop - start, joint)
 
         for t in range(min(stop, len(labels)) - start):
             log_density[start + t] = per_row[LOG_DENSITY, t]
@@ -132,5 +140,9 @@ ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep
 _RESULTS = grouped(Sums), grouped(ByRow)
 _SINGLE_COMPONENTS = grouped(Components, ROUNDED)
 _SINGLE_BUFFERS = grouped(Buffers, Buffers._fields)
-sweep = kernel(*ROWS, grouped(Components), grouped(Buffers), *_RESULTS, types.intp)(_sweep)
-sweep_in_float32 = kernel(*ROWS, _SINGLE_COMPONENTS, _SINGLE_BUFFERS, *_RESULTS, types.intp)(_sweep)
+sweep = kernel(*ROWS_AND_LEVELS, grouped(Components), grouped(Buffers), *_RESULTS, types.intp)(
+    _sweep
+)
+sweep_in_float32 = kernel(
+    *ROWS_AND_LEVELS, _SINGLE_COMPONENTS, _SINGLE_BUFFERS, *_RESULTS, types.intp
+)(_sweep)

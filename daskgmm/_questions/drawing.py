@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.family import Density, Family, Parameters
 from daskgmm._families.mixture import Mixture
 from daskgmm._questions.chunks import chunks
+from daskgmm._questions.explaining import Explainer
 from daskgmm._types import NOISE, FloatArray, IntArray, Rows
 
 
@@ -42,13 +44,15 @@ class MixtureSampler:
 class ClassSampler:
     classes: Sequence[MixtureSampler]
     log_priors: FloatArray
-    d: int
+    d: int  # the model's columns
 
     @classmethod
-    def given(cls, classes: Sequence[MixtureSampler], log_priors: FloatArray) -> ClassSampler:
+    def given(
+        cls, classes: Sequence[MixtureSampler], log_priors: FloatArray, d: int
+    ) -> ClassSampler:
         """By Bayes' rule, the given values change how often each class is drawn."""
         evidence = np.array([each.log_evidence for each in classes])
-        return cls(classes, log_priors + evidence, classes[0].mixture.means.shape[1])
+        return cls(classes, log_priors + evidence, d)
 
     def draw(self, n: int, rng: np.random.Generator, grouped: bool) -> tuple[FloatArray, IntArray]:
         """Rows and the positions of their classes."""
@@ -61,19 +65,27 @@ class ClassSampler:
         return values, labels
 
 
-def mean_holes(density: Density, rows: Rows, _: Sequence[int]) -> FloatArray:
-    return density.impute(rows)
+def mean_holes(density: Density, encoding: Encoding, rows: Rows, _: Sequence[int]) -> FloatArray:
+    """The rows' features, with a mean or the likeliest level in each hole."""
+    if encoding.is_plain:
+        return density.impute(rows)
+    features = encoding.decode(rows.values)
+    holed = np.isnan(features).any(axis=1)
+    features[holed] = Explainer(encoding, [density]).expectations(rows[holed])
+    return features
 
 
-def draw_holes(density: Density, seed: int, rows: Rows, block: Sequence[int]) -> FloatArray:
-    """The rows' values, with each row's holes drawn together. `block` tells blocks apart."""
+def draw_holes(
+    density: Density, encoding: Encoding, seed: int, rows: Rows, block: Sequence[int]
+) -> FloatArray:
+    """The rows' features, with each row's holes drawn together. `block` tells blocks apart."""
     rng, values = np.random.default_rng((seed, *block)), np.array(rows.values, float)
     holed = np.flatnonzero(np.isnan(values).any(axis=1))
     for part in chunks(len(holed), len(density.offsets), values.shape[1]):
         own = values[holed[part]]
         labels = _draw_labels(density, own, rng.random(len(own)))
         values[holed[part]] = _completed(density.family, density.parameters, own, labels, rng)
-    return values
+    return encoding.decode(values)
 
 
 def _log_joint(density: Density, values: FloatArray) -> tuple[FloatArray, IntArray]:
@@ -105,16 +117,17 @@ def _completed(
 ) -> FloatArray:
     """Matheron's rule: for a free draw y, y_M + E[x_M | x_O] - E[x_M | y_O] is one given x_O."""
     holes, drawn = np.isnan(values), family.draw(parameters, labels, rng)
-    family, parameters = family.foreground(parameters)
+    family, parameters = family.normal_part(parameters)
+    d = family.means(parameters).shape[1]
     for label, members in _groups(labels):
-        if label == NOISE:  # its columns are independent
+        if label == NOISE or not d:  # its columns are independent, as coded ones are
             continue
         own = parameters[np.array([label])]
         centre = family.means(own)
-        for part in chunks(len(members), 1, values.shape[1]):
+        for part in chunks(len(members), 1, d):
             rows = members[part]
-            moved = family.condition(own, centre + (values[rows] - drawn[rows])).means[0]
-            drawn[rows] += moved.T - centre
+            moved = family.condition(own, centre + (values[rows, :d] - drawn[rows, :d])).means[0]
+            drawn[rows, :d] += moved.T - centre
     return np.where(holes, drawn, values)
 
 

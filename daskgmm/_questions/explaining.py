@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.conditional import Conditional
 from daskgmm._families.family import Density
 from daskgmm._kernels.conditionals import first_highest, surprises
 from daskgmm._kernels.layout import aligned
 from daskgmm._questions.chunks import chunks
-from daskgmm._questions.distributions import Numbers
+from daskgmm._questions.distributions import Amounts, Choices, Numbers
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 
 EXPECTED, SURPRISE = range(2)
@@ -23,52 +24,91 @@ _ORDINARY = 10.0  # nats, as for 4.5 sd: with less, a row is odd only for the gr
 
 @dataclass(frozen=True)
 class Explainer:
-    """By one mixture, or by the mean over a detector's, which have light components."""
+    """By one mixture, or by the mean over a detector's, which have light components.
 
+    Its tables are (features, 2, n). What is expected of a category is a level's position.
+    """
+
+    encoding: Encoding
     densities: Sequence[Density]
     light: Sequence[BoolArray] = ()
 
     def __call__(self, rows: Rows) -> list[np.ndarray]:
-        """The most surprising column, or -1, and then each column's expectation and surprise."""
-        table = self._by(0, rows)
-        if len(self.densities) > 1:
-            for index in range(1, len(self.densities)):
-                table += self._by(index, rows)
-            table /= len(self.densities)
-        return [_reasons(table), table.reshape(2 * len(table), len(rows)).T]
+        """The most surprising feature, or -1, and then each one's expectation and surprise."""
+        table = self._averaged(rows)
+        columns = table.reshape(2 * len(table), len(rows))
+        if not self.encoding.categories:
+            return [_reasons(table), columns.T]
+        parts = list(columns)
+        for feature in self.encoding.categories:
+            parts[2 * feature] = table[feature, EXPECTED].astype(np.int64)
+        return [_reasons(table), *parts]
+
+    def expectations(self, rows: Rows) -> FloatArray:
+        """(n, features)"""
+        return self._averaged(rows)[:, EXPECTED].T
+
+    def _averaged(self, rows: Rows) -> FloatArray:
+        """Of levels there is no mean, so the mixtures vote."""
+        table, categories = self._by(0, rows), list(self.encoding.categories)
+        if len(self.densities) == 1:
+            return table
+        votes = [table[categories, EXPECTED]]
+        for index in range(1, len(self.densities)):
+            own = self._by(index, rows)
+            votes.append(own[categories, EXPECTED])
+            table += own
+        table /= len(self.densities)
+        winners = np.argmax([sum(one == other for other in votes) for one in votes], axis=0)
+        table[categories, EXPECTED] = np.take_along_axis(np.array(votes), winners[None], 0)[0]
+        return table
 
     def _by(self, index: int, rows: Rows) -> FloatArray:
         """An ordinary member of a light component is held against the heavy ones."""
         density = self.densities[index]
-        table = _explain(density, rows.values)
+        table = self._explain(density, rows.values)
         if self.light and (light := self.light[index]).any():
-            members = light[density.evaluate(rows, scores=True).labels]
-            members &= _highest(table) < _ORDINARY
-            table[:, :, members] = _explain(density.only(~light), rows.values[members])
+            members = light[density.labels(rows)] & (_highest(table) < _ORDINARY)
+            table[:, :, members] = self._explain(density.only(~light), rows.values[members])
         return table
 
+    def _explain(self, density: Density, values: FloatArray) -> FloatArray:
+        """A sentinel such as 1e9 drowns the rest of its row, so is redone as a hole."""
+        table = self._in_chunks(density, values)
+        if len(drowned := np.flatnonzero(_highest(table) > _DROWNING)):
+            features, rows = _reasons(table[:, :, drowned]), np.arange(len(drowned))
+            without = values[drowned]
+            without[rows, np.searchsorted(self.encoding.numeric, features)] = np.nan
+            again = self._in_chunks(density, without)
+            table[features, EXPECTED, drowned] = again[features, EXPECTED, rows]
+        return table
 
-def _explain(density: Density, values: FloatArray) -> FloatArray:
-    """(d, 2, n). A sentinel such as 1e9 drowns the rest of its row, so is redone as a hole."""
-    table = _in_chunks(density, values)
-    if len(drowned := np.flatnonzero(_highest(table) > _DROWNING)):
-        columns, rows = _reasons(table[:, :, drowned]), np.arange(len(drowned))
-        without = values[drowned]
-        without[rows, columns] = np.nan
-        table[columns, EXPECTED, drowned] = _in_chunks(density, without)[columns, EXPECTED, rows]
-    return table
+    def _in_chunks(self, density: Density, values: FloatArray) -> FloatArray:
+        (n, d), encoding = values.shape, self.encoding
+        table = aligned((len(encoding.names), 2, n))
+        for rows in chunks(n, len(density.offsets), d):
+            conditional = density.family.condition(density.parameters, values[rows])
+            if encoding.is_plain:
+                _fill_numbers(conditional, density.offsets, table[:, :, rows])
+            else:
+                self._fill_features(conditional, density, table[:, :, rows])
+        return table
+
+    def _fill_features(self, conditional: Conditional, density: Density, table: FloatArray) -> None:
+        """An amount's surprise is that of being 0 or not, and then that of its logarithm."""
+        encoding, numbers = self.encoding, np.empty((self.encoding.n_numeric, *table.shape[1:]))
+        _fill_numbers(conditional, density.offsets, numbers)
+        table[encoding.numeric] = numbers
+        for feature in encoding.coded:
+            levels = Choices.of(conditional, density, encoding, feature)
+            if feature in encoding.amounts:
+                expected = Amounts.of(conditional, density, encoding, feature).mean
+                table[feature] = expected, levels.surprise + np.nan_to_num(table[feature, SURPRISE])
+            else:
+                table[feature] = levels.proba.argmax(axis=0), levels.surprise
 
 
-def _in_chunks(density: Density, values: FloatArray) -> FloatArray:
-    n, d = values.shape
-    table = aligned((d, 2, n))
-    for rows in chunks(n, len(density.offsets), d):
-        conditional = density.family.condition(density.parameters, values[rows])
-        _fill(conditional, density.offsets, table[:, :, rows])
-    return table
-
-
-def _fill(conditional: Conditional, offsets: FloatArray, table: FloatArray) -> None:
+def _fill_numbers(conditional: Conditional, offsets: FloatArray, table: FloatArray) -> None:
     """Surprises leave the noise out: to it no cell is odd, and it takes every odd row."""
     joint = conditional.log_density + offsets[:, None]
     surprises(conditional.cells, joint, conditional.means, conditional.sds, table)

@@ -7,25 +7,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.family import Density
 from daskgmm._questions.chunks import chunks
-from daskgmm._questions.distributions import Numbers
+from daskgmm._questions.distributions import Amounts, Choices, Numbers
 from daskgmm._types import Rows
 
 
 @dataclass(frozen=True)
 class Predictor:
     density: Density
-    column: int  # among the features
+    encoding: Encoding
+    feature: int
     quantiles: Sequence[float]
 
-    def __call__(self, others: Rows) -> list[np.ndarray]:
-        """The mean, the sd and each quantile, from rows of the other features."""
-        density, (n, d) = self.density, others.values.shape
-        table = np.empty((2 + len(self.quantiles), n))
-        for rows in chunks(n, len(density.offsets), d + 1):
-            values = np.insert(others.values[rows], self.column, np.nan, axis=1)
-            conditional = density.family.condition(density.parameters, values)
-            own = Numbers.of(conditional, density.offsets, self.column)
-            table[:, rows] = [own.mean, own.sd, *map(own.quantile, self.quantiles)]
-        return [table.T]
+    def __call__(self, rows: Rows) -> list[np.ndarray]:
+        """The mean, the sd and each quantile; or the likeliest level, and all probabilities."""
+        density, encoding, (n, d) = self.density, self.encoding, rows.values.shape
+        levels = encoding.categories.get(self.feature)
+        table = np.empty((len(levels) if levels else 2 + len(self.quantiles), n))
+        for part in chunks(n, len(density.offsets), d):
+            conditional = density.family.condition(density.parameters, rows.values[part])
+            if levels:
+                table[:, part] = Choices.of(conditional, density, encoding, self.feature).proba
+                continue
+            own: Numbers | Amounts
+            if self.feature in encoding.amounts:
+                own = Amounts.of(conditional, density, encoding, self.feature)
+            else:
+                own = Numbers.of(conditional, density.offsets, encoding.number_column[self.feature])
+            table[:, part] = [own.mean, own.sd, *map(own.quantile, self.quantiles)]
+        return [table.argmax(axis=0), table.T] if levels else [table.T]

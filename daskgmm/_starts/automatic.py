@@ -123,9 +123,10 @@ class Automatic(Start):
 
     def _partitions(self, effort: Effort) -> list[_Partition]:
         """The likeliest to serve first, and more where they are cheap."""
-        partitioner, family, k, d = self.partitioner, effort.family, self.k, effort.d
-        batch, units = partitioner.batch, partitioner.units(family)
-        view = "scaled" if np.ptp(units) else "raw"
+        partitioner, family, k = self.partitioner, effort.family, self.k
+        batch, d = partitioner.batch, partitioner.summary.encoding.n_numeric
+        units = partitioner.units(family)[:d]
+        view = "scaled" if d and np.ptp(units) else "raw"
         if not self._affords_a_round(effort):
             # No round will move components to where the rows are dense, so try seeding them there.
             chosen = [_Partition(view, k, _CELL_STEPS, 0, spread) for spread in (True, False)]
@@ -138,9 +139,11 @@ class Automatic(Start):
             tries = range(_tries(effort, batch, most=_MOST_PARTITIONS))
             chosen = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
         # Among many columns that share a unit, scaling drowns the few that hold the clusters.
-        unequal = units.max() > _UNEQUAL_UNITS * np.median(units)
-        if family.trusts_units and d >= _MANY_COLUMNS and unequal:
+        wide = family.trusts_units and d >= _MANY_COLUMNS
+        if wide and units.max() > _UNEQUAL_UNITS * np.median(units):
             chosen.append(_Partition("raw", k, _KMEANS_STEPS))
+        if 0 < d < effort.d:  # numbers may drown what the levels hold, and levels the numbers'
+            chosen += [chosen[0]._replace(view="numbers"), _Partition("levels", k, _KMEANS_STEPS)]
         return chosen
 
     def _count_cells(self, effort: Effort) -> int:

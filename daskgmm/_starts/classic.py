@@ -51,7 +51,8 @@ class Classic(Start):
             rows = rng.choice(len(batch), k, replace=len(batch) < k, p=batch.weights / batch.weight)
         # A component of one row would be a spike, so each takes the rows nearest to its own.
         start = partitioner.mixture(m_step, nearest(points, points[rows]), k)
-        moved = start.family.moved_to(start.parameters, partitioner.values[rows])
+        means = partitioner.values[rows, : partitioner.summary.encoding.n_numeric]
+        moved = start.family.moved_to(start.parameters, means)
         return replace(start, parameters=moved)
 
 

@@ -33,7 +33,8 @@ def grown(
     if radial:
         side = _in_tails(resp, mixture.k)
     else:
-        centred = (values[resp.rows] - mixture.means[resp.components]) / units
+        points = mixture.family.coordinates(values)
+        centred = (points[resp.rows] - mixture.centres[resp.components]) / units
         side = _beyond_mean(centred, resp, mixture.k, rng)
     groups = 2 * resp.components + side
     if mixture.k <= _PROBES // 4:  # more components are about as fine as the probes
@@ -85,7 +86,8 @@ def _unexpected_cells(
         return np.full(len(batch), -1)
     worst = np.argpartition(scores, n_cells // 8)[: n_cells // 8]
     seeds = np.append(worst, rng.integers(len(batch), size=n_cells - len(worst)))
-    points = (values - values[seeds[-1]]) / units
+    points = family.coordinates(values)
+    points = (points - points[seeds[-1]]) / units
     labels = nearest(points, points[seeds])
     statistics = family.statistics(values, one_hot(labels, n_cells, weights))
     cells = m_step.update(statistics)

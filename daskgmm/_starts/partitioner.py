@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._em.m_step import MStep
+from daskgmm._families.categorical import Categorical
 from daskgmm._families.family import Family
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.kmeans import kmeans, one_hot
@@ -40,21 +41,36 @@ class Partitioner:
 
     @cached_property
     def values(self) -> FloatArray:
-        """The batch with column means in its holes, which is good enough to start from."""
+        """The batch with means in its numeric holes, which is good enough to start from."""
         if not self.batch.rows.has_holes:
             return self.batch.values
-        return np.where(np.isnan(self.batch.values), self.summary.columns.mean, self.batch.values)
+        means = self.summary.columns.mean.copy()
+        means[self._n_numeric :] = np.nan
+        return np.where(np.isnan(self.batch.values), means, self.batch.values)
 
     def units(self, family: Family) -> FloatArray:
-        """(d,): what each column is divided by, where distances between rows are needed."""
+        """What each coordinate is divided by, where distances between rows are needed."""
         return family.units(self.summary.whole.scales.local)
 
     def points(self, values: FloatArray, units: FloatArray) -> FloatArray:
-        return (values - self._middle) / units
+        """The numeric columns, about their middle."""
+        return (values[:, : self._n_numeric] - self._middle) / units[: self._n_numeric]
 
     def view(self, name: str) -> FloatArray:
-        """The batch as k-means should see it: "raw", "scaled", "standard" or "whitened"."""
-        whole = self.summary.whole
+        """The batch as k-means should see it: "raw", "scaled", "standard" or "whitened".
+
+        Of a table with coded columns, "numbers" and "levels" show one part alone.
+        """
+        encoding = self.summary.encoding
+        if encoding.is_plain or name == "numbers":
+            return self._numeric_view(name)
+        levels = Categorical(encoding).coordinates(self.values[:, self._n_numeric :])
+        if name == "levels" or not self._n_numeric:
+            return levels
+        return np.hstack([self._numeric_view(name), levels])
+
+    def _numeric_view(self, name: str) -> FloatArray:
+        whole = self.summary.whole.numeric
         units = whole.scales.local
         if name == "raw":
             units = np.full_like(units, units.max())
@@ -92,7 +108,11 @@ class Partitioner:
         """With a component for each of k groups of the batch."""
         return m_step.update_from(self.values, one_hot(labels, k, self.batch.weights))
 
+    @property
+    def _n_numeric(self) -> int:
+        return self.summary.encoding.n_numeric
+
     @cached_property
     def _middle(self) -> FloatArray:
-        some = self.values[:: len(self.values) // 256 + 1]
+        some = self.values[:: len(self.values) // 256 + 1, : self._n_numeric]
         return np.sort(some, axis=0)[len(some) // 2]

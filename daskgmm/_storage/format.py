@@ -55,7 +55,8 @@ SETTINGS = {
 }
 
 _COMMON = "n_components", "covariance_type", "random_state", "verbose"
-_INPUT = "columns", "missing", "cache_size"
+_SPLITTER_INPUT = "columns", "log_features", "missing", "cache_size"
+_INPUT = *_SPLITTER_INPUT, "categorical_features"
 _EM = "tol", "reg_covar", "max_iter", "n_init", "init_params", "accelerate"
 _SINGLE = *_COMMON, *_INPUT, *_EM, "prefix", "warm_start", "verbose_interval"
 
@@ -65,6 +66,7 @@ _FITTED = {
     "named": Field(bool),
     "dtypes": _optional(tuple),  # of the features; without, `sample` gives floats
     "grids": _optional(np.ndarray),  # that their values lie on: see `decimal_grids.py`
+    "levels": _optional(dict),  # tallies by feature, of the "categories" and of the "amounts"
     "n_passes_": _optional(int),
 }
 
@@ -75,6 +77,8 @@ _MIXTURE = _FITTED | {
     "covariances_": Field(np.ndarray),
     "precisions_cholesky_": Field(np.ndarray),
     "precisions_": Field(np.ndarray),
+    "category_proba_": _optional(dict),
+    "zero_proba_": _optional(dict),
     # A model that was set by hand has no history.
     "weight_seen_": _optional(Real),
     "converged_": _optional(bool),
@@ -105,7 +109,8 @@ LAYOUTS = {
             "noise_weight_": _optional(Real),  # with the box, if the model has a background
             "noise_box_": _optional(np.ndarray),
             # What `partial_fit` continues from.
-            "scatter": _optional(np.ndarray),  # before the floor; of factors, Λᵀ above ψ
+            # Before the floor; of factors, Λᵀ above ψ; with levels, {"numbers": that, "counts": …}.
+            "scatter": _optional(np.ndarray | dict),
             "floor": _optional(dict),
         },
     ),
@@ -178,7 +183,7 @@ LAYOUTS = {
         },
     ),
     "GMMFeatureSplitter": Layout(
-        (*_COMMON, *_INPUT, "mixture", "output", "threshold"),
+        (*_COMMON, *_SPLITTER_INPUT, "mixture", "output", "threshold"),
         _FITTED | {"gmms_": Field(dict), "cut_points_": Field(dict)},
     ),
 }

@@ -11,18 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._types import FloatArray
 
 _ROWS = 2048  # that are looked at: more would find rarer values off the grid, and slow small fits
 _FEW = 8  # rows that rule most continuous columns out
 _MOST_DECIMALS = 6
 _EXACT = 2.0**53
+_ROUNDING = 4e-15  # that an amount gains on its way through a logarithm
 
 
-def find_grids(samples: Sequence[FloatArray], dtypes: Sequence[Any]) -> FloatArray:
-    """From samples of the rows. A float32 column needs to be no more exact than that."""
+def find_grids(
+    samples: Sequence[FloatArray], dtypes: Sequence[Any], encoding: Encoding
+) -> FloatArray:
+    """By feature, from samples of a model's rows. A float32 column need be no more exact."""
     stride = sum(map(len, samples)) // _ROWS + 1
-    values = np.concatenate([sample[::stride] for sample in samples], dtype=float)
+    values = encoding.decode(np.concatenate([own[::stride] for own in samples], dtype=float))
     first = values[np.isnan(values).argmin(axis=0), np.arange(values.shape[1])]
     values = np.where(np.isnan(values), first, values)
     singles = np.array([dtype.kind == "f" and dtype.itemsize == 4 for dtype in dtypes])
@@ -43,7 +47,8 @@ def find_grids(samples: Sequence[FloatArray], dtypes: Sequence[Any]) -> FloatArr
 def _are_whole(values: FloatArray, scale: float | np.ndarray, single: np.ndarray) -> np.ndarray:
     numbers = np.rint(values * scale).clip(-_EXACT, _EXACT)
     nearest = numbers / scale
-    return (np.where(single, nearest.astype(np.float32), nearest) == values).all(axis=0)
+    gaps = np.where(single, nearest.astype(np.float32), nearest) - values
+    return (abs(gaps) <= _ROUNDING * abs(values)).all(axis=0)
 
 
 def on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:
@@ -52,3 +57,11 @@ def on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:
     if not step:
         return values
     return (origin + np.rint((values * scale - origin) / step) * step) / scale
+
+
+def amounts_on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:
+    """The same for a column in which 0 stays 0, and no other value becomes it."""
+    scale, origin, step = grid
+    return np.where(
+        values > 0, np.maximum(on_grid(values, grid), (origin or step) / (scale or 1)), 0
+    )

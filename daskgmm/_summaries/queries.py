@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._types import FloatArray, Groups, Rows
 
 Key = TypeVar("Key")
@@ -25,7 +26,7 @@ Position = tuple[int, int, int]  # a block's index, the piece's, and how many bl
 class Scannable(Protocol):
     """What the survey needs of the engine's table."""
 
-    schema: Any
+    encoding: Encoding
     n_blocks: int
     mapper: Callable[..., Iterable[Any]]
 

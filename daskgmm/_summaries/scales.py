@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +33,7 @@ class Scales:
     uneven: Sequence[Levels] = ()  # columns whose step varies, such as logs of counts
 
     @classmethod
-    def of(cls, sample: Sample, columns: Columns) -> Scales:
+    def of(cls, sample: Sample, columns: Columns, logged: Collection[int] = ()) -> Scales:
         sample = sample.thin(_ROWS, np.random.default_rng(0))
         local, step, uneven = np.sqrt(columns.variance), np.zeros_like(columns.mean), []
         ordered = np.sort(np.vstack([columns.low, sample.values, columns.high]).T, axis=1)
@@ -47,6 +48,8 @@ class Scales:
                 counts = np.bincount(places, sample.counts[present], len(levels))
                 step[i] = _grid_step(levels) if counts.sum() >= _GRID_ROWS else 0.0
                 steps = np.maximum(_level_steps(levels, counts), step[i])
+                if i in logged:  # a step of 1 from x is 1/x on a log scale, and not log(1 + 1/x)
+                    steps = np.minimum(np.expm1(steps), steps / math.log(2))
                 local[i] = max(local[i], steps[counts.argmax()])  # a rare flag has a tiny sd
                 if steps.max() > 1.01 * step[i]:
                     uneven.append((i, *_knots(levels, steps, step[i])))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.queries import Distinct, Questions, Scannable, Selection
 from daskgmm._summaries.sample import Sample
@@ -26,7 +27,7 @@ class DataSummary:
     """All rows, one class's rows or one column."""
 
     selection: Selection
-    names: Sequence[Hashable]  # of the features
+    encoding: Encoding
     n_rows: int
     weight: float
     columns: Columns
@@ -35,6 +36,11 @@ class DataSummary:
     title: str = ""  # starts its warnings
     n_alike: int = 1  # the classes or columns that are fitted together, this one included
     pool: Pool | None = None  # for a class, what all classes have in common
+    logged: Collection[int] = ()  # the columns that are logarithms, once their codes are gone
+
+    @cached_property
+    def names(self) -> Sequence[Hashable]:
+        return self.encoding.column_names
 
     @property
     def d(self) -> int:
@@ -64,12 +70,39 @@ class DataSummary:
         return distinct
 
     @cached_property
+    def numeric(self) -> DataSummary:
+        """Without the coded columns."""
+        if self.encoding.is_plain:
+            return self
+        own = slice(self.encoding.n_numeric)
+        columns, drawn = self.columns[own], replace(self.drawn, values=self.drawn.values[:, own])
+        return replace(
+            self,
+            encoding=Encoding(tuple(self.names[own])),
+            columns=columns,
+            drawn=drawn.distinct(columns),
+            pool=self.pool and self.pool.numeric,
+            logged=[self.encoding.number_column[i] for i in self.encoding.amounts],
+        )
+
+    @cached_property
     def scales(self) -> Scales:
-        return Scales.of(self.drawn, self.columns)
+        """Of the numeric columns."""
+        if not self.encoding.is_plain:
+            return self.numeric.scales
+        return Scales.of(self.drawn, self.columns, self.logged)
 
     @cached_property
     def null_space(self) -> NullSpace | None:
         return NullSpace.of(self.drawn, self.scales)
+
+    @property
+    def constant_features(self) -> list[Hashable]:
+        encoding, constant = self.encoding, np.ones(len(self.encoding.names), bool)
+        constant[encoding.numeric] = self.columns.constant[: encoding.n_numeric]
+        for feature, levels in encoding.coded.items():
+            constant[feature] &= np.count_nonzero(levels.weights) == 1
+        return [encoding.names[i] for i in np.flatnonzero(constant)]
 
     def batch(self, size: int, rng: np.random.Generator) -> Sample:
         return self.sample.draw(size, self.row_weight, rng)
@@ -87,14 +120,15 @@ class DataSummary:
             drawn = drawn[~np.isnan(drawn.values[:, 0])]
         return DataSummary(
             Selection(column=position),
-            self.names[own],
+            Encoding((self.names[position],)),
             max(round(self.n_rows * weight / self.weight), 1),
             weight,
             columns,
             drawn.distinct(columns).weighing(weight),
             self.complete,
             title=f"Column {self.names[position]!r}: ",
-            n_alike=self.d,
+            n_alike=self.encoding.n_numeric,
+            logged=[0] if position in self.encoding.amounts else [],
         )
 
 
@@ -111,9 +145,14 @@ class Pool:
         )
         columns = Columns.join([each.columns for each in self.classes])
         drawn = Sample.concatenate(self._samples).distinct(columns)
+        first = self.classes[0]
         return DataSummary(
-            Selection(), self.classes[0].names, n_rows, weight, columns, drawn, False
+            Selection(), first.encoding, n_rows, weight, columns, drawn, False, logged=first.logged
         )
+
+    @cached_property
+    def numeric(self) -> Pool:
+        return Pool([each.numeric for each in self.classes])
 
     @cached_property
     def variances(self) -> FloatArray:
@@ -161,7 +200,10 @@ def pooled(classes: Sequence[DataSummary]) -> list[DataSummary]:
 
 def survey(table: Scannable, seed: int, rows: int = SAMPLE_ROWS) -> dict[Hashable, DataSummary]:
     """Scan once, and return a summary for each class. Without labels, the class is None."""
-    found = take_census(table, seed, rows)
+    return summarize(table, take_census(table, seed, rows))
+
+
+def summarize(table: Scannable, found: Mapping[Hashable, Census]) -> dict[Hashable, DataSummary]:
     return {label: _summary(table, label, census, len(found)) for label, census in found.items()}
 
 
@@ -172,7 +214,7 @@ def _summary(table: Scannable, label: Hashable, census: Census, n_classes: int) 
     )
     return DataSummary(
         Selection(label),
-        table.schema.features,
+        table.encoding,
         census.n_rows,
         census.weight,
         census.columns,
@@ -183,11 +225,15 @@ def _summary(table: Scannable, label: Hashable, census: Census, n_classes: int) 
 
 
 def take_census(table: Scannable, seed: int, rows: int) -> dict[Hashable, Census]:
-    names = table.schema.features
-    query = Survey(seed, len(names), _OVERSUPPLY / table.n_blocks, rows)
+    """Of each class that has rows."""
+    query = Survey(seed, len(table.encoding.column_names), _OVERSUPPLY / table.n_blocks, rows)
     found = table.scan(query)
     if table.n_blocks > 2 and any(_starved(c, query.capacity(len(found))) for c in found.values()):
-        found = table.scan(replace(query, share=1))  # a few blocks hold nearly all the weight
+        return table.scan(replace(query, share=1))  # a few blocks hold nearly all the weight
+    return found
+
+
+def check_census(found: Mapping[Hashable, Census], names: Sequence[Hashable]) -> None:
     if not found:
         raise ValueError(
             "X has no rows to fit (0 samples): it is empty, `missing` skipped them all, or every "
@@ -195,13 +241,14 @@ def take_census(table: Scannable, seed: int, rows: int) -> dict[Hashable, Census
         )
     whole = Columns.join([census.columns for census in found.values()])
     if (tiny := ~whole.constant & (whole.high < whole.low + 1e-100)).any():
-        raise ValueError(f"Column {names[tiny.argmax()]!r} varies by less than 1e-100: rescale it.")
+        raise ValueError(
+            f"Column {names[int(tiny.argmax())]!r} varies by less than 1e-100: rescale it."
+        )
     if (empty := whole.weight == 0).any():
         raise ValueError(
-            f"Column {names[empty.argmax()]!r} has no values at all, so nothing can be learnt "
+            f"Column {names[int(empty.argmax())]!r} has no values at all, so nothing can be learnt "
             "about it. Leave it out with `columns=`."
         )
-    return found
 
 
 def _starved(census: Census, capacity: int) -> bool:

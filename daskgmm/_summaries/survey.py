@@ -26,6 +26,15 @@ class Census:
     columns: Columns
     reservoir: Reservoir
 
+    @classmethod
+    def join(cls, parts: Sequence[Census], capacity: int) -> Census:
+        return cls(
+            sum(part.n_rows for part in parts),
+            sum(part.weight for part in parts),
+            Columns.join([part.columns for part in parts]),
+            Reservoir.join([part.reservoir for part in parts], capacity),
+        )
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -61,15 +70,8 @@ class Survey:
     def merge(self, results: Sequence[Mapping[Hashable, Census]]) -> dict[Hashable, Census]:
         classes = collect(results)
         check_class_count(len(classes))
-        return {
-            label: Census(
-                sum(part.n_rows for part in parts),
-                sum(part.weight for part in parts),
-                Columns.join([part.columns for part in parts]),
-                Reservoir.join([part.reservoir for part in parts], self.capacity(len(classes))),
-            )
-            for label, parts in classes.items()
-        }
+        capacity = self.capacity(len(classes))
+        return {label: Census.join(parts, capacity) for label, parts in classes.items()}
 
 
 def check_class_count(n_classes: int) -> None:

@@ -13,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from daskgmm._estimators.base import Estimator
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import take_census
+from daskgmm._summaries.summary import check_census, take_census
 from daskgmm._types import Data, FloatArray
 
 POINTS = 5000
@@ -28,6 +28,7 @@ def read(
     """At most `rows` rows of each class, in one scan. Without y, the class is None."""
     with model._open_for_scan(X, sample_weight, y) as table:
         found = take_census(table, SEED, rows)
+    check_census(found, table.encoding.column_names)
     reservoirs = {label: census.reservoir for label, census in found.items()}
     return {label: Sample(r.values, r.weights, r.counts)[:rows] for label, r in reservoirs.items()}
 

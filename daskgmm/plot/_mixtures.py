@@ -88,7 +88,7 @@ def clusters(
             canvas.dots(ax, points[own], len(points), marker=shape, **hollow)
     means, covariances = (
         view.points(mixture.means),
-        mixture.foreground.parameters.projected_covariances(view.basis),
+        mixture.normal_part.parameters.projected_covariances(view.basis),
     )
     for j in shown:
         _draw_component(ax, j, canvas.colour(looks[j]), means[j], covariances[j])

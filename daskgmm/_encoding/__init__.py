@@ -1,0 +1,1 @@
+"""How a user's categories and amounts become the columns that a model describes."""

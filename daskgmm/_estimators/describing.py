@@ -1,0 +1,70 @@
+"""A fitted mixture in the user's units and levels, and what a skewed column has done to it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskgmm._encoding.encoding import ZERO, Encoding
+from daskgmm._families.mixture import Mixture
+from daskgmm._questions.distributions import amount_moments
+from daskgmm._summaries.encodings import right_skewed
+from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import NOISE
+
+_HEAVIEST = 16  # components, whose pairs are looked at
+_LEAST_WEIGHT = 0.005  # a lighter component takes little from the others
+
+
+def summary_table(
+    mixture: Mixture, encoding: Encoding, names: Sequence[Hashable], weight: float
+) -> pd.DataFrame:
+    numbers, shares = pd.RangeIndex(mixture.k), mixture.shares
+    means, variances = mixture.means, mixture.variances
+    if noise := mixture.background:
+        numbers, shares = numbers.append(pd.Index([NOISE])), np.append(shares, noise.weight)
+        means = np.vstack([means, noise.box.centre])
+        variances = np.vstack([variances, noise.box.widths**2 / 12])
+    table: dict[str, Any] = {"weight": shares, "rows": shares * weight}
+    for feature, name in enumerate(names):
+        if levels := encoding.categories.get(feature):
+            proba = mixture.parameters.proba[:, encoding.slots(feature)]
+            own = {"level": levels.labels[proba.argmax(axis=1)], "share": proba.max(axis=1)}
+        else:
+            column = encoding.number_column[feature]
+            own = {"mean": means[:, column], "sd": np.sqrt(variances[:, column])}
+        if feature in encoding.amounts:
+            zeros = mixture.parameters.proba[:, encoding.slots(feature).start + ZERO]
+            mean, variance = amount_moments(zeros, own["mean"], own["sd"])
+            typical = np.exp(own["mean"])
+            own = {"mean": mean, "sd": np.sqrt(variance), "zeros": zeros, "typical": typical}
+        table |= {f"{name}_{suffix}": values for suffix, values in own.items()}
+    return pd.DataFrame(table, numbers).rename_axis("component")
+
+
+def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
+    """Skewed columns on whose tail or zeros the mixture has spent a component.
+
+    Two components then differ more in that column than in all others together, and one of them
+    reaches below 0 or sits on it.
+    """
+    heavy = np.argsort(-mixture.weights, kind="stable")[:_HEAVIEST]
+    heavy = heavy[mixture.weights[heavy] > _LEAST_WEIGHT]
+    numeric = summary.numeric
+    suspects = numeric.columns.low >= 0
+    if summary.d < 2 or len(heavy) < 2 or not suspects.any():
+        return []
+    a, b = (heavy[each] for each in np.triu_indices(len(heavy), 1))
+    means, variances = mixture.means, mixture.variances
+    both = variances[a] + variances[b]
+    distances = (means[a] - means[b]) ** 2 / (4 * both)  # Bhattacharyya's
+    distances += np.log(both / 2 / np.sqrt(variances[a]) / np.sqrt(variances[b])) / 2
+    decisive = distances > distances.sum(axis=1, keepdims=True) / 2
+    reaches_zero = means < 2 * np.sqrt(variances)
+    suspects &= (decisive & (reaches_zero[a] | reaches_zero[b])).any(axis=0)
+    sample = numeric.drawn
+    skewed = right_skewed(sample.values, sample.weights, np.flatnonzero(suspects).tolist())
+    return [numeric.names[i] for i in skewed]

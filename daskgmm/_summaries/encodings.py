@@ -1,0 +1,104 @@
+"""From what the survey saw of the user's features, the model's encoding, and its census."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm._encoding.encoding import Encoding, check_amounts, fitted_levels, zero_levels
+from daskgmm._encoding.levels import Levels
+from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.survey import Census
+from daskgmm._types import FloatArray, Rows
+
+_JUDGED_ROWS = 2**14  # of the sample; more would settle only borderline columns
+_FEWEST_ROWS, _FEWEST_VALUES = 20, 3  # fewer show no shape, and a flag has no need of a logarithm
+_TRIMMED = 0.002  # of the largest values, since a few sentinels are no skew
+_CLEAR_SKEW = 1.0  # an exponential has 2
+_LOG_MUST_CUT = 0.75  # of the skew at most may be left: a far cluster's would stay
+# Zeros are a spike if they hold this share, and this many times that of any other value.
+_ZERO_SHARE, _ZERO_EXCESS = 0.05, 10
+
+
+def find_encoding(
+    names: Sequence[Hashable], whole: Census, tallies: Mapping[int, Levels], logs: Iterable[int]
+) -> Encoding:
+    """`tallies` are those of the categorical features, and `logs` the features to log."""
+    categories = {i: fitted_levels(tallies[i], names[i]) for i in sorted(tallies)}
+    return Encoding(tuple(names), categories, {i: _zeros(whole, i, names[i]) for i in sorted(logs)})
+
+
+def check_fittable(encoding: Encoding) -> None:
+    for i, levels in encoding.categories.items():
+        if levels.is_identifier:
+            raise ValueError(
+                f"Column {encoding.names[i]!r} is categorical, but nearly all of its values are "
+                "distinct, as an ID's are. Leave it out with `columns=`, or group its values."
+            )
+    for i, levels in encoding.amounts.items():
+        if not levels.weights[-1]:
+            raise ValueError(
+                f"Column {encoding.names[i]!r} is in log_features, but has no value above 0. Leave "
+                "it out with `columns=`."
+            )
+
+
+def encoded_census(census: Census, encoding: Encoding) -> Census:
+    """Of the model's columns. Those of logs and codes are described by the sample."""
+    if encoding.is_plain:
+        return census
+    raw = census.reservoir
+    rows = encoding.encode(Rows(raw.values, raw.weights, True))
+    columns = Columns.of(replace(rows, weights=raw.weights * (census.weight / raw.weights.sum())))
+    for feature, column in encoding.number_column.items():
+        if feature not in encoding.amounts:
+            for name, exact in vars(census.columns).items():
+                getattr(columns, name)[column] = exact[feature]
+        elif (high := census.columns.high[feature]) > 0:
+            columns.high[column] = np.log(high)
+            if not columns.weight[column]:  # the sample has only zeros
+                columns.weight[column] = census.weight / census.n_rows
+                columns.low[column] = columns.mean[column] = np.log(high)
+    return replace(census, columns=columns, reservoir=replace(raw, values=rows.values))
+
+
+def right_skewed(values: FloatArray, weights: FloatArray, features: Iterable[int]) -> list[int]:
+    """Those of some non-negative features that a log scale suits clearly better."""
+    stride = len(values) // _JUDGED_ROWS + 1
+    return [i for i in features if _wants_log(values[::stride, i], weights[::stride])]
+
+
+def _wants_log(x: FloatArray, weights: FloatArray) -> bool:
+    x, weights = x[x >= 0], weights[x >= 0]
+    values, places = np.unique(x, return_inverse=True)
+    if len(x) < _FEWEST_ROWS or len(values) < _FEWEST_VALUES:
+        return False
+    shares = np.bincount(places, weights) / weights.sum()
+    if values[0] == 0 and shares[0] > max(_ZERO_SHARE, _ZERO_EXCESS * shares[1:].max()):
+        return True
+    bulk = np.cumsum(shares) - shares < 1 - _TRIMMED
+    values, shares, positive = values[bulk], shares[bulk], values[bulk] > 0
+    skew = _skew(values, shares)
+    return skew > _CLEAR_SKEW and (
+        _skew(np.log(values[positive]), shares[positive]) < _LOG_MUST_CUT * skew
+    )
+
+
+def _skew(values: FloatArray, weights: FloatArray) -> float:
+    if len(values) < 2:
+        return 0.0
+    centred = (values - np.average(values, weights=weights)) / np.ptp(values)
+    second, third = (np.average(centred**power, weights=weights) for power in (2, 3))
+    return float(third / second**1.5)
+
+
+def _zeros(whole: Census, feature: int, name: Hashable) -> Levels:
+    """By the sample, but with a row at least of what the column is known to hold."""
+    columns, sample = whole.columns, whole.reservoir
+    check_amounts(name, columns.low[[feature]])
+    x, one_row = sample.values[:, feature], whole.weight / whole.n_rows
+    zeros = max(sample.weights[x == 0].sum(), one_row if columns.low[feature] == 0 else 0)
+    positives = max(sample.weights[x > 0].sum(), one_row if columns.high[feature] > 0 else 0)
+    return zero_levels(zeros, positives, (zeros + positives) / one_row)
