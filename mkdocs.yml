@@ -20,17 +20,21 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Guides:
+  - Cluster:
       - mixture.md
-      - data.md
-      - missing.md
+      - tables.md
       - choosing.md
       - covariance.md
-      - splitter.md
-      - classifier.md
+  - Use a model:
+      - questions.md
       - outliers.md
+      - classifier.md
+      - splitter.md
       - plots.md
       - saving.md
+  - Bring your data:
+      - data.md
+      - missing.md
       - scaling.md
       - dask-ml.md
       - migrating.md

@@ -81,7 +81,8 @@ def test_slow_convergence():
 def test_no_less_likely_than_scikit_learn(shape, covariance_type):
     X = getattr(np.random.default_rng(0), shape)((1500, 2))
     theirs = sklearn.mixture.GaussianMixture(5, covariance_type=covariance_type, random_state=0)
-    assert fit(X, 5, covariance_type=covariance_type).score(X) > theirs.fit(X).score(X) - 1e-4
+    ours = fit(X, 5, covariance_type=covariance_type, log_features=[])
+    assert ours.score(X) > theirs.fit(X).score(X) - 1e-4
 
 
 @pytest.mark.parametrize(("separation", "most_passes"), [(4, 5), (1, 10)])

@@ -117,7 +117,7 @@ BAD_TABLES = {
     "'b' holds infinity": changed(-np.inf),
     "'b' holds infinity or a value beyond": changed(1e200),
     "'c' holds text.*'1,5'.*decimal=": pd.read_csv(StringIO("a;c\n1;2\n2;1,5\n3;4"), sep=";"),
-    "'c' has type category": TABLE.assign(c=pd.Categorical(WEIGHTS)),
+    "'c' has type complex": TABLE.assign(c=1j),
     "'c' has type datetime.*total_seconds": TABLE.assign(c=pd.Timestamp("2020-01-01")),
     "no rows": TABLE.iloc[:0],
     "only 2 distinct.*n_components = 3": pd.concat([TABLE.iloc[:2]] * 50, ignore_index=True),

@@ -228,4 +228,5 @@ def test_what_cannot_hold_noise_refuses_it(model):
 
 def test_the_wrapper_answers_all_that_a_family_is_asked():
     inherited = {name for name in vars(Family) if name[0] != "_"} - vars(Noisy).keys()
-    assert inherited == {"relatives"}  # its start goes through its components' own
+    # Its start goes through its components' own, and the others follow from what it does answer.
+    assert inherited == {"relatives", "centres", "coordinates", "normal_part"}

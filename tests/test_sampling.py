@@ -14,6 +14,7 @@ from scipy import stats
 
 import daskgmm
 from daskgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch, GMMClassifier
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.decimal_grids import find_grids, on_grid
 from tests.helpers import TYPES, frame, write_parts
 from tests.mixture_truth import by_hand, given_cells
@@ -144,7 +145,7 @@ def test_a_grid_is_found_and_gives_the_floats_that_decimals_name(step, decimals,
     values = np.column_stack([exact, rng.normal(size=200) * 1e-9, rng.normal(size=200) * 1e30])
     values = values.astype(np.float32 if single else float)
     values[0] = np.nan
-    grids = find_grids([values], [values.dtype] * 3)
+    grids = find_grids([values], [values.dtype] * 3, Encoding((0, 1, 2)))
     shaken = exact + rng.uniform(-0.49, 0.49, 200) * step / 10**decimals
     assert (on_grid(shaken, grids[:, 0]) == exact).all()
     assert not grids[2, 1:].any()

@@ -225,7 +225,7 @@ def _borrowed_share(rows: FloatArray) -> FloatArray:
 
 def rows_for_a_shape(d: int) -> int:
     """Two rows for each parameter of a component, as far as that stays in proportion to d."""
-    return max(d, 1) * min(d + 3, _MOST_ROWS_A_COLUMN)
+    return d * min(d + 3, _MOST_ROWS_A_COLUMN)
 
 
 def shortfall(rows: Any, enough: float) -> Any:
