@@ -78,6 +78,11 @@ def test_its_file_is_refused_where_it_is_not_registered(equal_variances, tmp_pat
         daskgmm.load(tmp_path / "model")
 
 
+def test_scikit_learn_gets_the_same_model(equal_variances):
+    model = daskgmm.GaussianMixture(3, covariance_type="equal", random_state=0).fit(ROWS)
+    assert_allclose(model.to_sklearn().score_samples(ROWS), model.score_samples(ROWS))
+
+
 SHARES = np.array([0.5, 0.3, 0.2])
 OVERLAPPING = np.array([[3.0, 6, 2], [5, 4, 3], [7, 8, 2]])
 APART = np.array([[1.0, 20, 4], [12, 3, 4], [30, 25, 9]])

@@ -1,6 +1,7 @@
 """Ordinary data in every form gives the same fit, and bad data a clear error."""
 
 import io
+import sys
 from decimal import Decimal
 from io import StringIO
 
@@ -8,6 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from scipy import sparse
 
@@ -172,6 +174,20 @@ def test_a_model_too_large_is_refused_before_any_read():
     table, reads = counted(pd.DataFrame(np.zeros((6, 2000))))
     with pytest.raises(ValueError, match=r"too large.*250,000,000"):
         GaussianMixture(100).fit(table)
+    assert not reads
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems enforce no such limit")
+def test_a_model_too_large_for_the_free_memory_is_refused_before_any_read():
+    table, reads = counted(pd.DataFrame(np.zeros((6, 2000))))
+    process = psutil.Process()
+    limits = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 10**9, limits[1]))
+    try:
+        with pytest.raises(ValueError, match=r'takes about 3.9 GB, of \d.\d GB.*"factor"'):
+            GaussianMixture(10).fit(table)
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, limits)
     assert not reads
 
 

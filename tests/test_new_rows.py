@@ -91,6 +91,14 @@ def test_the_other_columns_decide_for_a_model_that_chooses_its_size(name):
         assert agree(model.fit(chunked(rows, 1000)).predict(new), NEW_LABELS)
 
 
+@pytest.mark.parametrize("covariance_type", ["full", "tied"])
+@pytest.mark.parametrize("n_levels", [2, 3])
+def test_spare_components_do_not_split_clusters_by_level(n_levels, covariance_type):
+    rows, labels = blobs(0, (500,) * 4, CENTRES)
+    model = BayesianGaussianMixture(8, covariance_type=covariance_type, random_state=0)
+    assert agree(model.fit_predict(np.c_[rows, unseen_level(n_levels)[0]]), labels)
+
+
 @pytest.mark.parametrize("name", WITHOUT_VARIANCE)
 def test_a_direction_without_variance_changes_no_probability_but_raises_the_alarm(name):
     rows, _ = widened(name)
@@ -248,14 +256,24 @@ def test_a_bayesian_mixture_that_is_stepped_converges(tol):
     assert_allclose(model.lower_bound_, whole.lower_bound_, rtol=0, atol=0.1)
 
 
-@pytest.mark.parametrize("d", [2, 4])
-def test_a_stream_sorted_by_cluster(d):
+@pytest.mark.parametrize("covariance_type", TYPES)
+@pytest.mark.parametrize(("d", "n_batches"), [(1, 5), (2, 17), (4, 17)])
+def test_a_stream_sorted_by_cluster(d, n_batches, covariance_type):
     rows, labels = blobs(0, (1000,) * 5, scattered_centres(0, 5, d))
-    model = GaussianMixture(5, random_state=0)
-    for batch in np.array_split(rows[labels.argsort(kind="stable")], 17):
+    model = GaussianMixture(5, covariance_type=covariance_type, random_state=0)
+    for batch in np.array_split(rows[labels.argsort(kind="stable")], n_batches):
         model.partial_fit(batch)
     assert agree(model.predict(rows), labels)
     assert_allclose(model.weights_, 0.2, atol=0.01)
+
+
+def test_components_that_make_no_room_keep_their_numbers():
+    means = [[11, 10], [-0.5, 0], [2, 9], [0.5, 0]]  # two on one cluster, and none on the second
+    model = GaussianMixture(4, means_init=means, tol=1e-3).fit(X[LABELS != 1])
+    before = model.means_.copy()
+    model.partial_fit(X[LABELS == 1])
+    assert_allclose(model.means_[[0, 2]], before[[0, 2]], atol=1e-3)
+    assert agree(model.predict(NEW), NEW_LABELS)
 
 
 def test_a_few_far_rows_take_no_component_if_merging_costs_more():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._em.accelerate import Iterate, squarem
+from daskgmm._em.accelerate import Iterate, evaluate, plain_steps
 from daskgmm._em.e_step import EStep, Totals
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
@@ -26,7 +26,6 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import survey
 from daskgmm._types import IntArray
 
-_TRIAL_STEPS = 9  # of EM on draws and the batch together, before a move is judged
 _FEWEST_ROWS = 10  # fewer are outliers, and no new cluster
 
 
@@ -90,8 +89,10 @@ def _make_room(
         if memory.weight[a] < memory.weight[b]:
             a, b = b, a
         moved = m_step.update(_reassigned(merges.statistics, a, b, group.statistics))
+        # Each is judged after the one step that it will get. With more, a component would reach
+        # the group unaided, and the move would seem to gain nothing.
         before, after = (
-            squarem(m_step, both, each, 1e-4, _TRIAL_STEPS) for each in (mixture, moved)
+            evaluate(m_step, both, plain_steps(m_step, both, each, 1)) for each in (mixture, moved)
         )
         if after.objective < before.objective + effort.noise(n_draws):
             break

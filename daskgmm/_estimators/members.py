@@ -14,17 +14,21 @@ from sklearn.base import clone
 from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable
+from daskgmm._engine.memory import free_memory
 from daskgmm._engine.schema import Schema
 from daskgmm._engine.warning import warn
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.summary import DataSummary, with_distinct_rows
+from daskgmm._summaries.survey import SAMPLE_VALUES
 from daskgmm._types import IntArray
 
 if TYPE_CHECKING:
     from daskgmm._estimators.mixture_base import MixtureEstimator
 
 MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d·q for factors
+_COPIES_OF_A_MODEL = 12  # that a fit holds at its peak
+_SMALL_MODEL = 2**19  # values: no machine lacks room for fewer, so small fits need not ask
 
 
 @dataclass(frozen=True)
@@ -125,13 +129,20 @@ def fit_members(
 
 
 def check_size(n_values: int) -> None:
+    """Refuse a model that is beyond the limit, or whose fit would not fit in the free memory."""
+    needed = 8 * (_COPIES_OF_A_MODEL * n_values + SAMPLE_VALUES)
     if n_values > MAX_VALUES:
-        raise ValueError(
-            f"The model is too large for memory: it has {n_values:,} values (n_components × "
-            f"features² for full covariances), and the limit is {MAX_VALUES:,}. Use fewer "
-            'components or features, or covariance_type="factor", which keeps the main '
-            'correlations in a small share of the memory, or "diag", which keeps none.'
-        )
+        excess = f"the limit is {MAX_VALUES:,}"
+    elif n_values > _SMALL_MODEL and needed > (free := free_memory()):
+        excess = f"a fit takes about {needed / 1e9:.1f} GB, of {free / 1e9:.1f} GB that are free"
+    else:
+        return
+    raise ValueError(
+        f"The model is too large for memory: it has {n_values:,} values (n_components × features² "
+        f"for full covariances), and {excess}. Use fewer components or features, or "
+        'covariance_type="factor", which keeps the main correlations in a small share of the '
+        'memory, or "diag", which keeps none.'
+    )
 
 
 def warn_of_constants(summary: DataSummary) -> None:

@@ -24,6 +24,7 @@ from daskgmm._types import BoolArray, FloatArray, checked
 OWN_SHARE = 1e-9  # of a variance, added to itself: it keeps nearly collinear columns invertible
 _SCALE_SHARE = 1e-12  # of a squared local scale: it keeps a component of equal rows finite
 CONSTANT_VARIANCE = 1e-6  # of a constant column, in every component
+_IN_NULL_SPACE = 1e-4  # a column's share in it, above which that is no rounding
 _ROUNDING = 1e-14  # of a variance: what projecting a covariance may have lost
 
 # Borrowing fades out as a component's rows reach these. More would cost the likelihood of small,
@@ -151,7 +152,7 @@ class Floor(Ridge):
         lacking = model.reduce_variances(least) - own
         if lacking.max(initial=0) <= 0 and self.null is None:
             return means, covariances, factors
-        covariances = model.widen(covariances, 0.0, lacking.clip(min=0))
+        covariances = model.widen(covariances, 0.0, np.maximum(lacking, self._one_hot_ridge()))
         if self.null is not None:
             means, covariances = self.null.levelled(means, covariances)
             covariances = model.widen(covariances, _ROUNDING, np.zeros(len(self.added)))
@@ -174,6 +175,17 @@ class Floor(Ridge):
         scales = replace(self.scales, local=np.where(moved, np.sqrt(variance), self.scales.local))
         added = np.where(moved, _SCALE_SHARE * variance, self.added)
         return replace(self, added=added, scales=scales, constant=self.constant & ~moved, null=null)
+
+    def _one_hot_ridge(self) -> FloatArray | float:
+        """Another level moves two columns of a block, so each gets twice a flag's variance.
+
+        It is added whatever they have: a bound on each column would leave their contrasts free.
+        """
+        if self.null is None:
+            return 0.0
+        step, shares = self.scales.step, (self.null.normals * self.null.directions).sum(axis=0)
+        in_a_block = (shares > _IN_NULL_SPACE) & (self.scales.local < 1.01 * step)
+        return np.where(in_a_block, step**2 / 2, 0.0)
 
     def _rounder(
         self, model: CovarianceModel, rows: FloatArray, covariances: FloatArray

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from daskgmm._families.conditional import Conditional
 from daskgmm._families.conditioning import DenseConditioner, condition_diagonal
-from daskgmm._families.covariance import CovarianceModel
+from daskgmm._families.covariance import DIAGONAL, FULL, SPHERICAL, TIED, CovarianceModel
 from daskgmm._families.family import DegenerateError, Density, Posterior
 from daskgmm._families.moments import Moments
 from daskgmm._families.normal import Normal, log_prob_one_by_one
@@ -214,7 +214,9 @@ class Gaussian(Normal):
         return Gaussians(model, means, covariances, factors)
 
     def as_sklearn(self, parameters: Gaussians) -> tuple[str, dict[str, Any]]:
-        return self.model.name, self.to_attributes(parameters)
+        """A registered type is the one of scikit-learn's four that has its layout."""
+        names = {model.form: model.name for model in (FULL, TIED, DIAGONAL, SPHERICAL)}
+        return names[self.model.form], self.to_attributes(parameters)
 
     def given_covariances(self, precisions_init: Any, k: int, d: int) -> FloatArray:
         return self.model.invert(self.checked(precisions_init, "precisions_init", k, d))
