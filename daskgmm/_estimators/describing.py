@@ -17,6 +17,7 @@ from daskgmm._types import NOISE
 
 _HEAVIEST = 16  # components, whose pairs are looked at
 _LEAST_WEIGHT = 0.005  # a lighter component takes little from the others
+_SPOILING_SKEW = 1.5  # with less, components that differ in a column are likely real
 
 
 def summary_table(
@@ -66,5 +67,6 @@ def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
     reaches_zero = means < 2 * np.sqrt(variances)
     suspects &= (decisive & (reaches_zero[a] | reaches_zero[b])).any(axis=0)
     sample = numeric.drawn
-    skewed = right_skewed(sample.values, sample.weights, np.flatnonzero(suspects).tolist())
+    features = np.flatnonzero(suspects).tolist()
+    skewed = right_skewed(sample.values, sample.weights, features, _SPOILING_SKEW)
     return [numeric.names[i] for i in skewed]

@@ -64,13 +64,15 @@ def encoded_census(census: Census, encoding: Encoding) -> Census:
     return replace(census, columns=columns, reservoir=replace(raw, values=rows.values))
 
 
-def right_skewed(values: FloatArray, weights: FloatArray, features: Iterable[int]) -> list[int]:
+def right_skewed(
+    values: FloatArray, weights: FloatArray, features: Iterable[int], least: float = _CLEAR_SKEW
+) -> list[int]:
     """Those of some non-negative features that a log scale suits clearly better."""
     stride = len(values) // _JUDGED_ROWS + 1
-    return [i for i in features if _wants_log(values[::stride, i], weights[::stride])]
+    return [i for i in features if _wants_log(values[::stride, i], weights[::stride], least)]
 
 
-def _wants_log(x: FloatArray, weights: FloatArray) -> bool:
+def _wants_log(x: FloatArray, weights: FloatArray, least: float) -> bool:
     x, weights = x[x >= 0], weights[x >= 0]
     values, places = np.unique(x, return_inverse=True)
     if len(x) < _FEWEST_ROWS or len(values) < _FEWEST_VALUES:
@@ -81,7 +83,7 @@ def _wants_log(x: FloatArray, weights: FloatArray) -> bool:
     bulk = np.cumsum(shares) - shares < 1 - _TRIMMED
     values, shares, positive = values[bulk], shares[bulk], values[bulk] > 0
     skew = _skew(values, shares)
-    return skew > _CLEAR_SKEW and (
+    return skew > least and (
         _skew(np.log(values[positive]), shares[positive]) < _LOG_MUST_CUT * skew
     )
 
