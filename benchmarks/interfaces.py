@@ -147,8 +147,9 @@ def finish(result):
     parts = result if isinstance(result, tuple) else [result]
     if lazy := [part for part in parts if dask.is_dask_collection(part)]:
         kept = dask.persist(*lazy)
-        if isinstance(dask.config.get("scheduler", None), Client):
-            wait(kept)
+        if isinstance(client := dask.config.get("scheduler", None), Client):
+            with client.as_current():
+                wait(kept)
 
 
 def milliseconds(job):

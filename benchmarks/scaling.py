@@ -99,7 +99,7 @@ def workers():
         lazy = da.random.default_rng(0).normal(size=(rows, 8), chunks=(rows // n_blocks, 8))
         with local_cluster(n_workers):  # one at a time: an idle cluster takes its share of a core
             wait(held := lazy.persist())
-            return per_pass(textbook, held, START, 8)()
+            return per_pass(textbook, held, START, 6)()
 
     header("Partitions", "One", "Two", "Speed-up")
     for n_blocks in 32, 8:
