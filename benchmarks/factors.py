@@ -20,14 +20,15 @@ from benchmarks.harness import fair_process, header, row, run_sections, seconds
 from benchmarks.real import their_iteration
 from daskgmm import GaussianMixture
 
-TIMED_COMPONENTS = 16  # of scikit-learn's, whose iteration is a loop over components
+TIMED_COMPONENTS, TIMED_ROWS = 16, 5000  # for scikit-learn, whose iteration is linear in both
 CHUNK = 10_000
 
 
 def patches():
     """50,000 × 192 colour patches, k=128, q=8: a whole fit, and 10,000 held-out rows' score"""
     X, held_out = np.split(image_patches(60_000, colour=True), [50_000])
-    iteration = their_iteration(X, TIMED_COMPONENTS, "full") * 128 / TIMED_COMPONENTS
+    timed = [their_iteration(X[:TIMED_ROWS], TIMED_COMPONENTS, "full") for _ in range(3)]
+    iteration = np.median(timed) * 128 / TIMED_COMPONENTS * len(X) / TIMED_ROWS
     header("Seed", "Seconds", "Passes", "Held-out score", "Full iterations of scikit-learn")
     for seed in range(3):
         model = GaussianMixture(128, covariance_type="factor", n_factors=8, random_state=seed)

@@ -98,7 +98,8 @@ def small():
 
 def their_iteration(X, k, covariance_type):
     """Seconds for one of scikit-learn's EM iterations."""
-    start = fixed_start(X[:k], covariance_type)
+    # Its k-means would vary in time by more than an iteration takes.
+    start = fixed_start(X[:k], covariance_type) | {"init_params": "random_from_data"}
     return per_pass(sklearn.mixture.GaussianMixture, X, start, 2)()
 
 
