@@ -107,6 +107,32 @@ def add_dense(
 
 
 @block
+def add_narrow(
+    tile: FloatArray,
+    n: int,
+    resp: FloatArray,
+    means: FloatArray,
+    j: int,
+    first: FloatArray,
+    second: FloatArray,
+) -> None:
+    """`add_dense` for one or two features, whose sums all fit the registers."""
+    mean0, mean1 = means[j, 0], means[j, 1]
+    s0 = s1 = s00 = s10 = s11 = zeros_for(tile)
+    for t in range(0, n, width_for(tile)):
+        x0, x1 = load(tile, 0, t) - mean0, load(tile, 1, t) - mean1
+        weighted = load(resp, j, t) * x0
+        s0, s00, s10 = s0 + weighted, s00 + weighted * x0, s10 + weighted * x1
+        weighted = load(resp, j, t) * x1
+        s1, s11 = s1 + weighted, s11 + weighted * x1
+    first[j, 0] += total(s0)
+    first[j, 1] += total(s1)
+    second[0, 0] += total(s00)
+    second[1, 0] += total(s10)
+    second[1, 1] += total(s11)
+
+
+@block
 def add_diagonal(
     tile: FloatArray,
     n: int,

@@ -22,28 +22,55 @@ from daskgmm._types import FloatArray
 WEIGHT, LOG_DENSITY, LABEL = range(3)
 
 _LOG_2 = math.log(2)
-_LOG_2_HEAD = 0.693145751953125  # so short that its multiples are exact
-_LOG_2_TAIL = 1.4286068203094173e-06
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 _NEGLIGIBLE = -500.0  # products of smaller responsibilities would be subnormal, and slow
-# Float32 serves rough sweeps alone, for which 1e-5 is exact.
-_ROUGH_EXP_TERMS, _ROUGH_NEGLIGIBLE = 6, -16.0
+_ROUGH_NEGLIGIBLE = -16.0  # float32 serves rough sweeps alone, for which 1e-5 is exact
+
+# Taylor series, highest power first, made shorter by Chebyshev's economization of all terms but the
+# constant. 2ʳ for |r| ≤ ½, right to 7e-16 and to 3e-7:
+_EXP_SERIES = (
+    7.072586199478506e-09,
+    1.0205905949645675e-07,
+    1.321544258648601e-06,
+    1.5252672922171345e-05,
+    0.0001540353044173877,
+    0.0013333558200798775,
+    0.009618129107606887,
+    0.05550410866465165,
+    0.24022650695910094,
+    0.6931471805599461,
+    1.0,
+)
+_ROUGH_EXP_SERIES = (0.00133908674, 0.00966637369, 0.055503571, 0.240223489, 0.693147188, 1.0)
+# 2 atanh(z) / z in powers of z², for |z| ≤ 3 - √8, which makes a logarithm right to 3e-16:
+_ATANH_SERIES = (
+    0.1662252594971192,
+    0.18140141675140967,
+    0.22222863621641048,
+    0.28571424124236344,
+    0.40000000011258263,
+    0.6666666666666204,
+    2.0,
+)
+
+
+@inlined
+def _polynomial(x: Vector, series: tuple[float, ...]) -> Vector:
+    result = series[0] - zeros_for(x)
+    for term in range(1, len(series)):
+        result = result * x + series[term]
+    return result
 
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """eˣ = 2ⁿ eʳ for x ≤ 0, with r = x - n log 2 near 0 and eʳ from its Taylor series."""
+    """eˣ = 2ⁿ 2ʳ for x ≤ 0, with r = x / log 2 - n near 0 and 2ʳ from a polynomial."""
     rounded = x * (1 / _LOG_2) + rounder(x)
-    n = rounded - rounder(x)
-    r = x - n * _LOG_2_HEAD - n * _LOG_2_TAIL
-    first, least = 0, _NEGLIGIBLE
+    r = x * (1 / _LOG_2) - (rounded - rounder(x))
     if width_for(x) > WIDTH:
-        first, least = len(_EXP_SERIES) - _ROUGH_EXP_TERMS, _ROUGH_NEGLIGIBLE
-    series = _EXP_SERIES[first] - zeros_for(x)
-    for term in range(first + 1, len(_EXP_SERIES)):
-        series = series * r + _EXP_SERIES[term]
-    return where_less(x, least, 0.0, series * power_of_two(rounded))
+        near_one, least = _polynomial(r, _ROUGH_EXP_SERIES), _ROUGH_NEGLIGIBLE
+    else:
+        near_one, least = _polynomial(r, _EXP_SERIES), _NEGLIGIBLE
+    return where_less(x, least, 0.0, near_one * power_of_two(rounded))
 
 
 @inlined
@@ -52,10 +79,7 @@ def log(x: Vector) -> Vector:
     rounded = exponent(x * math.sqrt(2.0))
     nearest = power_of_two(rounded)
     z = (x - nearest) / (x + nearest)
-    series = _ATANH_SERIES[0] - zeros_for(x)
-    for term in range(1, len(_ATANH_SERIES)):
-        series = series * (z * z) + _ATANH_SERIES[term]
-    return (rounded - rounder(x)) * _LOG_2 + series * z
+    return (rounded - rounder(x)) * _LOG_2 + _polynomial(z * z, _ATANH_SERIES) * z
 
 
 @block
@@ -63,27 +87,32 @@ def softmax(joint: FloatArray, n: int, per_row: FloatArray, sums: FloatArray) ->
     """Replace each log joint density lⱼ by w rⱼ, with rⱼ = exp(lⱼ - L) and L = log Σ exp lⱼ.
 
     Keeps each row's L and likeliest component, and adds Σ w L and -Σ w log max r to `sums`.
+    The loops are short, so that the processor overlaps their turns.
     """
-    likelihood = entropy = zeros_for(joint)
-    for t in range(0, n, width_for(joint)):
+    step = width_for(joint)
+    for t in range(0, n, step):
         top, label = load(joint, 0, t), zeros_for(joint)
         for j in range(1, len(joint)):
             value = load(joint, j, t)
             label = where_less(top, value, float(j), label)
             top = where_less(top, value, value, top)
-        mass = zeros_for(joint)
-        for j in range(len(joint)):
-            share = exp(load(joint, j, t) - top)
-            store(joint, j, t, share)
-            mass += share
-        weight = load(per_row, WEIGHT, t)
+        store(per_row, LOG_DENSITY, t, top)
+        store(per_row, LABEL, t, label)
+    for j in range(len(joint)):
+        for t in range(0, n, step):
+            store(joint, j, t, exp(load(joint, j, t) - load(per_row, LOG_DENSITY, t)))
+    likelihood = entropy = zeros_for(joint)
+    for t in range(0, n, step):
+        mass, weight = load(joint, 0, t), load(per_row, WEIGHT, t)
+        for j in range(1, len(joint)):
+            mass += load(joint, j, t)
         scale = weight / mass
         for j in range(len(joint)):
             store(joint, j, t, load(joint, j, t) * scale)
         log_mass = log(mass)
-        store(per_row, LOG_DENSITY, t, top + log_mass)
-        store(per_row, LABEL, t, label)
-        likelihood += weight * (top + log_mass)
+        log_density = load(per_row, LOG_DENSITY, t) + log_mass
+        store(per_row, LOG_DENSITY, t, log_density)
+        likelihood += weight * log_density
         entropy += weight * log_mass
     sums[0] += total(likelihood)
     sums[1] += total(entropy)

@@ -123,7 +123,9 @@ def _sweep(
         for j in range(len(weight)):
             share = scatter.row_sum(joint, n, j)
             weight[j] += share
-            if share > 0 and form == TRIANGULAR:
+            if form == TRIANGULAR and 0 < panels.shape[2] <= distances.NARROW:
+                scatter.add_narrow(tile, n, joint, means, j, first, second[j])
+            elif form == TRIANGULAR and share > 0:
                 rows, count, least = tile, n, _NEGLIGIBLE * share
                 if len(tile) >= _WIDE and scatter.count_above(joint, n, j, least) < n / 4:
                     rows, count = kept, scatter.keep_above(tile, n, joint, j, least, kept)
