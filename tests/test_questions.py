@@ -19,6 +19,7 @@ from daskgmm import (
     GaussianMixtureSearch,
     GMMOutlierDetector,
 )
+from daskgmm._questions.distributions import Numbers
 from tests.helpers import TYPES, counted, frame, write_parts
 from tests.mixture_truth import by_hand, conditionals
 
@@ -109,6 +110,31 @@ def test_predict_column_integrates_the_density(table, estimator):
     )
     assert list(found.index) == ["b_mean", "b_sd", "b_q0.02", "b_q0.7"]
     assert fitted.explain(row.assign(b=9.0))["b_expected"][0] == pytest.approx(found["b_mean"])
+
+
+@pytest.mark.parametrize("level", [1e-250, 1e-12, 0.01, 0.5, 0.9, 1 - 1e-9])
+def test_quantiles_far_into_the_tails(level):
+    rng = np.random.default_rng(0)
+    weights = rng.dirichlet(np.full(5, 0.3), 101).T
+    means, sds = rng.normal(0, 3, (5, 101)), rng.lognormal(0, 1, (5, 101))
+    found = Numbers(weights, means, sds).quantile(level)
+    tail = stats.norm.cdf if level <= 0.5 else stats.norm.sf
+    shares = (weights * tail(found, means, sds)).sum(axis=0)
+    np.testing.assert_allclose(shares, min(level, 1 - level), rtol=1e-11)
+    assert Numbers(weights[:, 7:8], means[:, 7:8], sds[:, 7:8]).quantile(level) == found[7]
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied"])
+def test_rows_that_all_lack_the_same_cells_get_what_they_would_among_others(covariance_type):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 5)) @ rng.normal(size=(5, 5)) * [1, 1e6, 1e-4, 1, 1] + 50
+    model = GaussianMixture(3, covariance_type=covariance_type, missing="marginalize")
+    model.set_params(random_state=0).fit(X)
+    for absent in [1], [0, 3], [0, 1, 2, 4]:
+        holed = X[:40].copy()
+        holed[:, absent] = np.nan
+        among_others = model.explain(np.vstack([holed, X[:1]]))[:-1]
+        pd.testing.assert_frame_equal(model.explain(holed), among_others, rtol=1e-8, atol=1e-9)
 
 
 def test_quantiles_of_far_and_narrow_modes():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -42,9 +42,14 @@ class DenseConditioner:
     means: FloatArray  # (k, d)
     precisions: FloatArray  # (k or 1, d, d)
     log_peaks: FloatArray  # (k,)
+    _last: list[_Lacking] = field(default_factory=list)  # the next rows will likely need it too
 
     def __call__(self, values: FloatArray) -> Conditional:
-        return _assembled(by_column(values), len(self.means), self._complete, self._with_holes)
+        cells = by_column(values)
+        holes = np.isnan(cells)
+        if holes[:, :1].any() and (holes == holes[:, :1]).all():
+            return self._lacking(holes[:, 0])(cells)
+        return _assembled(cells, len(self.means), self._complete, self._with_holes)
 
     @cached_property
     def _panels(self) -> FloatArray:
@@ -68,6 +73,26 @@ class DenseConditioner:
         means, squares = regress(cells, self.means, self._panels, self._variances)
         return self.log_peaks[:, None] - squares / 2, means, self._sds
 
+    def _lacking(self, absent: BoolArray) -> _Lacking:
+        """`_with_holes`, worked out once for all rows with these holes."""
+        for known in self._last[:]:
+            if (known.absent == absent).all():
+                return known
+        units, links = np.sqrt(self._variances), self._unit_free[:, absent]
+        part = links[:, :, absent]
+        covariances = np.linalg.inv(part)
+        slopes = covariances @ links
+        matrices = self._unit_free - links.mT @ slopes
+        variances = 1 / np.maximum(matrices.diagonal(axis1=1, axis2=2), np.finfo(float).eps)
+        variances[:, absent] = covariances.diagonal(axis1=1, axis2=2)
+        matrices[:, :, absent] = slopes.mT / variances[:, None, absent]
+        matrices /= units[:, :, None] * units[:, None, :]
+        log_volumes = np.log(math.tau * self._variances[:, absent]).sum(axis=1)
+        log_peaks = self.log_peaks + (log_volumes - np.linalg.slogdet(part)[1]) / 2
+        found = _Lacking(absent, self.means, in_panels(matrices), variances * units**2, log_peaks)
+        self._last[:] = [found]
+        return found
+
     def _with_holes(self, cells: FloatArray) -> _Found:
         """The holes M get C = (Λ_MM)⁻¹ and their mean, and the other cells Λ - Λ_:M C Λ_M:."""
         (k, d), n, holes = self.means.shape, cells.shape[1], np.isnan(cells)
@@ -89,6 +114,29 @@ class DenseConditioner:
         squares = np.einsum("kdn,kdn->kn", pulls, centred)
         means = centres + (centred - pulls * variances) * units
         return self.log_peaks[:, None] + (log_volumes - squares) / 2, means, variances**0.5 * units
+
+
+@dataclass(frozen=True)
+class _Lacking:
+    """For rows that all lack the same cells M, one product serves as it does for complete rows.
+
+    Its matrix has the precision of the other cells, and in the columns M what gives the holes'
+    regression on them. The holes and their means enter as 0, so they add nothing to the square.
+    """
+
+    absent: BoolArray  # (d,)
+    means: FloatArray  # (k, d)
+    panels: FloatArray
+    variances: FloatArray  # (k or 1, d)
+    log_peaks: FloatArray  # (k,)
+
+    def __call__(self, cells: FloatArray) -> Conditional:
+        centres, zeroed = np.where(self.absent, 0.0, self.means), cells.copy()
+        zeroed[self.absent] = 0.0
+        means, squares = regress(zeroed, centres, self.panels, self.variances)
+        means[:, self.absent] += self.means[:, self.absent, None]
+        sds = np.sqrt(np.broadcast_to(self.variances, self.means.shape))[:, :, None]
+        return Conditional(cells, self.log_peaks[:, None] - squares / 2, means, sds)
 
 
 def _batches(holes: BoolArray, most_holes: int) -> Iterator[tuple[IntArray, IntArray]]:

@@ -42,7 +42,7 @@ def regress(
         raise ValueError(f"Cells of shape {cells.shape} do not fit means of shape {(k, d)}.")
     means, squares = aligned((k, d, max(n, WIDTH))), np.empty((k, max(n, WIDTH)))
     _regress(
-        _padded(cells), *map(np.ascontiguousarray, (centres, panels, variances)), means, squares
+        padded(cells), *map(np.ascontiguousarray, (centres, panels, variances)), means, squares
     )
     return means[:, :, :n], squares[:, :n]
 
@@ -63,8 +63,9 @@ def surprises(
     if out.shape != (d, 2, n) or (out.size > 2 * d and out.strides[2] != out.itemsize):
         raise ValueError(f"The results need {(d, 2, n)} places, with the rows side by side.")
     room = out if n >= WIDTH else np.empty((d, 2, WIDTH))
-    by_cell = (np.ascontiguousarray(a) if a.shape[2] == 1 else _padded(a) for a in (means, sds))
-    _surprises(_padded(cells), _padded(joint), *by_cell, np.empty((1, max(n, WIDTH))), room)
+    by_cell = (np.ascontiguousarray(a) if a.shape[2] == 1 else padded(a) for a in (means, sds))
+    spare = np.empty((1, max(n, WIDTH))), aligned((k, WIDTH))
+    _surprises(padded(cells), padded(joint), *by_cell, *spare, room)
     if room is not out:
         out[:] = room[:, :, :n]
 
@@ -76,7 +77,7 @@ def first_highest(matrix: FloatArray) -> IntArray:
     return places
 
 
-def _padded(array: FloatArray) -> FloatArray:
+def padded(array: FloatArray) -> FloatArray:
     n = array.shape[-1]
     if n >= WIDTH:
         return np.ascontiguousarray(array)
@@ -147,13 +148,22 @@ def _half_square(x: Vector, means: FloatArray, sds: FloatArray, i: int, t: int) 
     return where_less(x, math.inf, 0.5 * z * z, 0.0)
 
 
-@kernel(given(2), given(2), given(3), given(3), written(2), types.Array(types.float64, 3, "A"))
+@kernel(
+    given(2),
+    given(2),
+    given(3),
+    given(3),
+    written(2),
+    written(2),
+    types.Array(types.float64, 3, "A"),
+)
 def _surprises(
     cells: FloatArray,
     joint: FloatArray,
     means: FloatArray,
     sds: FloatArray,
     log_density: FloatArray,
+    peaks: FloatArray,
     out: FloatArray,
 ) -> None:
     (d, n), k = cells.shape, len(joint)
@@ -170,11 +180,14 @@ def _surprises(
             x = load(cells, i, t)
             for j in range(k):
                 peak = load(joint, j, t) + _half_square(x, means[j], sds[j], i, t)
+                store(peaks, j, 0, peak)
                 top = where_less(top, peak, peak, top)
             height = mass = expected = splat(0.0)
             for j in range(k):
-                peak = load(joint, j, t) + _half_square(x, means[j], sds[j], i, t)
-                share = exp(where_less(peak, top, peak - top, 0.0))
+                peak = load(peaks, j, 0)
+                store(peaks, j, 0, exp(where_less(peak, top, peak - top, 0.0)))
+            for j in range(k):
+                share = load(peaks, j, 0)
                 weight = where_less(x, math.inf, share * _at(sds[j], i, t), share)
                 height += share
                 mass += weight

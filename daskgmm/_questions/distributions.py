@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp, ndtr, ndtri, softmax
+from scipy.special import log_softmax, logsumexp, ndtri, softmax
 
 from daskgmm._encoding.encoding import POSITIVE, ZERO, Encoding
 from daskgmm._families.conditional import Conditional
 from daskgmm._families.family import Density
+from daskgmm._kernels.quantiles import lower_quantiles
 from daskgmm._types import FloatArray
 
-_MOST_STEPS = 200  # of a quantile's search: bisection alone would end long before
-_SETTLED = 1e-13  # the error in a quantile's probability, as a share of the nearer tail's
 _MOST_LOG = 345.0  # of an amount whose square is still a float
 
 
@@ -53,45 +52,15 @@ class Numbers:
         return np.sqrt((self.weights * (self.sds**2 + (self.means - self.mean) ** 2)).sum(axis=0))
 
     def quantile(self, probability: float | FloatArray) -> FloatArray:
-        """By Newton's method, kept between the components' own quantiles by bisection."""
-        # The upper tail is the lower one of the mirror image, where nothing rounds to 1.
+        """The upper tail is the lower one of the mirror image, where nothing rounds to 1."""
         signs = np.where(np.broadcast_to(probability, self.weights.shape[1]) > 0.5, -1.0, 1.0)
         tails = np.where(signs < 0, 1 - probability, probability)
         means = self.means * signs
         own = means + self.sds * ndtri(tails)
         if self.ends_in_uniform:
             own[-1] = means[-1] + self.sds[-1] * math.sqrt(12) * (tails - 0.5)
-        low, high, found = own.min(axis=0), own.max(axis=0), (self.weights * own).sum(axis=0)
-        moves, rows = high - low, np.flatnonzero(low < high)
-        for _ in range(_MOST_STEPS):
-            if not len(rows):
-                break
-            x, left = (
-                found[rows],
-                Numbers(
-                    self.weights[:, rows], means[:, rows], self.sds[:, rows], self.ends_in_uniform
-                ),
-            )
-            below, slope = left._cdf_and_density(x)
-            excess = below - tails[rows]
-            low[rows] = np.where(excess < 0, x, low[rows])
-            high[rows] = np.where(excess < 0, high[rows], x)
-            newton = x - excess / np.maximum(slope, 1e-300)
-            trusted = (low[rows] <= newton) & (newton <= high[rows])
-            trusted &= abs(newton - x) <= moves[rows] / 2
-            after = np.where(trusted, newton, (low[rows] + high[rows]) / 2)
-            goes_on = (abs(excess) > _SETTLED * tails[rows]) & (after != x)
-            moves[rows], found[rows] = abs(after - x), np.where(goes_on, after, x)
-            rows = rows[goes_on]
+        found = lower_quantiles(self.weights, means, self.sds, self.ends_in_uniform, tails, own)
         return found * signs
-
-    def _cdf_and_density(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
-        z = (x - self.means) / self.sds
-        below, heights = ndtr(z), np.exp(-(z**2) / 2) / math.sqrt(math.tau)
-        if self.ends_in_uniform:
-            below[-1] = np.clip(z[-1] / math.sqrt(12) + 0.5, 0, 1)
-            heights[-1] = np.where(abs(z[-1]) < math.sqrt(3), 1 / math.sqrt(12), 0.0)
-        return (self.weights * below).sum(axis=0), (self.weights * heights / self.sds).sum(axis=0)
 
 
 @dataclass(frozen=True)
