@@ -1,5 +1,6 @@
 """`missing="marginalize"` and `impute`."""
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -125,3 +126,14 @@ def test_a_detectors_quantile_with_holes_and_weights():
     model = GMMOutlierDetector(3, threshold=0.9, missing="marginalize", random_state=0)
     flagged = model.fit_predict(rows, sample_weight=weights) < 0
     assert 900 - 5 < weights[flagged].sum() <= 900
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_many_rows_in_memory_are_filled_in_pieces_with_draws_of_their_own(container):
+    model, many = fit(HOLED), container(np.tile(HOLED, (16, 1)))
+    assert_allclose(model.impute(many), np.tile(model.impute(HOLED), (16, 1)), rtol=1e-12)
+    drawn = np.asarray(model.impute(many, draw=True))
+    in_holes = drawn[np.isnan(np.asarray(many))]
+    assert len(np.unique(in_holes)) == len(in_holes)
+    with dask.config.set(num_workers=1):
+        assert (np.asarray(model.impute(many, draw=True)) == drawn).all()

@@ -12,9 +12,12 @@ import pandas as pd
 
 from daskgmm._engine import foreign
 from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.kinds import is_foreign, is_frame, is_grid
+from daskgmm._engine.errors import plain_errors
+from daskgmm._engine.kinds import is_foreign, is_frame, is_grid, is_lazy
 from daskgmm._engine.lazy import map_numbered
 from daskgmm._engine.schema import is_categorical
+from daskgmm._engine.source import slices, take
+from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, Data, FloatArray, InputError, Rows
 
 # From a block's encoded rows and its place to the features. A category is its level's position.
@@ -29,7 +32,13 @@ def fill_holes(X: Data, decoder: Decoder, fill: Fill) -> Data:
         return foreign.with_results(X, filled.loc[:, features.isna().any()], X.columns)
     if is_grid(X):
         return _fill_grid(X, decoder, fill)
-    return map_numbered(X, partial(_fill_block, decoder, fill), None if is_frame(X) else X.dtype)
+    function = partial(_fill_block, decoder, fill)
+    if is_lazy(X) or len(cuts := slices(X, len(decoder.schema.positions))) == 1:
+        return map_numbered(X, function, None if is_frame(X) else X.dtype)
+    with plain_errors(), own_threads() as mapper:
+        places = [(index,) for index in range(len(cuts))]
+        pieces = list(mapper(function, [take(X, cut) for cut in cuts], places))
+    return pd.concat(pieces) if is_frame(X) else np.concatenate(pieces)
 
 
 def _fill_grid(X: Data, decoder: Decoder, fill: Fill) -> Data:

@@ -332,7 +332,11 @@ class Density:
         """The rows' values, with each hole's conditional mean in it."""
         if not rows.has_holes:
             return rows.values
-        return np.where(np.isnan(rows.values), self.expectations(rows), rows.values)
+        values = np.array(rows.values, float)
+        holed = np.flatnonzero(np.isnan(values @ np.zeros(values.shape[1])))  # faster than any()
+        own = values[holed]
+        values[holed] = np.where(np.isnan(own), self.expectations(Rows(own, None, True)), own)
+        return values
 
     def expectations(self, rows: Rows) -> FloatArray:
         """(n, d): in each hole, its mean given the cells that its row has."""

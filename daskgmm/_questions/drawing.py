@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.family import Density, Family, Parameters
@@ -26,7 +26,7 @@ class MixtureSampler:
         """The log density of what is given."""
         if self.given is None:
             return 0.0
-        return float(logsumexp(_log_joint(self.mixture.density, self.given[None])[0]))
+        return float(self.mixture.density.log_density(Rows(self.given[None], None, True))[0])
 
     def draw(self, n: int, rng: np.random.Generator, grouped: bool) -> tuple[FloatArray, IntArray]:
         """Rows and their components, in random order unless `grouped` by component."""
@@ -81,27 +81,20 @@ def draw_holes(
     """The rows' features, with each row's holes drawn together. `block` tells blocks apart."""
     rng, values = np.random.default_rng((seed, *block)), np.array(rows.values, float)
     holed = np.flatnonzero(np.isnan(values).any(axis=1))
-    for part in chunks(len(holed), len(density.offsets), values.shape[1]):
+    for part in chunks(len(holed), len(density.offsets), 1):
         own = values[holed[part]]
         labels = _draw_labels(density, own, rng.random(len(own)))
         values[holed[part]] = _completed(density.family, density.parameters, own, labels, rng)
     return encoding.decode(values)
 
 
-def _log_joint(density: Density, values: FloatArray) -> tuple[FloatArray, IntArray]:
-    """(components, n) with the noise among them, and each one's label."""
-    conditional = density.family.condition(density.parameters, values)
-    joint = conditional.log_density + density.offsets[:, None]
-    labels = np.arange(len(joint))
-    if conditional.noise is None:
-        return joint, labels
-    return np.vstack([joint, conditional.noise.log_joint]), np.append(labels, NOISE)
-
-
 def _draw_labels(density: Density, values: FloatArray, uniform: FloatArray) -> IntArray:
     """One for each uniform number, given its row of values, or the only row."""
-    joint, labels = _log_joint(density, values)
-    cumulative = softmax(joint, axis=0).cumsum(axis=0)
+    found = density.evaluate(Rows(values, None, True), proba=True)
+    proba, labels = found.proba.T, np.arange(len(density.offsets))
+    if found.noise is not None:
+        proba, labels = np.vstack([proba, found.noise]), np.append(labels, NOISE)
+    cumulative = proba.cumsum(axis=0)
     places = np.zeros(len(uniform), np.int64)
     for bound in cumulative[:-1] / cumulative[-1]:
         places += bound <= uniform
@@ -124,10 +117,8 @@ def _completed(
             continue
         own = parameters[np.array([label])]
         centre = family.means(own)
-        for part in chunks(len(members), 1, d):
-            rows = members[part]
-            moved = family.condition(own, centre + (values[rows, :d] - drawn[rows, :d])).means[0]
-            drawn[rows, :d] += moved.T - centre
+        gaps = Rows(centre + (values[members, :d] - drawn[members, :d]), None, True)
+        drawn[members, :d] += family.density(np.zeros(1), own).impute(gaps) - centre
     return np.where(holes, drawn, values)
 
 
