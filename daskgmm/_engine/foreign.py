@@ -7,6 +7,7 @@ columns, and only its results are converted back.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -43,7 +44,14 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
     if not is_foreign(data):
         return data
     names = data.columns if columns is None else columns
-    return pd.DataFrame({name: to_pandas(data.get_column(name)) for name in names}, copy=False)
+    return pd.DataFrame({name: _cells(data.get_column(name)) for name in names}, copy=False)
+
+
+def _cells(column: nw.Series[Any]) -> Data:
+    """Plain numbers skip the detour through a pandas series, which is most of a small call."""
+    if column.dtype.is_float() or (column.dtype.is_integer() and not column.null_count()):
+        return column.to_numpy()
+    return to_pandas(column)
 
 
 def with_missing(values: pd.Series, missing: BoolArray) -> pd.Series:

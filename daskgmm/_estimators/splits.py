@@ -109,13 +109,21 @@ class Soft(Split):
             p[rows.values[:, 0] == 0] = np.arange(len(self.means)) == 0
         if rows.has_holes:
             p[np.isnan(rows.values[:, 0]) & _is_certain(p)] = 0.0
-        z = p * np.nan_to_num((scaled - self.means) / self.sds)
-        return [np.stack([p, z], axis=2).reshape(len(rows), 2 * len(self.means))]
+        parts = np.empty((len(self.means), 2, len(rows)))  # NumPy is slow on a short last axis
+        parts[:, 0] = p.T
+        z = np.subtract(scaled.T, self.means[:, None], out=parts[:, 1])
+        z /= self.sds[:, None]
+        if rows.has_holes:
+            z[np.isnan(z)] = 0.0
+        z *= parts[:, 0]
+        return [parts.reshape(2 * len(self.means), len(rows)).T]
 
     def join(self, parts: FloatArray) -> FloatArray:
         p, z = parts[:, ::2], parts[:, 1::2]
-        hole = (z == 0).all(axis=1) & ~_is_certain(p)
-        return np.where(hole, math.nan, self.restored(p @ self.means + z @ self.sds))
+        joined = self.restored(parts @ np.column_stack([self.means, self.sds]).ravel())
+        maybe = np.flatnonzero((z[:, 0] == 0) & (z[:, -1] == 0))
+        joined[maybe[(z[maybe] == 0).all(axis=1) & ~_is_certain(p[maybe])]] = math.nan
+        return joined
 
 
 def _is_certain(proba: FloatArray) -> BoolArray:
