@@ -114,6 +114,7 @@ class Run:
     def e_step(self) -> EStep:
         density = self.m_step.density(self.mixture)
         looking = self.start.houses_strays and self.fitted_on_sample and self.spec.accelerate
+        looking &= self.effort.can_merge  # or no component could be freed for them
         if self.lower_bounds or not looking or self.summary.complete or self.mixture.k == 1:
             return EStep(density)
         # The sample may have missed a rare group, whose rows score worse than most of its own.

@@ -144,7 +144,7 @@ class Floor(Ridge):
         factors = model.factorize(covariances)
         own = model.conditional_variances(factors)
         least = np.maximum(self.scales.steps_at(means) ** 2 / 4, self.least)
-        if rows is not None and len(rows) > 1:
+        if rows is not None and len(rows) > 1 and _may_borrow(rows):
             spreads = model.diagonal(covariances)
             least = np.maximum(least, self._borrowed(rows, own, own <= self.collapsed(spreads)))
         if self.observed is not None:
@@ -229,6 +229,10 @@ class Floor(Ridge):
             [floor.added, floor.constant, floor.least, scales.local, scales.step], "floor", (5, d)
         )
         return floor
+
+
+def _may_borrow(rows: FloatArray) -> bool:
+    return bool(rows.min() < max(_ROWS_FOR_A_SIZE, _POINT_MASS_SHARE * rows.sum()))
 
 
 def _borrowed_share(rows: FloatArray) -> FloatArray:

@@ -56,7 +56,7 @@ class Gaussians:
         """(k,): each component's log density at its mean."""
         k, d = self.means.shape
         peaks = self.model.log_det(self.factors, d) - d / 2 * math.log(math.tau)
-        return np.broadcast_to(peaks, k)
+        return peaks.repeat(k) if self.model.shared else peaks
 
     @cached_property
     def conditioner(self) -> DenseConditioner:

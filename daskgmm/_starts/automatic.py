@@ -7,6 +7,7 @@ splits every component and merges back down, which moves components to where the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -30,6 +31,7 @@ _WHITENED_COLUMNS = 256  # at most, since whitening is cubic in them
 _HUB_COLUMNS = 256  # beyond which k-means misses so many clusters that mending it pays
 _TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared: at least, and where they are cheap
 _TRIAL_TOL = 1e-4  # nats a row
+_SAME = 5e-4  # nats a row: trials that end so near each other have found one optimum
 _TIE = 1e-7  # nats a row: rounding must not choose between two starts
 _STEPS_A_ROUND = 20  # what a round or a partition costs, in steps of EM
 _MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 10, 3
@@ -58,29 +60,24 @@ class Automatic(Start):
     houses_strays = True
 
     def initialize(self, m_step: MStep) -> Mixture:
-        """The best of a few partitions of the batch."""
+        """The best of a few partitions of the batch. Two that agree on it make more needless."""
         partitioner, plain = self.partitioner, MStep(m_step.family)
-        batch, units = partitioner.batch, partitioner.units(m_step.family)
         if self.k == 1:
-            return partitioner.mixture(plain, np.zeros(len(batch), np.int64), 1)
-        effort, best = self._effort(m_step), None
-        partitions = self._partitions(effort)
+            return partitioner.mixture(plain, np.zeros(len(partitioner.batch), np.int64), 1)
+        effort, batch, trials = self._effort(m_step), partitioner.batch, list[Iterate]()
+        needed, spare = self._partitions(effort)
+        if len(needed) == 1 and not spare:
+            return self._start_from(effort, needed[0])
         steps = _trial_steps(effort, batch) if self._affords_a_round(effort) else 0
-        for partition in partitions:
+        for index, partition in enumerate([*needed, *spare]):
+            if index >= len(needed) and _best_was_found_twice(trials):
+                break
             with suppress(DegenerateError):
-                labels = partitioner.kmeans(*partition)
-                if effort.d > _HUB_COLUMNS and not self._affords_a_round(effort):
-                    labels = partitioner.relocated(partition.view, labels, partition.n_cells)
-                start = partitioner.mixture(plain, labels, partition.n_cells)
-                start = merge_down(plain, batch, start, self.k, units)
-                if len(partitions) == 1:
-                    return start
-                trial = _trial(effort, batch, start, steps)
-                if best is None or trial.objective > best[0] + _TIE:
-                    best = trial.objective, trial.mixture
-        if best is None:
+                trials.append(_trial(effort, batch, self._start_from(effort, partition), steps))
+        if not trials:
             raise DegenerateError
-        return best[1]
+        best = max(trial.objective for trial in trials)
+        return next(trial.mixture for trial in trials if trial.objective >= best - _TIE)
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Rounds of splitting and merging on growing batches, for as long as they gain."""
@@ -88,7 +85,7 @@ class Automatic(Start):
         if self.k == 1 or not effort.can_merge:
             return mixture
         size, enough = float(effort.batch_rows), _DECISIVE_ROWS * self.k
-        failures, radial, allowance = 0, False, self._allowance(effort)
+        failures, returns, radial, allowance = 0, 0, False, self._allowance(effort)
         for attempt in range(_MOST_ROUNDS):
             batch = summary.batch(int(size), self.partitioner.rng("round", self.k, attempt))
             if (allowance := allowance - _STEPS_A_ROUND * effort.step_work(len(batch))) < 0:
@@ -101,10 +98,20 @@ class Automatic(Start):
                 failures += 0 if radial else 1  # radial cuts often fail while others still gain
             else:
                 size, radial = enough / _BATCH_GROWTH + 1, True
-            if failures >= _tries(effort, batch, most=_MOST_FAILURES):
+            # Both kinds of cut have led back to the same optimum, with no more rows to come.
+            returns = returns + 1 if abs(gain) < _SAME and len(batch) == len(summary.sample) else 0
+            if returns == 2 or failures >= _tries(effort, batch, most=_MOST_FAILURES):
                 break
             size, radial = size * _BATCH_GROWTH, not radial
         return mixture
+
+    def _start_from(self, effort: Effort, partition: _Partition) -> Mixture:
+        partitioner, plain = self.partitioner, MStep(effort.family)
+        labels = partitioner.kmeans(*partition)
+        if effort.d > _HUB_COLUMNS and not self._affords_a_round(effort):
+            labels = partitioner.relocated(partition.view, labels, partition.n_cells)
+        cells = partitioner.mixture(plain, labels, partition.n_cells)
+        return merge_down(plain, partitioner.batch, cells, self.k, partitioner.units(effort.family))
 
     def _round(
         self, effort: Effort, batch: Sample, mixture: Mixture, radial: bool, attempt: int
@@ -121,8 +128,8 @@ class Automatic(Start):
         gain = after.objective - before.objective
         return (after if gain > _TRIAL_TOL else before).mixture, gain
 
-    def _partitions(self, effort: Effort) -> list[_Partition]:
-        """The likeliest to serve first, and more where they are cheap."""
+    def _partitions(self, effort: Effort) -> tuple[list[_Partition], list[_Partition]]:
+        """One of each kind that is affordable, the likeliest to serve first. And second tries."""
         partitioner, family, k = self.partitioner, effort.family, self.k
         batch, d = partitioner.batch, partitioner.summary.encoding.n_numeric
         units = partitioner.units(family)[:d]
@@ -130,6 +137,7 @@ class Automatic(Start):
         if not self._affords_a_round(effort):
             # No round will move components to where the rows are dense, so try seeding them there.
             chosen = [_Partition(view, k, _CELL_STEPS, 0, spread) for spread in (True, False)]
+            spare = []
         else:
             plans = [_Partition(view, k, _KMEANS_STEPS)]
             if (n_cells := self._count_cells(effort)) > k:
@@ -137,14 +145,15 @@ class Automatic(Start):
                 views = [view, "whitened"] if whitens else [view]
                 plans = [_Partition(each, n_cells, _CELL_STEPS) for each in views] + plans
             tries = range(_tries(effort, batch, most=_MOST_PARTITIONS))
-            chosen = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
+            every = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
+            chosen, spare = every[: len(plans)], every[len(plans) :]
         # Among many columns that share a unit, scaling drowns the few that hold the clusters.
         wide = family.trusts_units and d >= _MANY_COLUMNS
         if wide and units.max() > _UNEQUAL_UNITS * np.median(units):
             chosen.append(_Partition("raw", k, _KMEANS_STEPS))
         if 0 < d < effort.d:  # numbers may drown what the levels hold, and levels the numbers'
             chosen += [chosen[0]._replace(view="numbers"), _Partition("levels", k, _KMEANS_STEPS)]
-        return chosen
+        return chosen, spare
 
     def _count_cells(self, effort: Effort) -> int:
         k, batch = self.k, self.partitioner.batch
@@ -170,6 +179,11 @@ def _trial(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate
     n_rows = batch.counts.sum()
     chance = effort.excess_noise(found.mixture.weights * n_rows).sum() / n_rows
     return replace(found, objective=found.objective - chance)
+
+
+def _best_was_found_twice(trials: Sequence[Iterate]) -> bool:
+    objectives = sorted(trial.objective for trial in trials)
+    return len(objectives) > 1 and objectives[-1] - objectives[-2] < _SAME
 
 
 def _trial_steps(effort: Effort, batch: Sample) -> int:
