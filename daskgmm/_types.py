@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -45,6 +45,17 @@ class Rows:
             return self
         single = Rows(self.values[:, position : position + 1], self.weights)
         return single[~np.isnan(single.values[:, 0])] if self.has_holes else single
+
+
+@dataclass(frozen=True)
+class RowsWithColumns(Rows):
+    """With some of the user's columns beside them, as pandas series."""
+
+    columns: Sequence[Any] = ()
+
+    def __getitem__(self, rows: Any) -> RowsWithColumns:
+        own, columns = super().__getitem__(rows), [column.iloc[rows] for column in self.columns]
+        return RowsWithColumns(own.values, own.weights, own.has_holes, columns)
 
 
 # One block's rows by class. Without labels there is one group, None.

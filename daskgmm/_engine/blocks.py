@@ -176,7 +176,7 @@ class Decoder:
         rows = Rows(values)
         kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None
         if kept is not None and weights is not None:
-            rows = Rows(rows.values, _weights(aligned(block, weights, "sample_weight")))
+            rows = Rows(rows.values, checked_weights(aligned(block, weights, "sample_weight")))
             kept &= rows.explicit_weights() > 0
         codes, classes = None, [None]
         if kept is not None and labels is not None:
@@ -298,7 +298,7 @@ def aligned(block: Any, given: Any, name: str) -> pd.Series:
     return given
 
 
-def _weights(column: pd.Series) -> FloatArray:
+def checked_weights(column: pd.Series) -> FloatArray:
     weights = numbers("sample_weight", column)
     if (wrong := ~((weights >= 0) & (weights < LARGEST))).any():
         raise InputError(

@@ -40,6 +40,8 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
             filler = False if data.dtype == nw.Boolean else 0  # or the column would change type
             return with_missing(data.fill_null(filler).to_pandas(), data.is_null().to_numpy())
         column = data.to_pandas()  # which decodes Arrow's dictionaries
+        if (zone := getattr(data.dtype, "time_zone", None)) and column.dt.tz is None:
+            return column.dt.tz_localize("UTC").dt.tz_convert(zone)  # Arrow has dropped it
         return column.astype("category") if data.dtype == nw.Categorical else column
     if not is_foreign(data):
         return data

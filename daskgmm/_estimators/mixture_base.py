@@ -23,9 +23,12 @@ from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine import outputs
+from daskgmm._engine.carrying import Carrier, chosen_columns
 from daskgmm._engine.filling import fill_holes
 from daskgmm._engine.outputs import Output
 from daskgmm._engine.schema import Schema
+from daskgmm._engine.source import beside
+from daskgmm._engine.table import open_table
 from daskgmm._engine.warning import warn
 from daskgmm._estimators import attributes, questions
 from daskgmm._estimators.base import Estimator
@@ -43,6 +46,7 @@ from daskgmm._estimators.members import (
     prepare,
     warn_of_constants,
 )
+from daskgmm._estimators.profiling import profile_table
 from daskgmm._estimators.sampling import GivenValues, Sampling, checked_given
 from daskgmm._families.family import Density, Family, Posterior
 from daskgmm._families.mixture import Mixture
@@ -53,6 +57,7 @@ from daskgmm._questions.predicting import Predictor
 from daskgmm._starts.classic import Classic, Given
 from daskgmm._starts.denoised import Denoised, Trimmer
 from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.profiles import Profiles
 from daskgmm._summaries.queries import Sums, check_scored
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
@@ -140,9 +145,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         surprising feature.
         """
         X, decoder = self._match_features(X)
-        return questions.explain(
-            X, decoder, self._schema, Explainer(self._encoding, [self._density()])
-        )
+        return questions.explain(X, decoder, self._schema, self._explainer())
 
     def predict_column(self, X: Data, column: Any, quantiles: Any = ()) -> Data:
         """One feature's distribution given the others, as a frame that is lazy for Dask input.
@@ -221,6 +224,34 @@ class MixtureEstimator(DensityMixin, Estimator):
         names = self._schema.labels()
         return summary_table(self._mixture(), self._encoding, names, self._weight_seen())
 
+    def profile(self, X: Data, columns: Any = None, sample_weight: Data = None) -> pd.DataFrame:
+        """Each cluster beside all rows, over any columns of X, in one scan.
+
+        A row counts for the cluster that `predict` gives it. Skipped rows count nowhere.
+
+        Args:
+            X: The rows, with the fitted features.
+            columns: Which to describe, fitted or not, and of any type. None is all.
+            sample_weight: How often each row counts: values, or the name of a column of X.
+
+        Returns:
+            A pandas frame, with a line for each `cluster` (-1: noise) and `column`. It has the
+            cluster's size as `weight` and `rows`, and the share of it that is `missing` there.
+            Numbers and times have a `median` and a `mean`. Other columns have a line for each
+            common `level`, with its `share`. Those of all rows begin with `overall_`. `standout`
+            goes from -1 (lower or rarer than in all rows) to 1 (higher or commoner).
+        """
+        X, decoder = self._match_features(X)
+        weights, density = beside(X, sample_weight, "sample_weight"), self._density()
+        carried = chosen_columns(X, columns, decoder.schema, weights)
+        coded = {decoder.schema.positions[i] for i in self._encoding.categories}
+        categorical = [i for i, position in enumerate(carried.positions) if position in coded]
+        query = Profiles(density.labels, len(density.offsets), carried.labels(), categorical)
+        with open_table(X, Carrier.of(decoder, carried), weights) as table:
+            segments = table.scan(query)
+        check_scored(len(segments))
+        return profile_table(query, segments)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_") or super().__sklearn_is_fitted__()
 
@@ -239,6 +270,9 @@ class MixtureEstimator(DensityMixin, Estimator):
 
     def _density(self) -> Density:
         return self._mixture().density
+
+    def _explainer(self) -> Explainer:
+        return Explainer(self._encoding, [self._density()])
 
     def _occupied(self) -> IntArray:
         return np.arange(self._mixture().k)

@@ -209,10 +209,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         A row that is ordinary in a light component is held against the heavy ones.
         """
         X, decoder = self._match_features(X)
-        densities = [Member(gmm).density.foreground for gmm in self.gmms_]
-        return questions.explain(
-            X, decoder, self._schema, Explainer(self._encoding, densities, self.light_)
-        )
+        return questions.explain(X, decoder, self._schema, self._explainer())
 
     def summary(self) -> pd.DataFrame:
         """One row a component: its `mixture`, that one's summary, and whether it is `light`."""
@@ -305,6 +302,10 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _set_offset(self, table: Table | None) -> None:
         rule = type(self._rule)
         self.offset_ = self._rule.offset(self._threshold(rule), self._score(rule), table)
+
+    def _explainer(self) -> Explainer:
+        densities = [Member(gmm).density.foreground for gmm in self.gmms_]
+        return Explainer(self._encoding, densities, self.light_)
 
     def _verdict(self) -> Verdict:
         return Verdict(self._score(type(self._rule)), self.offset_, self._encoding)

@@ -35,7 +35,7 @@ class Explainer:
 
     def __call__(self, rows: Rows) -> list[np.ndarray]:
         """The most surprising feature, or -1, and then each one's expectation and surprise."""
-        table = self._averaged(rows)
+        table = self.table(rows)
         columns = table.reshape(2 * len(table), len(rows))
         if not self.encoding.categories:
             return [_reasons(table), columns.T]
@@ -46,9 +46,9 @@ class Explainer:
 
     def expectations(self, rows: Rows) -> FloatArray:
         """(n, features)"""
-        return self._averaged(rows)[:, EXPECTED].T
+        return self.table(rows)[:, EXPECTED].T
 
-    def _averaged(self, rows: Rows) -> FloatArray:
+    def table(self, rows: Rows) -> FloatArray:
         """Of levels there is no mean, so the mixtures vote."""
         table, categories = self._by(0, rows), list(self.encoding.categories)
         if len(self.densities) == 1:

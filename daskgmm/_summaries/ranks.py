@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskgmm._types import FloatArray, Rows
+
+_BESIDE = np.array([-1e-12, 1e-12])  # a share, by more than its rounding
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,16 @@ class Ranks:
         order = np.argsort(scores, kind="stable")
         return cls(scores[order], weights[order], len(scores)).thinned()
 
-    def __add__(self, other: Ranks) -> Ranks:
-        scores, weights = np.r_[self.scores, other.scores], np.r_[self.weights, other.weights]
+    @classmethod
+    def join(cls, parts: Sequence[Ranks], limit: int) -> Ranks:
+        scores = np.concatenate([part.scores for part in parts])
+        weights = np.concatenate([part.weights for part in parts])
         order = np.argsort(scores, kind="stable")
-        sums = self.below + other.below, self.error + other.error
-        return Ranks(scores[order], weights[order], self.limit, *sums).thinned()
+        sums = sum(part.below for part in parts), sum(part.error for part in parts)
+        return cls(scores[order], weights[order], limit, *sums).thinned()
+
+    def __add__(self, other: Ranks) -> Ranks:
+        return Ranks.join([self, other], self.limit)
 
     def thinned(self) -> Ranks:
         if not len(self.scores):
@@ -77,6 +84,19 @@ class Ranks:
         return max(
             (self.scores[n - 1] + self.scores[n]) / 2, np.nextafter(self.scores[n - 1], np.inf)
         )
+
+    def median(self) -> float:
+        """Midway between two scores if half of the weight lies on each side."""
+        cumulative = np.cumsum(self.weights)
+        low, high = self.scores[np.searchsorted(cumulative / cumulative[-1], 0.5 + _BESIDE)]
+        return (float(low) + float(high)) / 2
+
+    def dominance(self, other: Ranks) -> float:
+        """Cliff's delta, P(x > y) - P(x < y), for x of these scores and y of the others."""
+        shares = np.append(0.0, np.cumsum(other.weights)) / other.weights.sum()
+        below = shares[np.searchsorted(other.scores, self.scores, "left")]
+        above = 1 - shares[np.searchsorted(other.scores, self.scores, "right")]
+        return float(np.average(below - above, weights=self.weights))
 
     def mode(self) -> float:
         """The peak of a Gaussian kernel density, with Silverman's bandwidth from the quartiles."""
