@@ -1,11 +1,22 @@
 """Pictures of fitted models. They need matplotlib: `pip install matplotlib`.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. Data of any size is read
-as one bounded sample, which is the same each time.
+in bounded memory, and a sample of it is the same each time.
 """
 
+from daskgmm.plot._descriptions import explanation, profile
 from daskgmm.plot._fits import convergence, selection
 from daskgmm.plot._mixtures import clusters, density
 from daskgmm.plot._transforms import boundary, scores, split
 
-__all__ = ["boundary", "clusters", "convergence", "density", "scores", "selection", "split"]
+__all__ = [
+    "boundary",
+    "clusters",
+    "convergence",
+    "density",
+    "explanation",
+    "profile",
+    "scores",
+    "selection",
+    "split",
+]

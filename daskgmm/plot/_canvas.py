@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskgmm._types import FloatArray
+from daskgmm._estimators.members import Member
+from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._types import NOISE, BoolArray, FloatArray
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +27,7 @@ AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 NOISE_GREY = "#8C8C8C"
 
 _LEGEND_ROWS, _LEGEND_ENTRIES = 20, 24
+_FINE_DECADES = 2.7  # on a longer log axis, only powers of ten have room
 
 Entry = tuple[Any, object]  # of a legend: an artist and its label
 
@@ -45,11 +48,13 @@ def require(function: str, model: Any, *kinds: type) -> None:
     check_is_fitted(model)
 
 
-def axes(ax: Axes | None, xlabel: object, ylabel: object) -> Axes:
+def axes(
+    ax: Axes | None, xlabel: object, ylabel: object, *, inches: tuple[float, float] | None = None
+) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(layout="constrained")[1]
+        ax = pyplot.subplots(figsize=inches, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_xlabel(str(xlabel), **AS_TYPED)
     ax.set_ylabel(str(ylabel), **AS_TYPED)
@@ -58,6 +63,16 @@ def axes(ax: Axes | None, xlabel: object, ylabel: object) -> Axes:
 
 def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
+
+
+def cluster_looks(model: MixtureEstimator) -> list[int]:
+    """Each component's place in the palette: emptied ones come last, and so use up no colours."""
+    emptied = ~np.isin(np.arange(Member(model).mixture.k), Member(model).occupied)
+    return emptied.argsort(kind="stable").argsort().tolist()
+
+
+def cluster_colours(model: MixtureEstimator) -> dict[int, str]:
+    return dict(enumerate(map(colour, cluster_looks(model)))) | {NOISE: NOISE_GREY}
 
 
 def darker(shade: str) -> tuple[float, ...]:
@@ -134,6 +149,29 @@ def plain_log_y(ax: Axes) -> None:
     ax.yaxis.set_minor_formatter(NullFormatter())
 
 
+def log_scales(ax: Axes, logged: Sequence[bool]) -> None:
+    """For x, and then y, once all is drawn. They read 100, 200, 500, 1,000 if there is room."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+    for name, axis, is_logged in zip("xy", (ax.xaxis, ax.yaxis), logged, strict=False):
+        if is_logged:
+            ax.set(**{f"{name}scale": "log"})
+            decades = np.ptp(np.log10(axis.get_view_interval()))
+            steps = (1.0, 2.0, 5.0) if decades < _FINE_DECADES else (1.0,)
+            axis.set_major_locator(LogLocator(subs=steps) if decades > 1 else MaxNLocator(5))
+            axis.set_major_formatter("{x:,.8g}")
+            axis.set_minor_formatter(NullFormatter())
+
+
+def count_zeros(ax: Axes, zeros: Mapping[Hashable, BoolArray], weights: FloatArray) -> None:
+    """Above the picture, the share of rows that a log scale has no place for in some column."""
+    if names := [str(name) for name, own in zeros.items() if own.any()]:
+        share = percent(np.average(np.any(list(zeros.values()), axis=0), weights=weights))
+        subject = " or ".join(names) if len(names) <= 2 else "an amount"
+        text = f"not drawn: {share} of rows, with {subject} ≤ 0"
+        ax.set_title(text, loc="right", fontsize="small", **AS_TYPED)
+
+
 def signed_log_x(ax: Axes, low: float, high: float) -> None:
     """An asinh scale, with a few powers of ten on each side of 0."""
     ax.set_xscale("asinh", subs=())
@@ -141,6 +179,14 @@ def signed_log_x(ax: Axes, low: float, high: float) -> None:
     powers = 10.0 ** np.arange(step, 300, step)
     ticks = [tick for tick in (*-powers[::-1], 0.0, *powers) if low <= tick <= high]
     ax.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
+
+
+def number(value: float, digits: int) -> str:
+    """With so many significant digits, but a large one in full."""
+    text = (
+        f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
+    )
+    return text.replace("-", "−")
 
 
 def percent(share: float) -> str:

@@ -9,17 +9,22 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import is_list_like
 
+from daskgmm._engine.carrying import Carrier
+from daskgmm._engine.table import open_table
 from daskgmm._estimators.base import Estimator
+from daskgmm._summaries.queries import Position
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import check_census, take_census
-from daskgmm._types import Data, FloatArray
+from daskgmm._summaries.summary import take_census
+from daskgmm._types import BoolArray, Data, FloatArray, Groups, RowsWithColumns
 
 POINTS = 5000
 HISTOGRAM_ROWS = 100_000
 # Not a seed that people use: data made from the same random numbers would be sampled unfairly.
 SEED = 1_790_413_577
+_MOST_LOG = 230.0  # that of the largest value that a model takes
 
 
 def read(
@@ -28,9 +33,38 @@ def read(
     """At most `rows` rows of each class, in one scan. Without y, the class is None."""
     with model._open_for_scan(X, sample_weight, y) as table:
         found = take_census(table, SEED, rows)
-    check_census(found, table.encoding.column_names)
+    if not found:
+        raise ValueError("X has no rows to draw: it is empty, all skipped, or all of weight zero.")
     reservoirs = {label: census.reservoir for label, census in found.items()}
     return {label: Sample(r.values, r.weights, r.counts)[:rows] for label, r in reservoirs.items()}
+
+
+class _FirstRows:
+    """The query for up to two rows, one by one."""
+
+    size = 1
+
+    def map(self, groups: Groups, position: Position) -> list[Any]:
+        return [rows[i : i + 1] for rows in groups.values() for i in range(min(len(rows), 2))]
+
+    def merge(self, results: Sequence[list[Any]]) -> list[Any]:
+        return [row for rows in results for row in rows][:2]
+
+
+def read_row(model: Estimator, row: Data) -> RowsWithColumns:
+    """The only row, with its features as the user has them."""
+    if isinstance(row, pd.Series):
+        row = row.to_frame().T.infer_objects()
+    elif isinstance(row, np.ndarray | list | tuple):
+        row = np.atleast_2d(np.array(row, object))
+    X, decoder = model._match_features(row)
+    with open_table(X, Carrier.of(decoder, decoder.schema)) as table:
+        found = table.scan(_FirstRows())
+    if not found:
+        raise ValueError('The row is absent, or skipped for a hole: see missing="marginalize".')
+    if len(found) > 1:
+        raise ValueError("This plot takes one row, but got several. Choose one, as in X.head(1).")
+    return found[0]
 
 
 def check_count(value: object, name: str) -> None:
@@ -53,21 +87,59 @@ def find_features(model: Estimator, columns: Any, counts: Sequence[int]) -> list
     if len(found) not in counts or len(set(found)) < len(found):
         many = " or ".join(map(str, counts))
         raise ValueError(f"This plot takes {many} different feature(s), not {wanted}.")
+    if levelled := [labels[i] for i in found if i in model._encoding.categories]:
+        raise ValueError(
+            f"Column {levelled[0]!r} is categorical, so it has no axis. Choose numeric features, "
+            "or see a mixture's levels with plot.profile."
+        )
     return found
+
+
+def numeric_features(model: Estimator, function: str, least: int) -> list[int]:
+    """Their positions among the model's features, if there are enough for a plot."""
+    numeric, cure = model._encoding.numeric, "For one, use plot.density."
+    if model._encoding.categories:
+        cure = "To see a mixture's categories, use plot.profile."
+    if len(numeric) < least:
+        wanted = "a numeric feature" if least == 1 else "two numeric features"
+        raise ValueError(
+            f"plot.{function} needs {wanted}, but the model has {len(numeric)}. {cure}"
+        )
+    return numeric
+
+
+def find_zeros(
+    model: Estimator, values: FloatArray, features: Sequence[int]
+) -> dict[Hashable, BoolArray]:
+    """For each amount among the features, which of a model's rows have it, but no logarithm."""
+    encoding, labels, holes = model._encoding, model._schema.labels(), np.isnan(values)
+    return {
+        labels[i]: holes[:, encoding.number_column[i]] & ~holes[:, encoding.code_column[i]]
+        for i in features
+        if i in encoding.amounts
+    }
+
+
+def unlogged(points: FloatArray, logged: Any) -> FloatArray:
+    """In the user's units. `logged` says which columns are logarithms, or whether all are."""
+    return np.where(logged, np.exp(np.clip(points, -_MOST_LOG, _MOST_LOG)), points)
 
 
 @dataclass(frozen=True)
 class View:
-    """A linear map from d features to the m axes of a picture."""
+    """A linear map from a model's d numeric columns to the m axes of a picture."""
 
     origin: FloatArray  # (d,)
     basis: FloatArray  # (d, m)
     labels: Sequence[Hashable]
+    logged: Sequence[bool] = (False, False)  # which axes show a logarithm in its column's unit
 
     @classmethod
-    def of_features(cls, labels: Sequence[Hashable], chosen: Sequence[int]) -> View:
-        basis = np.equal.outer(np.arange(len(labels)), chosen).astype(float)
-        return cls(np.zeros(len(labels)), basis, [labels[i] for i in chosen])
+    def of_features(cls, model: Estimator, chosen: Sequence[int]) -> View:
+        encoding, labels = model._encoding, model._schema.labels()
+        basis = np.equal.outer(encoding.numeric, chosen).astype(float)
+        logged = [i in encoding.amounts for i in chosen]
+        return cls(np.zeros(len(basis)), basis, [labels[i] for i in chosen], logged)
 
     @classmethod
     def principal(cls, values: FloatArray, weights: FloatArray) -> View:
@@ -93,7 +165,10 @@ def present(sample: Sample, position: int, name: Hashable) -> tuple[FloatArray, 
     """The values that one column has, and their weights."""
     rows = sample.rows.column(position)
     if not len(rows):
-        raise ValueError(f"Column {name!r} has too few values to draw: drop its missing ones.")
+        raise ValueError(
+            f"Column {name!r} has too few values to draw: nearly all are missing or, on a log "
+            "scale, 0. Drop those rows."
+        )
     return rows.values[:, 0], rows.explicit_weights()
 
 

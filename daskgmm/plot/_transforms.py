@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daskgmm._encoding.encoding import check_amounts
+from daskgmm._engine.errors import plain_errors
 from daskgmm._estimators.classifier import GMMClassifier
 from daskgmm._estimators.outliers import GMMOutlierDetector
 from daskgmm._estimators.splitter import GMMFeatureSplitter
@@ -33,7 +35,8 @@ def split(
 ) -> Axes:
     """Draw a column's histogram with its cuts, and below it the parts that they cut it into.
 
-    Each part has its share of the rows, and the normal curve that standardises it.
+    Each part has its share of the rows, and the normal curve that standardises it. A log feature
+    has a log axis. Its zeros belong to part 0, and a note counts them.
 
     Args:
         splitter: A fitted splitter.
@@ -54,32 +57,45 @@ def split(
         data.check_count(bins, "bins")
     (position,) = [0] if column is None else data.find_features(splitter, column, (1,))
     sample = data.read(splitter, X, data.HISTOGRAM_ROWS, sample_weight)[None]
-    values, weights = data.present(sample, position, names[position])
-    parts = splitter._splits()[position]
+    parts, name = splitter._splits()[position], names[position]
+    raw, all_weights = data.present(sample, position, name)
+    shares = np.bincount(np.searchsorted(parts.cuts, raw, "right"), all_weights, len(parts.means))
+    zeros = (raw == 0) & parts.logged
+    if parts.logged:
+        with plain_errors():
+            check_amounts(name, raw)
+        if zeros.all():
+            raise ValueError(f"Column {name!r} is 0 in each sampled row, so a log axis shows none.")
+    values, weights = parts.scaled(raw[~zeros]), all_weights[~zeros]
     edges = data.bin_edges(values, *data.bulk(values, weights), bins)
     low, high = data.padded(edges[:, None])[0]
     x = data.ticks(low, high, parts.means, parts.sds, 41)
+    own_x, own_edges = data.unlogged(x, parts.logged), data.unlogged(edges, parts.logged)
 
-    ax = canvas.axes(ax, names[position], "")
+    ax = canvas.axes(ax, name, "")
     bars = data.heights(values, weights, edges)
-    ax.stairs(1.5 * bars / bars.max(), edges, fill=True, color=canvas.GREY)
-    titles, components = ["before"], np.searchsorted(parts.cuts, values, "right")
+    ax.stairs(1.5 * bars / bars.max(), own_edges, fill=True, color=canvas.GREY)
+    titles, components = ["before"], np.searchsorted(parts.cuts, raw[~zeros], "right")
     for j, (mean, sd) in enumerate(zip(parts.means, parts.sds, strict=True)):
         own, floor, shade = components == j, -1.0 - j, canvas.colour(j)
         bars, curve = data.heights(values[own], weights[own], edges), data.normal(x, mean, sd)
         top = min(max(bars.max(), curve.max()), 2 * bars.max() or np.inf) or 1.0
-        ax.stairs(floor + 0.85 * bars / top, edges, baseline=floor, fill=True, fc=shade, alpha=0.55)
-        ax.plot(x, floor + 0.85 * np.minimum(curve / top, 1), color=shade)
-        titles.append(f"part {j}\n{canvas.percent(weights[own].sum() / weights.sum())}")
+        ax.stairs(
+            floor + 0.85 * bars / top, own_edges, baseline=floor, fill=True, fc=shade, alpha=0.55
+        )
+        ax.plot(own_x, floor + 0.85 * np.minimum(curve / top, 1), color=shade)
+        titles.append(f"part {j}\n{canvas.percent(shares[j] / shares.sum())}")
     cuts = [ax.axvline(cut, color=canvas.INK, linestyle="--", linewidth=1) for cut in parts.cuts]
     if len(titles) > 7:
         titles = [title.replace("\n", ", ") for title in titles]
     ax.set_yticks([0.75, *(-0.6 - np.arange(len(parts.means)))], titles)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.set(xlim=(low, high), ylim=(-len(parts.means) - 0.08, 1.9))
+    ax.set(xlim=(own_x[0], own_x[-1]), ylim=(-len(parts.means) - 0.08, 1.9))
+    canvas.log_scales(ax, [parts.logged])
+    canvas.count_zeros(ax, {name: zeros}, all_weights)
     if cuts:
-        places = ", ".join(_short(cut, high - low) for cut in parts.cuts)
+        places = "; ".join(_short(cut, own_x[-1] - own_x[0]) for cut in parts.cuts)
         canvas.legend(ax, [(cuts[0], f"cut at {places}" if len(cuts) <= 4 else "cuts")])
     return ax
 
@@ -97,14 +113,14 @@ def boundary(
 
     With more features, the regions are the verdicts on rows of which only these two are known.
     Points are judged by all of theirs, so they may then lie in another verdict's region. Rows
-    that lack one of the two are left out.
+    that lack one of the two are left out. A log feature has a log axis, and its zeros are counted.
 
     Args:
-        model: A fitted classifier or detector, with at least two features.
+        model: A fitted classifier or detector, with at least two numeric features.
         X: The rows, of any kind and size.
         y: A classifier's true labels, to colour the rows by: values, or the name of a column of
             X. None colours them by prediction.
-        columns: Two features. None is the first two.
+        columns: Two numeric features. None is the first two.
         max_points: The most rows to draw.
         ax: Where to draw. None makes a figure.
 
@@ -113,9 +129,8 @@ def boundary(
     """
     canvas.require("boundary", model, GMMClassifier, GMMOutlierDetector)
     data.check_count(max_points, "max_points")
-    if len(model._schema.positions) < 2:
-        raise ValueError("plot.boundary needs a model with at least two features.")
-    pair = [0, 1] if columns is None else data.find_features(model, columns, (2,))
+    numeric = data.numeric_features(model, "boundary", 2)
+    pair = numeric[:2] if columns is None else data.find_features(model, columns, (2,))
     names: list[Hashable]
     if isinstance(model, GMMClassifier):
         names = list(model.gmms_)
@@ -129,12 +144,14 @@ def boundary(
     else:
         names += [label for label in samples if label not in names]
         values, kinds = _pool(samples, names, max_points)
-    labels = [model._schema.labels()[i] for i in pair]
-    whole = ~np.isnan(values[:, pair]).any(axis=1)
+    view, encoding = data.View.of_features(model, pair), model._encoding
+    labels, points = view.labels, values[:, [encoding.number_column[i] for i in pair]]
+    whole = ~np.isnan(points).any(axis=1)
     if not whole.any():
         raise ValueError(f"No sampled row has both of {labels}: choose other `columns`.")
-    points, kinds = values[whole][:, pair], kinds[whole]
-    across, up = (np.linspace(low, high, _GRID) for low, high in data.padded(points))
+    low, high = data.padded(points[whole]).T
+    across, up = data.unlogged(np.linspace(low, high, _GRID), view.logged).T
+    points, kinds = data.unlogged(points[whole], view.logged), kinds[whole]
     regions, leads = _judge_plane(model, pair, across, up)
 
     ax, entries = canvas.axes(ax, *labels), []
@@ -152,6 +169,8 @@ def boundary(
                 ax, points[own], len(points), color=shade, marker=shape, alpha=0.8, **stress
             )
         entries.append((canvas.swatch(shade, shape), name))
+    canvas.log_scales(ax, view.logged)
+    canvas.count_zeros(ax, data.find_zeros(model, values, pair), np.ones(len(values)))
     canvas.legend(ax, entries)
     return ax
 
@@ -229,7 +248,7 @@ def _edges_about(
 
 def _short(value: float, span: float) -> str:
     """With the digits that matter on an axis of this span."""
-    return f"{value:.{3 + int(np.log10(max(abs(value) / span, 1)))}g}"
+    return canvas.number(value, 3 + int(np.log10(max(abs(value) / span, 1))))
 
 
 def _pool(
@@ -261,7 +280,7 @@ def _judge_plane(
     for strip in np.array_split(y, min(1 + (d + len(model.gmms_)) // 50, len(y))):
         values = np.full((len(strip) * len(x), d), np.nan)
         values[:, pair] = np.stack(np.meshgrid(x, strip), axis=-1).reshape(-1, 2)
-        judged.append(_judge(model, Rows(values, None, d > 2)))
+        judged.append(_judge(model, model._encoding.encode(Rows(values, None, d > 2))))
     verdicts, leads = (
         np.concatenate(part).reshape(len(y), -1) for part in zip(*judged, strict=True)
     )
