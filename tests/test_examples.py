@@ -69,6 +69,23 @@ def test_monitor_flights(run):
     assert result["honolulu"] < 0.2 < 0.75 < result["late"]
 
 
+def test_segment_flights(run):
+    profile = run("segment_flights")["profile"]
+    assert profile.groupby("cluster")["rows"].first().sum() == 327_346
+    strongest = profile.groupby("column")["standout"].max()
+    assert strongest[["carrier", "origin", "distance", "dest"]].min() > 0.2
+
+
+def test_ask_flights(run):
+    result = run("ask_flights")
+    true_time = 60 * result["mistyped"]["air_time"].iloc[0]
+    assert result["why"]["reason"] == "air_time"
+    assert result["why"]["air_time_expected"] == pytest.approx(true_time, rel=0.2)
+    assert 0.87 < result["covered"] < 0.93
+    assert set(result["synthetic"]["origin"]) == {"JFK"}
+    assert 45 < result["synthetic"]["arr_delay"].median() < 65
+
+
 def test_moons(run):
     result = run("moons")
     assert result["accuracy"] > 0.99
