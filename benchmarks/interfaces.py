@@ -21,6 +21,7 @@ from functools import cache, partial
 from importlib.metadata import distribution
 from inspect import isroutine
 from pathlib import Path
+from uuid import uuid4
 
 import dask
 import dask.array as da
@@ -126,6 +127,8 @@ class Input:
         return self.y if isinstance(model, daskgmm.GMMClassifier) else None
 
     def read(self):
+        if isinstance(self.X, dd.DataFrame):  # under a new name, or a cluster might still hold it
+            return self.X.map_partitions(lambda part, _: len(part), uuid4().hex, meta=(None, int))
         return self.X if dask.is_dask_collection(self.X) else np.asarray(self.X)
 
 
