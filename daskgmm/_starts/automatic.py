@@ -7,7 +7,7 @@ splits every component and merges back down, which moves components to where the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -44,13 +44,14 @@ _CLEAR_GAIN, _ROUND_MARKUP = 0.03, 1.5
 
 
 class _Partition(NamedTuple):
-    """The arguments of `Partitioner.kmeans`."""
+    """The arguments of `Partitioner.kmeans`, and whether to mend its result."""
 
     view: str
     n_cells: int
     max_steps: int
     attempt: int = 0
     spread: bool = True
+    relocated: bool = False
 
 
 @dataclass
@@ -64,20 +65,26 @@ class Automatic(Start):
         partitioner, plain = self.partitioner, MStep(m_step.family)
         if self.k == 1:
             return partitioner.mixture(plain, np.zeros(len(partitioner.batch), np.int64), 1)
-        effort, batch, trials = self._effort(m_step), partitioner.batch, list[Iterate]()
-        needed, spare = self._partitions(effort)
+        effort, batch, trials = self._effort(m_step), partitioner.batch, dict[_Partition, Iterate]()
+        (needed, spare), in_rounds = self._partitions(effort), self._affords_a_round(effort)
         if len(needed) == 1 and not spare:
             return self._start_from(effort, needed[0])
-        steps = _trial_steps(effort, batch) if self._affords_a_round(effort) else 0
-        for index, partition in enumerate([*needed, *spare]):
-            if index >= len(needed) and _best_was_found_twice(trials):
-                break
+
+        def attempt(partition: _Partition) -> None:
             with suppress(DegenerateError):
-                trials.append(_trial(effort, batch, self._start_from(effort, partition), steps))
-        if not trials:
-            raise DegenerateError
-        best = max(trial.objective for trial in trials)
-        return next(trial.mixture for trial in trials if trial.objective >= best - _TIE)
+                steps = _trial_steps(effort, batch) if in_rounds else 0
+                trials[partition] = _trial(
+                    effort, batch, self._start_from(effort, partition), steps
+                )
+
+        for partition in [*needed, *spare]:
+            if partition in needed or not _best_was_found_twice(trials.values()):
+                attempt(partition)
+        # Where spread seeds win, clusters lie apart. Then k-means has missed some, as it has among
+        # very many columns, and no round will mend that.
+        if not in_rounds and ((best := _best(trials)).spread or effort.d > _HUB_COLUMNS):
+            attempt(best._replace(relocated=True))
+        return trials[_best(trials)].mixture
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Rounds of splitting and merging on growing batches, for as long as they gain."""
@@ -107,8 +114,8 @@ class Automatic(Start):
 
     def _start_from(self, effort: Effort, partition: _Partition) -> Mixture:
         partitioner, plain = self.partitioner, MStep(effort.family)
-        labels = partitioner.kmeans(*partition)
-        if effort.d > _HUB_COLUMNS and not self._affords_a_round(effort):
+        labels = partitioner.kmeans(*partition[:-1])
+        if partition.relocated:
             labels = partitioner.relocated(partition.view, labels, partition.n_cells)
         cells = partitioner.mixture(plain, labels, partition.n_cells)
         return merge_down(plain, partitioner.batch, cells, self.k, partitioner.units(effort.family))
@@ -181,7 +188,14 @@ def _trial(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate
     return replace(found, objective=found.objective - chance)
 
 
-def _best_was_found_twice(trials: Sequence[Iterate]) -> bool:
+def _best(trials: Mapping[_Partition, Iterate]) -> _Partition:
+    if not trials:
+        raise DegenerateError
+    highest = max(trial.objective for trial in trials.values())
+    return next(each for each, trial in trials.items() if trial.objective >= highest - _TIE)
+
+
+def _best_was_found_twice(trials: Iterable[Iterate]) -> bool:
     objectives = sorted(trial.objective for trial in trials)
     return len(objectives) > 1 and objectives[-1] - objectives[-2] < _SAME
 

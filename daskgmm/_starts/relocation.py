@@ -1,4 +1,4 @@
-"""Mends k-means among very many columns, where clusters without a seed all fall into a few cells.
+"""Mends k-means among very many clusters or columns, where some clusters get no seed.
 
 Each round adds centres for the rows that lie farthest from theirs, and merges back down by Ward's
 criterion. A single row is too noisy to draw its cluster's others, so a new centre begins halfway.
@@ -14,6 +14,7 @@ from daskgmm._types import FloatArray, IntArray
 _MOST_ROUNDS = 8
 _FAR_SHARE = 0.25  # of the rows, at most, among which new centres are drawn
 _LEAST_GAIN = 1e-3  # of the scatter, for a round to earn another
+_PAIRS = 2**21  # whose costs are held at once
 
 
 def relocated(
@@ -51,15 +52,24 @@ def _cells(
 def _merged(sizes: FloatArray, centres: FloatArray, k: int) -> FloatArray:
     """At most k centres. Each pass merges the cheapest pairs that are each other's choice."""
     while (surplus := len(sizes) - k) > 0:
-        products, own = centres @ centres.T, np.arange(len(sizes))
-        gaps = np.add.outer(products.diagonal(), products.diagonal()) - (products + products.T)
-        costs = gaps / np.add.outer(1 / sizes, 1 / sizes)
-        np.fill_diagonal(costs, np.inf)
-        partners = costs.argmin(axis=1)
-        cheapest = np.argsort(costs[own, partners], kind="stable")[: surplus + 1]
+        partners, costs = _cheapest_partners(sizes, centres)
+        cheapest = np.argsort(costs, kind="stable")[: surplus + 1]
         a = cheapest[(partners[partners[cheapest]] == cheapest) & (cheapest < partners[cheapest])]
+        a = a if len(a) else cheapest[:1]  # rounding may leave no choice mutual
         a, b = a[:surplus], partners[a[:surplus]]
         sizes[a] += sizes[b]
         centres[a] += (centres[b] - centres[a]) * (sizes[b] / sizes[a])[:, None]
         sizes, centres = np.delete(sizes, b), np.delete(centres, b, axis=0)
     return centres
+
+
+def _cheapest_partners(sizes: FloatArray, centres: FloatArray) -> tuple[IntArray, FloatArray]:
+    """For each centre, the other that adds the least scatter when merged with it, and how much."""
+    norms, k = np.einsum("kd,kd->k", centres, centres), len(sizes)
+    partners, least = np.empty(k, np.int64), np.empty(k)
+    for own in np.array_split(np.arange(k), k * k // _PAIRS + 1):
+        costs = np.add.outer(norms[own], norms) - 2 * centres[own] @ centres.T
+        costs /= np.add.outer(1 / sizes[own], 1 / sizes)
+        costs[np.arange(len(own)), own] = np.inf
+        partners[own], least[own] = costs.argmin(axis=1), costs.min(axis=1)
+    return partners, least
