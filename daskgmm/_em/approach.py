@@ -14,7 +14,7 @@ from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges
 from daskgmm._em.strays import STRAY, Group, low_score
-from daskgmm._families.family import DegenerateError, Density
+from daskgmm._families.family import DegenerateError, Density, Statistics
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
@@ -41,12 +41,11 @@ class Approach:
         rng, size = np.random.default_rng((self.seed, 1)), float(self.effort.batch_rows)
         m_step, statistics, n_rows = MStep(self.effort.family), None, size
         while size < _LARGEST_BATCH * len(self.summary.sample):
-            batch = self.summary.batch(int(size), rng)
-            new = EStep(self._levelled(mixture, n_rows), rough=True).on(batch).statistics
-            if statistics is not None:
-                kept = (1 - _STEP_SIZE) * batch.weight / statistics.total
-                new = (new + statistics * (kept / _STEP_SIZE)) * _STEP_SIZE
-            statistics = new
+            e_step = EStep(self._levelled(mixture, n_rows), rough=True)
+            statistics = _stepped(
+                statistics, e_step.on(self.summary.batch(int(size), rng)).statistics
+            )
+            del e_step  # it holds the last mixture, which may be large
             mixture = m_step.update(statistics, mixture)
             n_rows, size = size, size * _BATCH_GROWTH
         return mixture
@@ -94,3 +93,10 @@ class Approach:
             squarem(m_step, sample, m, 1e-5, _HOUSING_STEPS) for m in (mixture, housed)
         )
         return after.mixture if after.objective > before.objective else None
+
+
+def _stepped(earlier: Statistics | None, batch: Statistics) -> Statistics:
+    """A blend that weighs as the batch does."""
+    if earlier is None:
+        return batch
+    return batch * _STEP_SIZE + earlier * ((1 - _STEP_SIZE) * batch.total / earlier.total)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from daskgmm._em.e_step import EStep, Totals
 from daskgmm._em.preparing import prepare
@@ -24,7 +25,9 @@ def fit_many(table: Fittable, specs: Sequence[FitSpec]) -> list[FitResult]:
     selectors = [ModelSelection(spec) if spec.criterion else Restarts(spec) for spec in specs]
     for batch in _batches(selectors):
         prepare(table, batch)
-        while active := [run for runs in batch.values() for run in runs if not run.stopped]:
+        for run in chain(*batch.values()):
+            run.start.release()
+        while active := [run for run in chain(*batch.values()) if not run.stopped]:
             totals = table.scan(
                 Questions([(run.summary.selection, run.e_step()) for run in active])
             )

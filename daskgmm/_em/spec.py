@@ -29,6 +29,9 @@ class Start(ABC):
         """Leave a poor local optimum, if this start knows how."""
         return mixture
 
+    def release(self) -> None:  # noqa: B027
+        """Let go of any rows, before the scans need the memory."""
+
 
 @dataclass(frozen=True)
 class Candidate:

@@ -25,7 +25,7 @@ from daskgmm._types import Groups
 
 Result = TypeVar("Result")
 
-_LARGE_RESULT = 2**20  # floats; such results merge two at a time
+_LARGE_RESULT = 2**19  # floats; such results merge two at a time
 _TASKS_A_THREAD = 4  # fewer leave threads idle at the end of a scan; more burden the scheduler
 _MANY_TASKS = 1000  # seconds of the scheduler's time, which is more than idle threads cost
 _MOST_READS = 8  # in one task, which cannot be interrupted, and is repeated if its worker is lost

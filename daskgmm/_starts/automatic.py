@@ -7,7 +7,7 @@ splits every component and merges back down, which moves components to where the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from bisect import insort
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -54,6 +54,24 @@ class _Partition(NamedTuple):
     relocated: bool = False
 
 
+class _Trials:
+    """Keeps only the best mixture, since a large one's rivals would fill the memory."""
+
+    def __init__(self) -> None:
+        self.best: tuple[_Partition, Mixture] | None = None
+        self._objectives: list[float] = []  # ascending
+
+    def add(self, partition: _Partition, trial: Iterate) -> None:
+        if self.best is None or trial.objective > self._objectives[-1] + _TIE:
+            self.best = partition, trial.mixture
+        insort(self._objectives, trial.objective)
+
+    @property
+    def agree(self) -> bool:
+        """Whether the best optimum has been found twice."""
+        return len(self._objectives) > 1 and self._objectives[-1] - self._objectives[-2] < _SAME
+
+
 @dataclass
 class Automatic(Start):
     k: int
@@ -65,26 +83,28 @@ class Automatic(Start):
         partitioner, plain = self.partitioner, MStep(m_step.family)
         if self.k == 1:
             return partitioner.mixture(plain, np.zeros(len(partitioner.batch), np.int64), 1)
-        effort, batch, trials = self._effort(m_step), partitioner.batch, dict[_Partition, Iterate]()
+        effort, batch = self._effort(m_step), partitioner.batch
         (needed, spare), in_rounds = self._partitions(effort), self._affords_a_round(effort)
         if len(needed) == 1 and not spare:
             return self._start_from(effort, needed[0])
+        trials, steps = _Trials(), _trial_steps(effort, batch) if in_rounds else 0
 
         def attempt(partition: _Partition) -> None:
             with suppress(DegenerateError):
-                steps = _trial_steps(effort, batch) if in_rounds else 0
-                trials[partition] = _trial(
-                    effort, batch, self._start_from(effort, partition), steps
+                trials.add(
+                    partition, _trial(effort, batch, self._start_from(effort, partition), steps)
                 )
 
         for partition in [*needed, *spare]:
-            if partition in needed or not _best_was_found_twice(trials.values()):
+            if partition in needed or not trials.agree:
                 attempt(partition)
+        if trials.best is None:
+            raise DegenerateError
         # Where spread seeds win, clusters lie apart. Then k-means has missed some, as it has among
         # very many columns, and no round will mend that.
-        if not in_rounds and ((best := _best(trials)).spread or effort.d > _HUB_COLUMNS):
-            attempt(best._replace(relocated=True))
-        return trials[_best(trials)].mixture
+        if not in_rounds and (trials.best[0].spread or effort.d > _HUB_COLUMNS):
+            attempt(trials.best[0]._replace(relocated=True))
+        return trials.best[1]
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Rounds of splitting and merging on growing batches, for as long as they gain."""
@@ -111,6 +131,9 @@ class Automatic(Start):
                 break
             size, radial = size * _BATCH_GROWTH, not radial
         return mixture
+
+    def release(self) -> None:
+        self.partitioner.release()
 
     def _start_from(self, effort: Effort, partition: _Partition) -> Mixture:
         partitioner, plain = self.partitioner, MStep(effort.family)
@@ -186,18 +209,6 @@ def _trial(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate
     n_rows = batch.counts.sum()
     chance = effort.excess_noise(found.mixture.weights * n_rows).sum() / n_rows
     return replace(found, objective=found.objective - chance)
-
-
-def _best(trials: Mapping[_Partition, Iterate]) -> _Partition:
-    if not trials:
-        raise DegenerateError
-    highest = max(trial.objective for trial in trials.values())
-    return next(each for each, trial in trials.items() if trial.objective >= highest - _TIE)
-
-
-def _best_was_found_twice(trials: Iterable[Iterate]) -> bool:
-    objectives = sorted(trial.objective for trial in trials)
-    return len(objectives) > 1 and objectives[-1] - objectives[-2] < _SAME
 
 
 def _trial_steps(effort: Effort, batch: Sample) -> int:

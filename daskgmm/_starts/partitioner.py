@@ -48,13 +48,20 @@ class Partitioner:
         means[self._n_numeric :] = np.nan
         return np.where(np.isnan(self.batch.values), means, self.batch.values)
 
+    def release(self) -> None:
+        """The batch is drawn again, the same, if it is needed."""
+        for name in "batch", "values":
+            vars(self).pop(name, None)
+
     def units(self, family: Family) -> FloatArray:
         """What each coordinate is divided by, where distances between rows are needed."""
         return family.units(self.summary.whole.scales.local)
 
     def points(self, values: FloatArray, units: FloatArray) -> FloatArray:
         """The numeric columns, about their middle."""
-        return (values[:, : self._n_numeric] - self._middle) / units[: self._n_numeric]
+        points = values[:, : self._n_numeric] - self._middle
+        points /= units[: self._n_numeric]
+        return points
 
     def view(self, name: str) -> FloatArray:
         """The batch as k-means should see it: "raw", "scaled", "standard" or "whitened".

@@ -25,7 +25,8 @@ def relocated(
     best, least = labels, np.inf
     for attempt in range(_MOST_ROUNDS + 1):
         labels, _, centres = _cells(points, weights, labels)
-        squares = norms + np.einsum("nd,nd->n", centres[labels] - 2 * points, centres[labels])
+        squares = norms + np.einsum("kd,kd->k", centres, centres)[labels]
+        squares -= 2 * np.einsum("nd,nd->n", points, centres[labels])
         if (scatter := weights @ squares) > (1 - _LEAST_GAIN) * least:
             break
         best, least = labels, scatter

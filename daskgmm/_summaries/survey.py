@@ -50,7 +50,7 @@ class Survey:
 
     @property
     def size(self) -> int:
-        return self.capacity(1) * self.d // 8
+        return self.capacity(1) * self.d // 16  # a block's typical offer
 
     def map(self, groups: Groups, position: Position) -> dict[Hashable, Census]:
         check_class_count(len(groups))
