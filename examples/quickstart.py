@@ -16,12 +16,14 @@ table = dd.from_pandas(pd.read_csv(source), npartitions=8)
 table.to_parquet("output/flights", overwrite=True)
 
 flights = dd.read_parquet("output/flights")
-features = ["dep_delay", "arr_delay", "air_time", "distance"]
+features = ["origin", "dep_delay", "arr_delay", "air_time", "distance"]
 
 # Cancelled flights have no delays: "skip" leaves them out of the fit, and gives them no cluster.
-model = GaussianMixture(5, columns=features, missing="skip", random_state=0).fit(flights)
+model = GaussianMixture(
+    5, columns=features, categorical_features=["origin"], missing="skip", random_state=0
+).fit(flights)
 print(f"Fitted {model.weight_seen_:,.0f} flights in {model.n_passes_} passes:\n")
-print(model.summary().round(2).to_string())
+print(model.summary().round(2).T.to_string())
 
 scored = model.transform(flights, append=True)  # lazy, until it is written
 scored.to_parquet("output/flights_scored", overwrite=True)

@@ -90,6 +90,14 @@ def test_the_density_of_an_amount_is_that_of_the_rows_above_zero(model):
     np.testing.assert_allclose(inner, [0.25, 0.5, 0.75, 0.9, 0.99], atol=0.03)
 
 
+def test_counts_on_a_log_axis_leave_no_gaps():
+    X = np.arange(1.0, 301).repeat(3)[:, None]
+    ax = plot.density(GaussianMixture(log_features=[0]).fit(X), X)
+    heights, edges, _ = ax.patches[0].get_data()
+    np.testing.assert_allclose(edges[[0, 1, 2, -1]], [0.5, 1.5, 2.5, 300.5])
+    np.testing.assert_allclose(heights * np.diff(np.log(edges)), np.diff(edges) / 300)
+
+
 def test_a_number_after_a_category_is_found(model):
     ax = plot.density(model, TABLE, "score", bins=9)
     np.testing.assert_allclose(ax.patches[0].get_data().edges, np.histogram(TABLE["score"], 9)[1])

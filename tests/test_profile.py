@@ -192,6 +192,8 @@ def test_awkward_columns(model):
         partly=FITTED["age"].mask(first),
         endless=np.where(first, np.inf, 1.0),
         tags=[[n % 2] for n in range(600)],
+        wave=1j,
+        ages=np.timedelta64(10**11, "s"),
         mixed=[1, "one"] * 300,
         day=TABLE["joined"].dt.date,
     )
@@ -201,8 +203,17 @@ def test_awkward_columns(model):
     assert found.loc["endless", "median"] == np.inf
     assert found.loc["endless", "standout"] == pytest.approx(1 - first.mean())
     assert set(found.loc["tags", "level"]) == {"[0]", "[1]"}
+    assert found.loc["wave", "level"] == "1j"
+    assert found.loc["ages", "median"].total_seconds() == 1e11
     assert set(found.loc["mixed", "level"]) == {1, "one"}
     assert found.loc["day", "median"] == pd.to_datetime(table["day"])[first].median()
+
+
+def test_empty_partitions_and_a_repeated_index(model):
+    lazy, young = dd.from_pandas(TABLE.sort_values("age"), 4, sort=False), TABLE[TABLE["age"] < 30]
+    found = model.profile(young.set_axis([0] * len(young)))
+    assert_same(model.profile(lazy[lazy["age"] < 30]), found)
+    assert found["rows"].iloc[0] == len(young)
 
 
 def test_bad_calls_say_what_to_do(model):

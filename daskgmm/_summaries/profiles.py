@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,13 +127,17 @@ class Profiles:
             return column.to_numpy(float, na_value=np.nan), None
         if kind != "category" and (times := _as_times(column, kind)) is not None:
             is_date = isinstance(times, pd.DatetimeIndex)
-            origin = pd.Timestamp(0, unit="us", tz=times.tz) if is_date else pd.Timedelta(0)
+            origin = (
+                pd.Timestamp(0, unit="us", tz=times.tz)
+                if is_date
+                else pd.Timedelta(0 * _MICROSECOND)
+            )
             return (times.as_unit("us").asi8 + np.where(times.isna(), np.nan, 0.0)), origin
-        try:
-            return Factorized.of(column, self.names[place]), None
-        except (InputError, NotImplementedError):  # lists and their like count as their text
-            text = column.astype(object).map(str, na_action="ignore")
-            return Factorized.of(text, self.names[place]), None
+        if kind != "complex":
+            with suppress(InputError, NotImplementedError):
+                return Factorized.of(column, self.names[place]), None
+        text = column.astype(object).map(str, na_action="ignore")  # of lists and their like
+        return Factorized.of(text, self.names[place]), None
 
     def _tally(
         self,

@@ -184,24 +184,33 @@ def count_bins(n_values: int) -> int:
     return int(np.clip(4 * n_values ** (1 / 3), 10, 100))
 
 
-def bin_edges(values: FloatArray, low: float, high: float, bins: int | None) -> FloatArray:
-    """Equal bins. Unless their number is given, each holds as many steps of a gridded column."""
+def bin_edges(
+    values: FloatArray, low: float, high: float, bins: int | None, logged: bool = False
+) -> FloatArray:
+    """Equal bins. Unless their number is given, each holds whole steps of a gridded column."""
     if low == high:
         half = max(0.5, 1e-6 * abs(low))
         return np.linspace(low - half, high + half, (bins or 1) + 1)
-    if bins is not None:
-        return np.linspace(low, high, bins + 1)
-    bins = count_bins(len(values))
-    levels = np.unique(values[(values >= low) & (values <= high)])
-    if 2 < len(levels) < 2000:
-        gaps = np.diff(levels)
-        step = gaps.min()
-        if high - low < 1e4 * step and np.allclose(gaps / step, (gaps / step).round(), atol=0.01):
-            width = step * max(round((high - low) / bins / step), 1)
-            return (
-                low - step / 2 + width * np.arange(math.ceil((high - low + step / 2) / width) + 1)
-            )
-    return np.linspace(low, high, bins + 1)
+    edges = np.linspace(low, high, (bins or count_bins(len(values))) + 1)
+    levels = unlogged(np.unique(values[(values >= low) & (values <= high)]), logged)
+    if bins is not None or not (step := _grid_step(levels)):
+        return edges
+    if logged:  # each edge moves to midway between two steps, and the last beyond them all
+        steps = np.unique(np.round((np.exp(edges) - levels[0]) / step))
+        halfway = levels[0] + step * (np.append(steps[:-1], steps[-1] + 1) - 0.5)
+        return np.log(np.maximum(halfway, levels[0] / 2))
+    width = step * max(round((edges[1] - edges[0]) / step), 1)
+    return low - step / 2 + width * np.arange(math.ceil((high - low + step / 2) / width) + 1)
+
+
+def _grid_step(levels: FloatArray) -> float:
+    """Of distinct, ascending values, or 0 if they lie on no coarse grid."""
+    if not 2 < len(levels) < 2000:
+        return 0.0
+    gaps = np.diff(levels)
+    step = float(gaps.min())
+    is_coarse = np.ptp(levels) < 1e4 * step
+    return step if is_coarse and np.allclose(gaps / step, (gaps / step).round(), atol=0.01) else 0.0
 
 
 def heights(values: FloatArray, weights: FloatArray, edges: FloatArray) -> FloatArray:

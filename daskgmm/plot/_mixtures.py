@@ -241,7 +241,7 @@ def _curves(
     name: Hashable = model._schema.labels()[feature]
     position, logged = model._encoding.number_column[feature], feature in model._encoding.amounts
     mixture, (values, weights) = Member(model).mixture, data.present(sample, position, name)
-    edges = data.bin_edges(values, *data.bulk(values, weights), bins)
+    edges = data.bin_edges(values, *data.bulk(values, weights), bins, logged)
     means, sds = mixture.means[:, position], np.sqrt(mixture.variances[:, position])
     low, high = data.padded(edges[:, None])[0]
     x = data.ticks(low, high, means, sds, 41)

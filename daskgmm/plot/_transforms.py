@@ -67,7 +67,7 @@ def split(
         if zeros.all():
             raise ValueError(f"Column {name!r} is 0 in each sampled row, so a log axis shows none.")
     values, weights = parts.scaled(raw[~zeros]), all_weights[~zeros]
-    edges = data.bin_edges(values, *data.bulk(values, weights), bins)
+    edges = data.bin_edges(values, *data.bulk(values, weights), bins, parts.logged)
     low, high = data.padded(edges[:, None])[0]
     x = data.ticks(low, high, parts.means, parts.sds, 41)
     own_x, own_edges = data.unlogged(x, parts.logged), data.unlogged(edges, parts.logged)
