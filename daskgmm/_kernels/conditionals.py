@@ -11,14 +11,15 @@ import math
 import numpy as np
 from numba import types
 
-from daskgmm._kernels.compiler import ANY_MATRIX, given, inlined, kernel, written
+from daskgmm._kernels.bits import bits_not_less
+from daskgmm._kernels.compiler import ANY_MATRIX, block, given, inlined, kernel, written
 from daskgmm._kernels.distances import PANEL
 from daskgmm._kernels.layout import aligned, width_of
 from daskgmm._kernels.softmax import exp, log
 from daskgmm._kernels.vectors import WIDTH, Vector, load, splat, store, where_less
 from daskgmm._types import FloatArray, IntArray
 
-_STRIP = 1024  # rows whose running maxima stay in the nearest cache
+_ALONE = 50.0  # nats by which a component must lead for the others to be lost in rounding
 
 
 def in_panels(matrices: FloatArray) -> FloatArray:
@@ -64,17 +65,18 @@ def surprises(
         raise ValueError(f"The results need {(d, 2, n)} places, with the rows side by side.")
     room = out if n >= WIDTH else np.empty((d, 2, WIDTH))
     by_cell = (np.ascontiguousarray(a) if a.shape[2] == 1 else padded(a) for a in (means, sds))
-    spare = np.empty((1, max(n, WIDTH))), aligned((k, WIDTH))
+    spare = np.empty((1, max(n, WIDTH))), aligned((k, max(n, WIDTH)))
     _surprises(padded(cells), padded(joint), *by_cell, *spare, room)
     if room is not out:
         out[:] = room[:, :, :n]
 
 
-def first_highest(matrix: FloatArray) -> IntArray:
-    """`np.nanargmax(matrix, axis=0)` without its copies, and -1 where all is NaN."""
-    places = np.full(matrix.shape[1], -1)
-    _first_highest(matrix, np.full(matrix.shape[1], -np.inf), places)
-    return places
+def highest(matrix: FloatArray) -> tuple[FloatArray, IntArray]:
+    """`np.nanmax` and `np.nanargmax` along the first axis: -inf and -1 where all is NaN."""
+    n = matrix.shape[1]
+    found = np.empty((2, max(n, WIDTH)))
+    _highest(matrix if n >= WIDTH and matrix.strides[1] == 8 else padded(matrix), found)
+    return found[0, :n], found[1, :n].astype(np.int64)
 
 
 def padded(array: FloatArray) -> FloatArray:
@@ -136,16 +138,40 @@ def _regress(
 
 
 @inlined
-def _at(matrix: FloatArray, i: int, t: int) -> Vector:
-    return splat(matrix[i, 0]) if matrix.shape[1] == 1 else load(matrix, i, t)
+def _at(array: FloatArray, j: int, i: int, t: int) -> Vector:
+    return splat(array[j, i, 0]) if array.shape[2] == 1 else load(array[j], i, t)
+
+
+@block
+def _find_peaks(
+    cells: FloatArray,
+    joint: FloatArray,
+    means: FloatArray,
+    sds: FloatArray,
+    i: int,
+    room: FloatArray,
+) -> None:
+    """Write each aⱼ of column i. A hole has z = 0."""
+    n = cells.shape[1]
+    for j in range(len(joint)):
+        scale = splat(1 / sds[j, i, 0])
+        for start in range(0, n, WIDTH):
+            t = min(start, n - WIDTH)
+            x = load(cells, i, t)
+            if sds.shape[2] > 1:
+                scale = 1.0 / load(sds[j], i, t)
+            z = (x - _at(means, j, i, t)) * scale
+            store(room, j, t, load(joint, j, t) + where_less(x, math.inf, 0.5 * z * z, 0.0))
 
 
 @inlined
-def _half_square(x: Vector, means: FloatArray, sds: FloatArray, i: int, t: int) -> Vector:
-    """z²/2, and 0 for a hole."""
-    gap = x - _at(means, i, t)
-    z = gap * (1 / sds[i, 0]) if sds.shape[1] == 1 else gap / load(sds, i, t)
-    return where_less(x, math.inf, 0.5 * z * z, 0.0)
+def _two_highest(matrix: FloatArray, t: int) -> tuple[Vector, Vector]:
+    top = second = splat(-math.inf)
+    for j in range(len(matrix)):
+        value = load(matrix, j, t)
+        lower = where_less(top, value, top, value)
+        top, second = where_less(top, value, value, top), where_less(second, lower, lower, second)
+    return top, second
 
 
 @kernel(
@@ -168,43 +194,40 @@ def _surprises(
 ) -> None:
     (d, n), k = cells.shape, len(joint)
     for start in range(0, n, WIDTH):
-        t, top, mass = min(start, n - WIDTH), splat(-math.inf), splat(0.0)
-        for j in range(k):
-            top = where_less(top, load(joint, j, t), load(joint, j, t), top)
+        t, mass = min(start, n - WIDTH), splat(0.0)
+        top, _ = _two_highest(joint, t)
         for j in range(k):
             mass += exp(load(joint, j, t) - top)
         store(log_density, 0, t, top + log(mass))
     for i in range(d):
+        _find_peaks(cells, joint, means, sds, i, peaks)
+        results = out[i]
         for start in range(0, n, WIDTH):
-            t, top = min(start, n - WIDTH), splat(-math.inf)
-            x = load(cells, i, t)
-            for j in range(k):
-                peak = load(joint, j, t) + _half_square(x, means[j], sds[j], i, t)
-                store(peaks, j, 0, peak)
-                top = where_less(top, peak, peak, top)
+            t = min(start, n - WIDTH)
+            x, (top, second) = load(cells, i, t), _two_highest(peaks, t)
+            contested = bits_not_less(second, top - _ALONE) != 0  # in any of these rows
             height = mass = expected = splat(0.0)
             for j in range(k):
-                peak = load(peaks, j, 0)
-                store(peaks, j, 0, exp(where_less(peak, top, peak - top, 0.0)))
-            for j in range(k):
-                share = load(peaks, j, 0)
-                weight = where_less(x, math.inf, share * _at(sds[j], i, t), share)
+                lag = where_less(load(peaks, j, t), top, load(peaks, j, t) - top, 0.0)
+                share = where_less(lag, -_ALONE, 0.0, exp(lag) if contested else splat(1.0))
+                weight = where_less(x, math.inf, share * _at(sds, j, i, t), share)
                 height += share
                 mass += weight
-                expected += weight * _at(means[j], i, t)
-            surprise = top + log(height) - load(log_density, 0, t)
+                expected += weight * _at(means, j, i, t)
+            surprise = (top + log(height) if contested else top) - load(log_density, 0, t)
             surprise = where_less(surprise, 0.0, 0.0, surprise)
-            store(out[i], 0, t, expected / mass)
-            store(out[i], 1, t, where_less(x, math.inf, surprise, math.nan))
+            store(results, 0, t, expected / mass)
+            store(results, 1, t, where_less(x, math.inf, surprise, math.nan))
 
 
-@kernel(ANY_MATRIX, written(1), written(1, types.int64))
-def _first_highest(matrix: FloatArray, highest: FloatArray, places: IntArray) -> None:
-    for start in range(0, len(places), _STRIP):
-        strip = matrix[:, start : start + _STRIP]
-        best, at = highest[start : start + _STRIP], places[start : start + _STRIP]
-        for i in range(len(strip)):
-            for t in range(len(at)):
-                higher = strip[i, t] > best[t]
-                at[t] = i if higher else at[t]
-                best[t] = strip[i, t] if higher else best[t]
+@kernel(ANY_MATRIX, written(2))
+def _highest(matrix: FloatArray, found: FloatArray) -> None:
+    n = matrix.shape[1]
+    for start in range(0, n, WIDTH):
+        t, top, place = min(start, n - WIDTH), splat(-math.inf), splat(-1.0)
+        for i in range(len(matrix)):
+            value = load(matrix, i, t)
+            place = where_less(top, value, float(i), place)
+            top = where_less(top, value, value, top)
+        store(found, 0, t, top)
+        store(found, 1, t, place)

@@ -10,7 +10,7 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.conditional import Conditional
 from daskgmm._families.family import Density
-from daskgmm._kernels.conditionals import first_highest, surprises
+from daskgmm._kernels.conditionals import highest, surprises
 from daskgmm._kernels.layout import aligned
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.distributions import Amounts, Choices, Numbers
@@ -118,8 +118,8 @@ def _fill_numbers(conditional: Conditional, offsets: FloatArray, table: FloatArr
 
 
 def _highest(table: FloatArray) -> FloatArray:
-    return np.fmax.reduce(table[:, SURPRISE], axis=0)
+    return highest(table[:, SURPRISE])[0]
 
 
 def _reasons(table: FloatArray) -> IntArray:
-    return first_highest(table[:, SURPRISE])
+    return highest(table[:, SURPRISE])[1]
