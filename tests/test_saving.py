@@ -53,16 +53,19 @@ def test_round_trip(model, tmp_path):
     assert not any(value.tobytes() in content for value in TABLE.to_numpy()[3:].ravel())
 
 
-@pytest.mark.parametrize(
-    "name", [*(name for name in daskgmm.__all__ if name[0].isupper()), "GMMOutlierDetector-2"]
-)
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.gmm")))
 def test_files_of_every_format_still_open(name):
     """Never write these files again: every release must open them as they are."""
     model, expected = daskgmm.load(FIXTURES / f"{name}.gmm"), pd.read_csv(FIXTURES / f"{name}.csv")
     assert type(model) is getattr(daskgmm, name.split("-")[0])
-    found = model.transform(expected[["a", "b"]], append=True)
+    table = expected.filter(["a", "b", "kind"])
+    found = model.transform(table, append=True)
     assert_frame_equal(found, expected, rtol=1e-9, check_dtype=False)  # CSV keeps no types
     assert len(model.summary()) >= 2
+    if type(model) is GaussianMixture:
+        seen = model.weight_seen_
+        rows, _ = model.sample(100, as_frame=True)
+        assert_allclose(model.partial_fit(rows).weight_seen_, seen + 100)
 
 
 def test_a_detector_of_format_1_is_saved_again():
