@@ -302,3 +302,12 @@ def test_no_iterations_return_the_start(d, init_params):
     model = GaussianMixture(3, init_params=init_params, max_iter=0, random_state=0).fit(rows)
     assert (model.n_iter_, model.converged_) == (0, False)
     assert all((rows == mean).all(axis=1).any() for mean in model.means_)
+
+
+@pytest.mark.parametrize("options", [{}, {"novelty": True}, {"n_components": 4}])
+def test_a_detector_flags_a_total_that_is_merely_rounded(options):
+    rows, new = (np.c_[10 * each, 10 * each.sum(axis=1)] for each in (X, NEW))
+    detector = GMMOutlierDetector(random_state=0, **options).fit(rows)
+    rounded = np.c_[new[:, :-1], new[:, -1].round(1)]
+    assert (detector.predict(rounded) < 0).mean() > 0.8
+    assert (detector.predict(new.astype(np.float32)) < 0).mean() < 0.03

@@ -45,6 +45,8 @@ from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BOOLEAN, FLOAT, INTEGER, BoolArray, Data, checked
 
 _GROUP_WEIGHT = 0.2
+# Less than a mixture's, so that even a rounded total is seen. Only odds need that one's steadiness.
+_NULL_VARIANCE = 1e-9
 
 
 @saved
@@ -146,6 +148,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             (summary,) = prepare(table, [self._largest_member()], [found[None]])
             warn_of_constants(summary)
+            if self.method != GroupProbability.method:
+                summary = dataclasses.replace(summary, null_variance=_NULL_VARIANCE)
             recipe = self._recipe()
             fits, self._formula = recipe.fit(table, summary, seed)
             self.gmms_ = [self._fitted_member(fit) for fit in fits]

@@ -21,7 +21,7 @@ _FINE = 1 / 20  # of the local scale: a finer step is rounding, and no count or 
 _NO_VARIANCE = 1e-10
 # What such a direction gets in every component. With less, the rounding of a covariance would
 # decide where a row that is slightly off goes.
-_NULL_VARIANCE = 1e-5
+NULL_VARIANCE = 1e-5
 
 Levels = tuple[int, FloatArray, FloatArray]  # a column, some of its values, and the step at each
 
@@ -125,7 +125,7 @@ class NullSpace:
     variances: FloatArray  # (m,): of V x, in every component
 
     @classmethod
-    def of(cls, sample: Sample, scales: Scales) -> NullSpace | None:
+    def of(cls, sample: Sample, scales: Scales, variance: float) -> NullSpace | None:
         """None if the complete rows vary in every direction, or are too few to tell."""
         values = sample.values
         if sample.rows.has_holes:
@@ -143,7 +143,7 @@ class NullSpace:
         normals = basis / scales.local
         residuals = (values - values[0]) @ normals.T
         origin = values[0] + residuals.mean(axis=0) @ (basis * scales.local)
-        return cls(normals, basis * scales.local, origin, residuals.var(axis=0) + _NULL_VARIANCE)
+        return cls(normals, basis * scales.local, origin, residuals.var(axis=0) + variance)
 
     def filled(self, covariances: FloatArray) -> FloatArray:
         """With ample variance in these directions, so that the others can be judged."""

@@ -12,7 +12,7 @@ from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.queries import Distinct, Questions, Scannable, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import NullSpace, Scales
+from daskgmm._summaries.scales import NULL_VARIANCE, NullSpace, Scales
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import FloatArray
 
@@ -37,6 +37,7 @@ class DataSummary:
     n_alike: int = 1  # the classes or columns that are fitted together, this one included
     pool: Pool | None = None  # for a class, what all classes have in common
     logged: Collection[int] = ()  # the columns that are logarithms, once their codes are gone
+    null_variance: float = NULL_VARIANCE  # that a direction without any is to get
 
     @cached_property
     def names(self) -> Sequence[Hashable]:
@@ -94,7 +95,7 @@ class DataSummary:
 
     @cached_property
     def null_space(self) -> NullSpace | None:
-        return NullSpace.of(self.drawn, self.scales)
+        return NullSpace.of(self.drawn, self.scales, self.null_variance)
 
     @property
     def constant_features(self) -> list[Hashable]:
