@@ -20,6 +20,7 @@ from daskgmm._engine.source import slices, take
 from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
+_LARGEST_PIECE = 2**20  # values: more would leave the cache, and fewer would cost more calls
 _NULLABLE = {"f": "Float64", "i": "Int64", "u": "UInt64", "b": "boolean"}
 _MASKED = {"f": pd.arrays.FloatingArray, "i": pd.arrays.IntegerArray, "b": pd.arrays.BooleanArray}
 
@@ -131,9 +132,8 @@ class _Apply:
         return len(self.output.columns if self.layout is None else self.layout)
 
     def slices(self, block: Any) -> list[slice]:
-        """Of so few rows that what is made of them stays in the cache."""
         results = max(self.output.width, len(self.output.columns))
-        return slices(block, len(self.decoder.schema.positions) + results, smallest=True)
+        return slices(block, len(self.decoder.schema.positions) + results, _LARGEST_PIECE)
 
     def array(
         self, block: Any, method: str, dtype: Any = FLOAT, mapper: Callable[..., Any] = map

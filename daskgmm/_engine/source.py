@@ -22,17 +22,17 @@ from daskgmm._engine.warning import warn
 from daskgmm._types import Data
 
 
-def count_pieces(n_values: int, total: int, d: int) -> int:
+def count_pieces(n_values: int, total: int, d: int, largest: int = LARGEST_PIECE) -> int:
     """Into how many pieces to cut a block. It ignores the cores, so results do too."""
-    size = max(min(max(total // 16, SMALLEST_PIECE), LARGEST_PIECE), 2048 * d)
+    size = max(min(max(total // 16, SMALLEST_PIECE), largest), 2048 * d)
     if n_values <= size:
         return 1
     return 2 * math.ceil(n_values / (2 * size))  # an even number, which cores share evenly
 
 
-def slices(X: Data, width: int, smallest: bool = False) -> list[slice]:
-    """Rows in memory, cut so that all cores have work, or else as small as pays."""
-    n_pieces = count_pieces(len(X) * width, 0 if smallest else len(X) * width, width)
+def slices(X: Data, width: int, largest: int = LARGEST_PIECE) -> list[slice]:
+    """Rows in memory, cut so that all cores have work."""
+    n_pieces = count_pieces(len(X) * width, len(X) * width, width, largest)
     return [slice(len(X) * i // n_pieces, len(X) * (i + 1) // n_pieces) for i in range(n_pieces)]
 
 
