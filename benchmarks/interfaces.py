@@ -15,6 +15,7 @@ import pickle
 import statistics
 import sys
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -240,12 +241,14 @@ def time_inputs(models, methods, n, folder):
         with scheduler_for(kind):
             if kind == "Client":  # each worker loads the kernels
                 cluster().run(warm_up, models["frame"], methods, folder)
+            finish(data.read())  # the first read also imports
             floor = kernel + milliseconds(data.read)
             times = [milliseconds(partial(ON_ROWS[name], model, data)) for name in methods]
         yield [kind, shown(floor), *(shown(time, floor) for time in times)]
 
 
 def warm_up(model, methods, folder):
+    warnings.simplefilter("ignore")  # on a worker too
     data = Input("pandas", SIZES["small"], folder)
     if has(model, "inverse_transform"):
         data.transformed = model.transform(data.X)
