@@ -58,7 +58,8 @@ class RowsWithColumns(Rows):
         return RowsWithColumns(own.values, own.weights, own.has_holes, columns)
 
 
-# One block's rows by class. Without labels there is one group, None.
+# One block's rows by class. Without labels there is one group.
+NO_CLASS = None
 Groups: TypeAlias = Mapping[Hashable, Rows]
 
 

@@ -400,3 +400,31 @@ def test_a_single_level_is_called_constant_and_sklearn_has_no_equivalent(model):
         GaussianMixture(**NAMED).fit(TEXT.assign(plan="pro"))
     with pytest.raises(ValueError, match="scikit-learn has no categories"):
         model.to_sklearn()
+
+
+def test_nulls_in_an_arrow_dictionary_are_holes():
+    table = punched(TABLE, 0.2)
+    ours, theirs = (GaussianMixture(missing="marginalize").fit(t) for t in (table, pa.table(table)))
+    assert_allclose(theirs.category_proba_["plan"], ours.category_proba_["plan"])
+    classifier = GMMClassifier(columns=["age"], missing="skip").fit(pa.table(table), "plan")
+    assert_allclose(
+        classifier.priors_, GMMClassifier(**classifier.get_params()).fit(table, "plan").priors_
+    )
+
+
+def test_a_rare_level_that_recurs_in_normal_rows_is_normal(tmp_path):
+    (table, _), (new, _) = blobs(10_000), blobs(500, seed=1)
+    table["plan"] = pd.Categorical(
+        np.where(np.arange(10_000) < 15, "rare", PLANS[np.arange(10_000) % 3])
+    )
+    GMMOutlierDetector(novelty=True, random_state=0).fit(table).save(tmp_path / "model")
+    detector = daskgmm.load(tmp_path / "model")
+    assert (detector.predict(new.assign(plan="rare")) < 0).mean() < 0.15
+    assert (detector.predict(new.assign(plan="new")) < 0).all()
+
+
+def test_an_ordered_category_keeps_its_order_as_levels_come():
+    order = pd.CategoricalDtype(PLANS[::-1], ordered=True)
+    model = GaussianMixture(**NAMED).fit(TABLE.astype({"plan": order}))
+    drawn = model.partial_fit(TEXT.assign(plan="added")).sample(5, as_frame=True)[0]
+    assert drawn.plan.dtype == pd.CategoricalDtype([*PLANS[::-1], "added"], ordered=True)

@@ -154,3 +154,12 @@ def test_a_large_class_minus_one_names_the_option():
 @pytest.mark.parametrize("labels", [[-1, 1, 1], [0, 1, -1]])
 def test_a_real_class_minus_one_is_quiet(labels):
     assert GMMClassifier().fit(X, np.take(labels, Y)).classes_[0] == -1
+
+
+def test_unlabelled_rows_are_left_where_the_classes_are_no_clusters():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 2)) + rng.choice([[0, 0], [10, 0]], 6000)
+    y = (X[:, 1] + (X[:, 0] - 5) / 8 > 0).astype(int)
+    with pytest.warns(UserWarning, match="only the labelled rows are fitted"):
+        model = GMMClassifier(semi_supervised=True).fit(X, np.where(np.arange(6000) < 200, y, -1))
+    assert model.score(X, y) > 0.93

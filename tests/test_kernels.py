@@ -76,8 +76,8 @@ def test_sweep_with_holes(name, n, d, k, share):
     assert_allclose(swept.imputed, np.einsum("nk,nkd->nd", resp, filled), atol=1e-11)
     scatters = np.einsum("nk,nkde->kde", resp, doubts + centred[..., None] * centred[:, :, None])
     assert_allclose(swept.second, in_layout(name, scatters), atol=1e-9)
-    weighted = mixture.kernel()(Rows(X, rng.random(n) + 0.1, True), scores=True).unit_free_score
-    assert_allclose(weighted, swept.unit_free_score, atol=1e-11)
+    weighted = mixture.kernel()(Rows(X, rng.random(n) + 0.1, True), scores=True).hole_entropy
+    assert_allclose(weighted, swept.hole_entropy, atol=1e-11)
 
 
 @given(n=EDGES, d=st.integers(13, 21), gap=st.sampled_from([2, 4, 50]), unit=st.integers(-30, 30))
@@ -127,7 +127,8 @@ def test_a_component_of_no_weight_gets_no_row(name, share, dead):
 
     assert not (swept.proba[:, dead].any() or swept.weight[dead] or swept.first[dead].any())
     assert (swept.labels == np.flatnonzero(live)[expected.labels]).all()
-    assert_allclose(swept.unit_free_score, expected.unit_free_score, equal_nan=False)
+    for name in "log_density", "hole_entropy":
+        assert_allclose(getattr(swept, name), getattr(expected, name), equal_nan=False)
     assert_allclose(swept.imputed, expected.imputed, equal_nan=False)
     assert_allclose(swept.second.sum(axis=0), expected.second.sum(axis=0), equal_nan=False)
 

@@ -12,7 +12,7 @@ from scipy.special import logit
 from daskgmm._anomaly.scores import Guarded, LowerSquares, Score
 from daskgmm._engine.table import Table
 from daskgmm._engine.warning import warn
-from daskgmm._summaries.queries import Questions, Selection, Sums, check_scored
+from daskgmm._summaries.queries import QueryBatch, Selection, SumQuery, check_scored
 from daskgmm._summaries.ranks import Ranks, RankScores
 
 _EXACT_RANKS = 2**23  # the most scores that the second scan keeps
@@ -81,7 +81,7 @@ class Deviations(ThresholdRule):
     def fit(cls, table: Table, score: Score) -> Deviations:
         guarded = Guarded(score, math.nan)  # empty rows, all alike, must not be the mode
         mode = float(_ranks(table, RankScores(guarded)).mode())
-        squares, weight = table.scan(Sums(LowerSquares(guarded, mode), 2))
+        squares, weight = table.scan(SumQuery(LowerSquares(guarded, mode), 2))
         return cls(mode, math.sqrt(squares / weight) if weight else 0.0)
 
     @staticmethod
@@ -136,6 +136,6 @@ def _warn_of_ties(ranks: Ranks, cut: float, wanted: float, total: float) -> None
 
 
 def _ranks(table: Table, question: RankScores) -> Ranks:
-    answers = table.scan(Questions([(Selection(), question)]))
+    answers = table.scan(QueryBatch([(Selection(), question)]))
     check_scored(len(answers))
     return answers[0]

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import chain
 
 from daskgmm._em.e_step import EStep, Totals
-from daskgmm._em.preparing import prepare
+from daskgmm._em.preparing import fit_on_samples
 from daskgmm._em.run import Run
 from daskgmm._em.selection import ModelSelection, Restarts, criteria
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
 from daskgmm._em.tables import Fittable
-from daskgmm._summaries.queries import Questions
+from daskgmm._summaries.queries import QueryBatch
 
 BATCH_VALUES = 2**24  # floats that the statistics of the runs under way may take
 
@@ -24,12 +24,12 @@ def fit_many(table: Fittable, specs: Sequence[FitSpec]) -> list[FitResult]:
     """Start each candidate on the sample, then scan until every run has stopped."""
     selectors = [ModelSelection(spec) if spec.criterion else Restarts(spec) for spec in specs]
     for batch in _batches(selectors):
-        prepare(table, batch)
+        fit_on_samples(table, batch)
         for run in chain(*batch.values()):
             run.start.release()
         while active := [run for run in chain(*batch.values()) if not run.stopped]:
             totals = table.scan(
-                Questions([(run.summary.selection, run.e_step()) for run in active])
+                QueryBatch([(run.summary.selection, run.e_step()) for run in active])
             )
             for index, run in enumerate(active):
                 run.record(totals[index])
@@ -51,7 +51,7 @@ def rescored(table: Fittable, results: Sequence[FitResult]) -> list[FitResult]:
     if all(result.summary.exact for result in results):
         totals = [step.on(result.summary.sample) for result, step in pairs]
     else:
-        found = table.scan(Questions([(result.summary.selection, step) for result, step in pairs]))
+        found = table.scan(QueryBatch([(result.summary.selection, step) for result, step in pairs]))
         totals = [found[index] for index in range(len(results))]
     return [_with_figures(*pair, table.n_passes) for pair in zip(results, totals, strict=True)]
 

@@ -21,7 +21,7 @@ from daskgmm._em.strays import Group
 from daskgmm._engine.table import Table
 from daskgmm._families.family import DegenerateError, Statistics
 from daskgmm._families.mixture import Mixture
-from daskgmm._summaries.queries import Questions, Selection
+from daskgmm._summaries.queries import QueryBatch, Selection
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import survey
 from daskgmm._types import IntArray
@@ -62,7 +62,7 @@ def online_update(
 
 
 def _scan(table: Table, e_step: EStep) -> Totals | None:
-    return table.scan(Questions([(Selection(), e_step)])).get(0)
+    return table.scan(QueryBatch([(Selection(), e_step)])).get(0)
 
 
 def _make_room(

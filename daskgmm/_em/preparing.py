@@ -15,7 +15,7 @@ _TYPICAL_STEPS = 30  # what a run with several components spends, in steps over 
 _WORTH_SENDING = 6e10  # a few seconds, against the second that samples may take to travel
 
 
-def prepare(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> None:
+def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> None:
     """The runs end up the same wherever this is done."""
     jobs: list[Job] = []
     for selector, runs in batch.items():

@@ -124,6 +124,13 @@ class Encoding:
         }
         return replace(self, categories=categories, amounts=amounts)
 
+    def with_least_share(self, share: float) -> Encoding:
+        categories, amounts = (
+            {i: replace(own, least_share=share) for i, own in some.items()}
+            for some in (self.categories, self.amounts)
+        )
+        return replace(self, categories=categories, amounts=amounts)
+
     def only(self, feature: int) -> Encoding:
         """Of one numeric feature."""
         amounts = {0: self.amounts[feature]} if feature in self.amounts else {}

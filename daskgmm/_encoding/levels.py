@@ -21,6 +21,7 @@ _TALLIED_LEVELS = 20_000  # kept on the way, so that a level may be rare in some
 
 _EXACT = 2**53  # floats hold all integers below it
 _LONE = 1.5  # rows: a level with fewer was seen once
+_RECURRING = 4.5  # and one with more will be seen again
 # Rows of a new level, beside those of the levels seen once. Good and Turing's estimate has none.
 _UNSEEN_ROWS = 0.01
 _ID_SHARE, _ID_ROWS = 0.8, 20  # an ID has this share of lone rows, among at least so many
@@ -35,6 +36,7 @@ class Levels:
     n_rows: float  # that have any level
     pooled: float = 0.0  # the weight of the levels that are not listed
     pooled_lone: float = 0.0  # of those among them that were seen once
+    least_share: float = 0.0  # that a detector takes a recurring level to have
 
     @classmethod
     def join(cls, parts: Sequence[Levels]) -> Levels:
@@ -77,6 +79,12 @@ class Levels:
         return weight / (self.weight + self.row_weight)
 
     @property
+    def least_shares(self) -> FloatArray:
+        """(L,): however rare a level is, it makes a row no odder than this share would."""
+        recurs = self.weights > _RECURRING * self.row_weight
+        return np.maximum(recurs * self.least_share, self.unseen_proba)
+
+    @property
     def is_identifier(self) -> bool:
         lone = self._lone(self.weights) + self.pooled_lone
         return self.n_rows >= _ID_ROWS and lone > _ID_SHARE * self.weight
@@ -114,7 +122,8 @@ class Levels:
             new, fitted = (each[:1].tolist()[0] for each in (labels, self.labels))
             raise InputError(
                 f"Column {name!r} holds {new!r}, but its fitted levels are such as {fitted!r}. "
-                "Convert it to the type that it had in the fit."
+                "Give it the type that it had in the fit, as with read_csv's dtype=, which is "
+                '"boolean" for flags with holes.'
             )
 
     @cached_property

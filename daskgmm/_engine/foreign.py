@@ -39,7 +39,9 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
         if data.null_count() and (data.dtype.is_integer() or data.dtype == nw.Boolean):
             filler = False if data.dtype == nw.Boolean else 0  # or the column would change type
             return with_missing(data.fill_null(filler).to_pandas(), data.is_null().to_numpy())
-        column = data.to_pandas()  # which decodes Arrow's dictionaries
+        column = data.to_pandas()
+        if data.null_count():  # in an Arrow dictionary, they have become a level
+            column = column.mask(data.is_null().to_numpy())
         if (zone := getattr(data.dtype, "time_zone", None)) and column.dt.tz is None:
             return column.dt.tz_localize("UTC").dt.tz_convert(zone)  # Arrow has dropped it
         return column.astype("category") if data.dtype == nw.Categorical else column

@@ -37,7 +37,9 @@ def as_table(X: Data) -> Data:
     if sparse.issparse(example(X)):
         raise TypeError("Sparse input is not supported: pass dense data, such as X.toarray().")
     if is_series(X):
-        raise ValueError("Expected 2D data, got a Series: pass X.to_frame().")
+        raise ValueError(
+            "Expected 2D data, got a Series: pass X.to_frame(), or for one row X.to_frame().T."
+        )
     if not is_lazy_array(X):
         if np.ma.isMaskedArray(X):
             X = np.ma.filled(X.astype(object if X.dtype.kind in "OU" else float), np.nan)

@@ -262,10 +262,9 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         """The first scan. From then on, the table has the model's columns."""
         census = take_census(table, seed, self._sample_rows())
         check_census(census, table.encoding.names)
-        encoding = declared.encoding(table, census)
-        check_fittable(encoding)
+        self._adopt_encoding(declared.encoding(table, census))
+        check_fittable(encoding := self._encoding)
         table.encode(encoding)
-        self._adopt_encoding(encoding)
         found = summarize(table, {c: encoded_census(own, encoding) for c, own in census.items()})
         dtypes = fitted_dtypes(self._schema.dtypes_in(X), encoding)
         samples = [each.drawn.values for each in found.values()]

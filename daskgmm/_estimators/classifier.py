@@ -28,8 +28,8 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.few_labels import deal_out, unlabelled_among, warn_of_minus_one
 from daskgmm._estimators.members import (
     Member,
+    checked_summaries,
     fit_members,
-    prepare,
     warn_of_constants,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
@@ -127,7 +127,7 @@ class GMMClassifier(ClassifierMixin, Composite):
                 table, found = deal_out(given, found, by_class, seed, self._sample_rows())
             self.priors_ = self._priors(classes, [found[label].weight for label in classes])
             summaries = [replace(found[label], title=f"Class {label!r}: ") for label in classes]
-            summaries = pooled(prepare(table, members, summaries))
+            summaries = pooled(checked_summaries(table, members, summaries))
             warn_of_constants(summaries[0])
             members = list(map(_limited, members, summaries))
             results = fit_members(table, members, summaries, seed)

@@ -95,12 +95,12 @@ def _level_dtype(dtype: Any, levels: Levels) -> Any:
     """Partitions may have other categories than the table says."""
     if not is_categorical(dtype):
         return levels.labels.dtype if dtype == np.dtype(object) else dtype
-    if (
-        isinstance(dtype, pd.CategoricalDtype)
-        and pd.Index(levels.labels).isin(dtype.categories).all()
-    ):
+    listed = pd.Index(levels.labels).isin(getattr(dtype, "categories", ()))
+    if listed.all():
         return dtype
-    return pd.CategoricalDtype(levels.labels.tolist())
+    known = dtype.categories.tolist() if listed.any() else []
+    ordered = bool(known and dtype.ordered)
+    return pd.CategoricalDtype([*known, *levels.labels[~listed].tolist()], ordered)
 
 
 def _is_word(value: Any, word: str) -> bool:

@@ -41,6 +41,7 @@ _TRACE = 1e-3  # of a row: what all unlabelled rows weigh at first
 _STEPS_BY_ROUND = 2, 4, 8, 50, 50, 50
 _SETTLED = 1e-4  # of the unlabelled rows change class in a step
 _ROUND_SETTLED = 2e-3  # and in a round
+_FOLDS, _CLEAR_LOSS = 5, 2.0  # standard errors by which the unlabelled rows must harm, to be left
 
 
 def unlabelled_among(labels: Collection[Hashable]) -> list[Hashable]:
@@ -93,13 +94,21 @@ def _sparse(classes: Collection[Hashable], pieces: Iterable[tuple[int, FloatArra
 def deal_out(
     table: Fittable, found: Summaries, members: Mapping[Hashable, Member], seed: int, rows: int
 ) -> tuple[Fittable, Summaries]:
-    """The table with only the members' classes, and their summaries. It takes one scan."""
+    """The table to fit the members' classes to, and their summaries. It takes one scan."""
     mean_weight = sum(s.weight for s in found.values()) / sum(s.n_rows for s in found.values())
     batch = _batch(found, np.random.default_rng((seed, 5)))
     labelled = {label: batch.pop(label) for label in members}
     unlabelled = _joined(list(batch.values()))
     em = _SampleEM(table, members, labelled, unlabelled, mean_weight, seed)
-    dealt = Regrouped(table, em.dealer())
+    dealer = em.dealer()
+    if em.misleads(dealer):
+        warn(
+            "The classes are not the clusters of these rows: with the unlabelled ones, clearly "
+            "more labelled rows are misclassified. So only the labelled rows are fitted. More "
+            "n_components a class may let the others help."
+        )
+        return table, found
+    dealt = Regrouped(table, dealer)
     return dealt, _counted(survey(dealt, seed, rows), mean_weight)
 
 
@@ -129,6 +138,22 @@ class _SampleEM:
         if all(member.most_components == 1 for member in self.members.values()):
             return dealer
         return min(dealer, self._converged(self._by_clusters()), key=self._bic)
+
+    def misleads(self, dealer: Dealer) -> bool:
+        """By McNemar's test on the labelled rows, against fits that lack each fold of those."""
+        ours = [dealer.bayes.classes(rows)[0] == c for c, rows in enumerate(self.labelled.values())]
+        if sum((~right).sum() for right in ours) < _CLEAR_LOSS**2:
+            return False
+        lost = gained = 0
+        for fold in range(_FOLDS):
+            held = {c: np.arange(len(rows)) % _FOLDS == fold for c, rows in self.labelled.items()}
+            held = {c: mask & (len(mask) > 1) for c, mask in held.items()}
+            rest = {c: rows[~held[c]] for c, rows in self.labelled.items()}
+            alone = _bayes(rest, self._fit_afresh(rest, self.members))
+            for place, (c, rows) in enumerate(self.labelled.items()):
+                theirs, own = alone.classes(rows[held[c]])[0] == place, ours[place][held[c]]
+                lost, gained = lost + (theirs & ~own).sum(), gained + (own & ~theirs).sum()
+        return bool(lost - gained > _CLEAR_LOSS * np.sqrt(lost + gained))
 
     def _converged(self, shares: Shares) -> Dealer:
         for steps in _STEPS_BY_ROUND:
@@ -187,15 +212,13 @@ class _SampleEM:
         groups = _with_shares(self.labelled, self.unlabelled, shares)
         fits = self._fit_afresh(groups, self.members)
         for _ in range(steps):
-            weights = np.array([rows.explicit_weights().sum() for rows in groups.values()])
-            densities = {label: fit.m_step.density(fit.mixture) for label, fit in fits.items()}
-            dealer = Dealer(Bayes(np.log(weights / weights.sum()), densities))
+            dealer = Dealer(_bayes(groups, fits))
             before, shares = shares, dealer.shares(self.unlabelled)
             if self._moved(before, shares) < _SETTLED:
                 break
             groups = _with_shares(self.labelled, self.unlabelled, shares)
             for label, fit in fits.items():
-                statistics = EStep(densities[label])(groups[label]).statistics
+                statistics = EStep(dealer.bayes.densities[label])(groups[label]).statistics
                 with suppress(DegenerateError):  # the class stays as it was
                     fits[label] = replace(fit, mixture=fit.m_step.update(statistics, fit.mixture))
         return dealer, shares
@@ -220,6 +243,12 @@ class _SampleEM:
             change[before[label][0]] -= before[label][1]
             moved += float(weights @ abs(change))
         return moved / (2 * weights.sum())
+
+
+def _bayes(groups: Groups, fits: Mapping[Hashable, FitResult]) -> Bayes:
+    weights = np.array([rows.explicit_weights().sum() for rows in groups.values()])
+    densities = {label: fit.m_step.density(fit.mixture) for label, fit in fits.items()}
+    return Bayes(np.log(weights / weights.sum()), densities)
 
 
 def _with_shares(labelled: Groups, unlabelled: Rows, shares: Shares) -> Groups:

@@ -107,7 +107,7 @@ class Member:
         return self.estimator._occupied()
 
 
-def prepare(
+def checked_summaries(
     table: Fittable, members: Sequence[Member], summaries: Sequence[DataSummary]
 ) -> list[DataSummary]:
     """Each member's summary, checked, and with rows enough in its sample for every component."""

@@ -308,7 +308,7 @@ class GaussianMixture(MixtureEstimator):
         self._given(d)
 
     def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
-        return {"n_components": most} | dict.fromkeys(_INITS)
+        return super()._parameters_for_at_most(most) | dict.fromkeys(_INITS)
 
     def _sample_rows(self) -> int:
         given = self._continues() or all(getattr(self, name) is not None for name in _INITS)

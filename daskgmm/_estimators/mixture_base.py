@@ -42,8 +42,8 @@ from daskgmm._estimators.describing import spoiling_columns, summary_table
 from daskgmm._estimators.members import (
     Member,
     check_size,
+    checked_summaries,
     fit_members,
-    prepare,
     warn_of_constants,
 )
 from daskgmm._estimators.profiling import profile_table
@@ -55,12 +55,12 @@ from daskgmm._questions.drawing import MixtureSampler, draw_holes, mean_holes
 from daskgmm._questions.explaining import Explainer
 from daskgmm._questions.predicting import Predictor
 from daskgmm._starts.classic import Classic, Given
-from daskgmm._starts.denoised import Denoised, Trimmer
+from daskgmm._starts.denoised import DefaultStart, Trimmer
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.profiles import Profiles
-from daskgmm._summaries.queries import Sums, check_scored
+from daskgmm._summaries.queries import SumQuery, check_scored
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FLOAT, INTEGER, Data, FloatArray, IntArray, Rows
+from daskgmm._types import FLOAT, INTEGER, NO_CLASS, Data, FloatArray, IntArray, Rows
 
 
 class MixtureEstimator(DensityMixin, Estimator):
@@ -98,7 +98,7 @@ class MixtureEstimator(DensityMixin, Estimator):
         """
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             members = [Member(self)]
-            (summary,) = prepare(table, members, [found[None]])
+            (summary,) = checked_summaries(table, members, [found[NO_CLASS]])
             warn_of_constants(summary)
             (result,) = fit_members(table, members, [summary], seed)
             self._warn_of_skew(result)
@@ -316,7 +316,7 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         """One for each restart."""
         if self.init_params == "auto":
-            return [Denoised(k, each) for each in partitioners]
+            return [DefaultStart(k, each) for each in partitioners]
         return [Classic(k, each, self.init_params) for each in partitioners]
 
     def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:
@@ -394,7 +394,7 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _totals(self, X: Data, sample_weight: Data) -> list[float]:
         """Σ w log p, -Σ w log max r and Σ w."""
         with self._open_for_scan(X, sample_weight) as table:
-            totals = table.scan(Sums(partial(_sums, self._density()), 3))
+            totals = table.scan(SumQuery(partial(_sums, self._density()), 3))
         check_scored(totals[2])
         return totals.tolist()
 

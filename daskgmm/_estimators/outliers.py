@@ -17,6 +17,7 @@ from daskgmm._anomaly.recipes import AnomalousGroup, ByEnsemble, MarkedDensity, 
 from daskgmm._anomaly.scores import Formula, OddsScore, Score, Verdict
 from daskgmm._anomaly.thresholds import RULES, GroupProbability, Quantile, ThresholdRule
 from daskgmm._em.spec import FitSpec
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine import outputs
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.encoder import Encoder
@@ -34,7 +35,7 @@ from daskgmm._estimators.constraints import (
 )
 from daskgmm._estimators.members import (
     Member,
-    prepare,
+    checked_summaries,
     warn_of_constants,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
@@ -42,9 +43,10 @@ from daskgmm._estimators.saving import saved
 from daskgmm._families.family import Family
 from daskgmm._questions.explaining import Explainer
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import BOOLEAN, FLOAT, INTEGER, BoolArray, Data, checked
+from daskgmm._types import BOOLEAN, FLOAT, INTEGER, NO_CLASS, BoolArray, Data, checked
 
 _GROUP_WEIGHT = 0.2
+_NORMAL_SHARE = 0.1  # among normal rows, a level that recurs is no odder than one this common
 # Less than a mixture's, so that even a rounded total is seen. Only odds need that one's steadiness.
 _NULL_VARIANCE = 1e-9
 
@@ -146,7 +148,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
         """Fit the mixtures, and find the cut. Arguments are as in `GaussianMixture`."""
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
-            (summary,) = prepare(table, [self._largest_member()], [found[None]])
+            (summary,) = checked_summaries(table, [self._largest_member()], [found[NO_CLASS]])
             warn_of_constants(summary)
             if self.method != GroupProbability.method:
                 summary = dataclasses.replace(summary, null_variance=_NULL_VARIANCE)
@@ -257,6 +259,9 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _check_width(self, d: int) -> None:
         self._threshold(RULES[self.method])
         self._largest_member().check(d)
+
+    def _adopt_encoding(self, encoding: Encoding) -> None:
+        self._set_encoding(encoding.with_least_share(_NORMAL_SHARE if self.novelty else 0.0))
 
     def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
         return super()._decoder(schema, dataclasses.replace(encoder, takes_negatives=True))

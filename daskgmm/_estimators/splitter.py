@@ -27,19 +27,19 @@ from daskgmm._estimators.constraints import (
 )
 from daskgmm._estimators.members import (
     Member,
+    checked_summaries,
     fit_members,
-    prepare,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._estimators.splits import SPLITS, Split, find_cuts, join_columns, split_columns
 from daskgmm._families.covariance import DIAGONAL
 from daskgmm._families.family import Density
-from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.gaussian import Gaussian, GaussianParameters
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.tabular import Tabular, for_encoding
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FLOAT, Data, FloatArray, IntArray, checked
+from daskgmm._types import FLOAT, NO_CLASS, Data, FloatArray, IntArray, checked
 
 
 @saved
@@ -123,8 +123,8 @@ class GMMFeatureSplitter(Composite):
                 )
                 for name in schema.features
             ]
-            summaries = prepare(
-                table, members, [found[None].column(i) for i in range(len(members))]
+            summaries = checked_summaries(
+                table, members, [found[NO_CLASS].column(i) for i in range(len(members))]
             )
             members = list(map(_limited, members, summaries))
             results = [
@@ -286,5 +286,5 @@ def _components(gmm: MixtureEstimator) -> IntArray:
 def _ascending(gmm: MixtureEstimator) -> Density:
     kept, density = _components(gmm), Member(gmm).density
     _, own = density.family.normal_part(density.parameters)
-    parameters = Gaussians.of(DIAGONAL, own.means[kept], own.variances[kept])
+    parameters = GaussianParameters.of(DIAGONAL, own.means[kept], own.variances[kept])
     return Gaussian(DIAGONAL).density(density.offsets[kept], parameters)

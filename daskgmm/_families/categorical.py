@@ -86,9 +86,9 @@ class Categorical:
 
     @cached_property
     def lifts(self) -> FloatArray:
-        """(slots + 1,): the nats by which a listed level is rarer than a new one, or 0."""
-        unseen = self._by_slot([own.unseen_proba for own in self.encoding.coded.values()])
-        ratios = unseen / np.where(self.listed, self.shares, np.inf)
+        """(slots + 1,): the nats by which a level is rarer than it is held to be odd, or 0."""
+        least = [np.append(own.least_shares, 0.0) for own in self.encoding.coded.values()]
+        ratios = np.concatenate(least) / np.where(self.listed, self.shares, np.inf)
         return np.append(np.log(np.maximum(ratios, 1)), 0.0)
 
     def draw(self, proba: FloatArray, labels: IntArray, rng: np.random.Generator) -> FloatArray:

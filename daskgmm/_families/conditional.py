@@ -27,7 +27,7 @@ class CodedCells:
 
     slots: IntArray  # (c, n)
     log_proba: FloatArray  # (k, slots + 1)
-    lifts: FloatArray  # (slots + 1,): by how much a level is rarer than a new one, in nats
+    lifts: FloatArray  # (slots + 1,): see `Categorical.lifts`
 
     @classmethod
     def of(cls, codes: FloatArray, log_proba: FloatArray, lifts: FloatArray) -> CodedCells:

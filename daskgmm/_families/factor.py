@@ -19,7 +19,7 @@ from daskgmm._families.factor_moments import FactorMoments
 from daskgmm._families.factor_start import first_factors
 from daskgmm._families.family import Density
 from daskgmm._families.floor import OWN_SHARE, Floor, shortfall
-from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.gaussian import Gaussian, GaussianParameters
 from daskgmm._families.loadings import Factors, column_squares, pooled
 from daskgmm._families.normal import Normal, log_prob_one_by_one
 from daskgmm._summaries.summary import DataSummary
@@ -176,7 +176,7 @@ class FactorAnalyzer(Normal):
         covariances = parameters.loadings.mT @ parameters.loadings
         np.einsum("kii->ki", covariances)[:] += parameters.uniquenesses
         full = Gaussian(FULL)
-        return full.as_sklearn(Gaussians.of(FULL, parameters.means, covariances))
+        return full.as_sklearn(GaussianParameters.of(FULL, parameters.means, covariances))
 
 
 def _steadied(own: Factors, rows: FloatArray, floor: Floor) -> Factors:

@@ -25,7 +25,7 @@ from daskgmm._types import FloatArray, IntArray, Rows, checked
 
 
 @dataclass(frozen=True)
-class Gaussians:
+class GaussianParameters:
     """The parameters of k Gaussians. `covariance.py` gives the shapes."""
 
     model: CovarianceModel
@@ -34,15 +34,17 @@ class Gaussians:
     factors: FloatArray  # U, with U Uᵀ = Σ⁻¹
 
     @classmethod
-    def of(cls, model: CovarianceModel, means: FloatArray, covariances: FloatArray) -> Gaussians:
+    def of(
+        cls, model: CovarianceModel, means: FloatArray, covariances: FloatArray
+    ) -> GaussianParameters:
         return cls(model, means, covariances, model.factorize(covariances))
 
-    def __reduce__(self) -> tuple[type[Gaussians], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type[GaussianParameters], tuple[object, ...]]:
         return type(self), (self.model, self.means, self.covariances, self.factors)  # no cache
 
-    def __getitem__(self, components: np.ndarray) -> Gaussians:
+    def __getitem__(self, components: np.ndarray) -> GaussianParameters:
         own = slice(None) if self.model.shared else components
-        return Gaussians(
+        return GaussianParameters(
             self.model, self.means[components], self.covariances[own], self.factors[own]
         )
 
@@ -79,7 +81,7 @@ class Gaussian(Normal):
     def name(self) -> str:
         return self.model.name
 
-    def log_prob(self, parameters: Gaussians, rows: Rows) -> FloatArray:
+    def log_prob(self, parameters: GaussianParameters, rows: Rows) -> FloatArray:
         return log_prob_one_by_one(self, parameters, rows)
 
     def statistics(self, values: FloatArray, resp: csr_array) -> Moments:
@@ -89,17 +91,19 @@ class Gaussian(Normal):
             *weighted_moments(self.model.form, values, resp, centres), centres, self.model
         )
 
-    def maximize(self, statistics: Moments, previous: Gaussians | None) -> Gaussians:
+    def maximize(
+        self, statistics: Moments, previous: GaussianParameters | None
+    ) -> GaussianParameters:
         """μ = Σ r x / Σ r, and Σ = S / Σ r above the floor."""
         model, centred = self.model, statistics.centred()
         sizes, means = centred.weight, centred.centre
         covariances = model.estimate(centred.second, sizes)
         del centred  # a wide scatter is as large as the model
         if self.floor is None:
-            return Gaussians.of(model, means, covariances)
-        return Gaussians(model, *self.floor.apply(model, sizes, means, covariances))
+            return GaussianParameters.of(model, means, covariances)
+        return GaussianParameters(model, *self.floor.apply(model, sizes, means, covariances))
 
-    def expected_log_prob(self, parameters: Gaussians, statistics: Moments) -> FloatArray:
+    def expected_log_prob(self, parameters: GaussianParameters, statistics: Moments) -> FloatArray:
         """w log p(μ) - ½ tr(Σ⁻¹S), with S about μ. A pooled trace is shared out by weight."""
         weight, scatter = statistics.weight, statistics.about(parameters.means).second
         products = self.model.square(parameters.factors) * scatter
@@ -111,19 +115,21 @@ class Gaussian(Normal):
     def n_parameters(self, k: int, d: int) -> int:
         return k * d + self.model.n_parameters(k, d)
 
-    def draw(self, parameters: Gaussians, labels: IntArray, rng: np.random.Generator) -> FloatArray:
+    def draw(
+        self, parameters: GaussianParameters, labels: IntArray, rng: np.random.Generator
+    ) -> FloatArray:
         rows = rng.standard_normal((len(labels), parameters.means.shape[1]))
         for j, mean in enumerate(parameters.means):
             own, covariance = labels == j, parameters.covariances[0 if self.model.shared else j]
             rows[own] = mean + self.model.colour(rows[own], covariance)
         return rows
 
-    def condition(self, parameters: Gaussians, values: FloatArray) -> Conditional:
+    def condition(self, parameters: GaussianParameters, values: FloatArray) -> Conditional:
         if self.model.dense:
             return parameters.conditioner(values)
         return condition_diagonal(parameters.means, parameters.variances, values)
 
-    def density(self, offsets: FloatArray, parameters: Gaussians) -> Density:
+    def density(self, offsets: FloatArray, parameters: GaussianParameters) -> Density:
         return GaussianDensity(Gaussian(self.model), offsets, parameters)  # workers need no floor
 
     def n_values(self, k: int, d: int) -> int:
@@ -132,7 +138,7 @@ class Gaussian(Normal):
     def rows_needed(self, d: int) -> int:
         return self.model.rows_needed(d)
 
-    def squared_change(self, change: Moments, parameters: Gaussians) -> FloatArray:
+    def squared_change(self, change: Moments, parameters: GaussianParameters) -> FloatArray:
         variances, change = parameters.variances, change.about(parameters.means)
         squares = change.weight**2 + (change.first**2 / variances).sum(axis=1)
         if not self.model.shared:
@@ -140,7 +146,7 @@ class Gaussian(Normal):
         return squares
 
     def merge_loss(
-        self, statistics: Moments, parameters: Gaussians, a: IntArray, b: IntArray
+        self, statistics: Moments, parameters: GaussianParameters, a: IntArray, b: IntArray
     ) -> FloatArray:
         """½ (n log|Σ| - nₐ log|Σₐ| - n_b log|Σ_b|), from covariances that are above the floor."""
         model, d = self.model, parameters.means.shape[1]
@@ -162,7 +168,9 @@ class Gaussian(Normal):
             return np.full_like(local_scales, local_scales.mean())
         return local_scales
 
-    def defects(self, parameters: Gaussians, rows: FloatArray, summary: DataSummary) -> list[str]:
+    def defects(
+        self, parameters: GaussianParameters, rows: FloatArray, summary: DataSummary
+    ) -> list[str]:
         assert self.floor is not None
         model, whole, factors = self.model, summary.whole, parameters.factors
         limits = np.broadcast_to(self.floor.collapsed(parameters.variances), parameters.means.shape)
@@ -179,16 +187,16 @@ class Gaussian(Normal):
         """The scatter about the means, before the floor."""
         return statistics.centred().second
 
-    def checksum(self, parameters: Gaussians) -> int:
+    def checksum(self, parameters: GaussianParameters) -> int:
         return zlib.crc32(np.ascontiguousarray(parameters.covariances).data)
 
-    def remembered(self, parameters: Gaussians, sizes: FloatArray, memory: Any) -> Moments:
+    def remembered(self, parameters: GaussianParameters, sizes: FloatArray, memory: Any) -> Moments:
         means = parameters.means
         derived = self.model.scatter(parameters.covariances, sizes, means.shape[1])
         scatter = derived if memory is None else checked(memory, "scatter", derived.shape)
         return Moments(sizes, np.zeros_like(means), scatter, means, self.model)
 
-    def to_attributes(self, parameters: Gaussians) -> dict[str, FloatArray]:
+    def to_attributes(self, parameters: GaussianParameters) -> dict[str, FloatArray]:
         """The parameters under scikit-learn's names, in its shapes."""
         shape = self.model.shape(*parameters.means.shape)
         return {
@@ -198,7 +206,7 @@ class Gaussian(Normal):
             "precisions_": self.model.square(parameters.factors).reshape(shape),
         }
 
-    def from_attributes(self, attributes: Mapping[str, Any], k: int, d: int) -> Gaussians:
+    def from_attributes(self, attributes: Mapping[str, Any], k: int, d: int) -> GaussianParameters:
         model, shape = self.model, self.model.shape(k, d)
         means = checked(attributes.get("means_"), "means_", (k, d))
         covariances, factors = (
@@ -206,14 +214,16 @@ class Gaussian(Normal):
             attributes.get("precisions_cholesky_"),
         )
         if factors is None:
-            return Gaussians.of(model, means, self.checked(covariances, "covariances_", k, d))
+            return GaussianParameters.of(
+                model, means, self.checked(covariances, "covariances_", k, d)
+            )
         factors = model.upper(model.internal(checked(factors, "precisions_cholesky_", shape)))
         if covariances is None:
-            return Gaussians(model, means, model.invert(model.square(factors)), factors)
+            return GaussianParameters(model, means, model.invert(model.square(factors)), factors)
         covariances = model.internal(checked(covariances, "covariances_", shape))
-        return Gaussians(model, means, covariances, factors)
+        return GaussianParameters(model, means, covariances, factors)
 
-    def as_sklearn(self, parameters: Gaussians) -> tuple[str, dict[str, Any]]:
+    def as_sklearn(self, parameters: GaussianParameters) -> tuple[str, dict[str, Any]]:
         """A registered type is the one of scikit-learn's four that has its layout."""
         names = {model.form: model.name for model in (FULL, TIED, DIAGONAL, SPHERICAL)}
         return names[self.model.form], self.to_attributes(parameters)
@@ -221,8 +231,8 @@ class Gaussian(Normal):
     def given_covariances(self, precisions_init: Any, k: int, d: int) -> FloatArray:
         return self.model.invert(self.checked(precisions_init, "precisions_init", k, d))
 
-    def assembled(self, means: FloatArray, covariances: FloatArray) -> Gaussians:
-        return Gaussians.of(self.model, means, covariances)
+    def assembled(self, means: FloatArray, covariances: FloatArray) -> GaussianParameters:
+        return GaussianParameters.of(self.model, means, covariances)
 
     def checked(self, given: Any, name: str, k: int, d: int) -> FloatArray:
         """Covariances or precisions in our layout, if they are symmetric and positive definite."""
@@ -241,7 +251,7 @@ class Gaussian(Normal):
 class GaussianDensity(Density):
     @cached_property
     def kernel(self) -> Kernel:
-        own: Gaussians = self.parameters
+        own: GaussianParameters = self.parameters
         return Kernel(own.model.form, self.offsets + own.log_peaks, own.means, own.factors)
 
     def evaluate(
@@ -255,7 +265,7 @@ class GaussianDensity(Density):
         lookup: Lookup = NO_LOOKUP,
     ) -> Posterior:
         """The E-step in one compiled sweep, which keeps no responsibilities unless asked to."""
-        own: Gaussians = self.parameters
+        own: GaussianParameters = self.parameters
         swept = self.kernel(
             rows, moments=statistics, scores=scores, proba=proba, rough=rough, lookup=lookup
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from daskgmm._families.covariance import DIAGONAL, FULL, SPHERICAL, TIED
 from daskgmm._families.decomposition import VARYING, Decomposition
-from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.gaussian import Gaussian, GaussianParameters
 from daskgmm._families.moments import Moments
 
 SKLEARN_EQUIVALENTS = {"VII": SPHERICAL, "VVI": DIAGONAL, "EEE": TIED, "VVV": FULL}
@@ -33,7 +33,9 @@ class Constrained(Gaussian):
     def name(self) -> str:
         return self.decomposition.name
 
-    def maximize(self, statistics: Moments, previous: Gaussians | None) -> Gaussians:
+    def maximize(
+        self, statistics: Moments, previous: GaussianParameters | None
+    ) -> GaussianParameters:
         """The floor comes first and the constraint last, so that the constraint holds exactly."""
         model, parts, centred = self.model, self.decomposition, statistics.centred()
         sizes, means = centred.weight, centred.centre
@@ -42,7 +44,7 @@ class Constrained(Gaussian):
             free_form = parts.shape == parts.orientation == VARYING
             means, own, _ = self.floor.apply(model, sizes, means, own, free_form)
         start = own if previous is None else previous.covariances
-        return Gaussians.of(model, means, parts.impose(own, sizes / sizes.sum(), start))
+        return GaussianParameters.of(model, means, parts.impose(own, sizes / sizes.sum(), start))
 
     def relatives(self) -> list[Gaussian]:
         """The nearest models without a constraint of this kind."""

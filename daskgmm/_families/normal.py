@@ -86,7 +86,12 @@ class Normal(Family):
                 continue
             i = int(flat[j].argmax())
             level = parameters.variances[j, i] <= 2 * limits[j, i]
-            value = f"= {parameters.means[j, i]:.10g}" if level else "follows from other columns"
+            column = summary.drawn.values[:, i]
+            nearest = column[
+                np.nan_to_num(abs(column - parameters.means[j, i]), nan=np.inf).argmin()
+            ]
+            nearest = np.exp(nearest) if i in summary.logged else nearest
+            value = f"= {nearest:.10g}" if level else "follows from other columns"
             notes.append(
                 f"component {j} is a point mass of {rows[j]:,.0f} rows, in which column "
                 f"{summary.names[i]!r} {value}"

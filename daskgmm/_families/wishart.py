@@ -16,7 +16,7 @@ from scipy.special import digamma, gammaln
 
 from daskgmm._families.covariance import DIAGONAL, FULL, SPHERICAL, TIED
 from daskgmm._families.floor import OWN_SHARE, rows_for_a_shape, shortfall
-from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.gaussian import Gaussian, GaussianParameters
 from daskgmm._families.moments import Moments
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, checked
@@ -62,7 +62,7 @@ class NormalWishart:
             family, _MEAN_PRECISION * bulk_share, columns.mean, max(summary.d, 1), covariance
         )
 
-    def posterior(self, statistics: Moments) -> Gaussians:
+    def posterior(self, statistics: Moments) -> GaussianParameters:
         """m = m₀ + n(x̄ - m₀)/β, and νΣ = Ψ₀ + S + (nβ₀/β)(x̄ - m₀)(x̄ - m₀)ᵀ."""
         model, floor, centred = self.family.model, self.family.floor, statistics.centred()
         assert floor is not None
@@ -73,14 +73,14 @@ class NormalWishart:
         freedom = model.expand(self._freedom(sizes))
         covariances = (self.covariance + (freedom - self.degrees_of_freedom) * own) / freedom
         means = centred.centre - pull[:, None] * gap
-        return Gaussians(model, *floor.bound(model, means, covariances))
+        return GaussianParameters(model, *floor.bound(model, means, covariances))
 
     def offsets(self, sizes: FloatArray) -> FloatArray:
         """E log N(x | μ, Λ⁻¹), less the log density under the posterior's own parameters."""
         d = len(self.mean)
         return (_log_det_excess(self._freedom(sizes), d) - d / (self.mean_precision + sizes)) / 2
 
-    def penalty(self, parameters: Gaussians, sizes: FloatArray) -> float:
+    def penalty(self, parameters: GaussianParameters, sizes: FloatArray) -> float:
         """-KL(posterior ‖ prior), less the constants that scikit-learn leaves out."""
         model, (k, d) = self.family.model, parameters.means.shape
         beta, precisions = self.mean_precision + sizes, model.square(parameters.factors)
@@ -100,7 +100,7 @@ class NormalWishart:
         covariances = (wishart - trace * repeats / 2).sum() * k / len(precisions)
         return float(means + covariances + sizes.sum() * d / 2 * math.log(math.tau))
 
-    def ridge_cost(self, parameters: Gaussians, sizes: FloatArray) -> float:
+    def ridge_cost(self, parameters: GaussianParameters, sizes: FloatArray) -> float:
         """What the bound loses since scikit-learn counts `reg_covar` as scatter of the rows."""
         model, floor = self.family.model, self.family.floor
         assert floor is not None

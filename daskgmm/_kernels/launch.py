@@ -18,6 +18,7 @@ from daskgmm._kernels.layout import (
     SingleArray,
     Sums,
     aligned,
+    pitch_of,
     scratch,
     width_of,
 )
@@ -27,7 +28,6 @@ from daskgmm._kernels.rough import in_float32, sweep_roughly
 from daskgmm._kernels.screening import sweep_if_it_pays
 from daskgmm._kernels.sparse import add_moments
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR, sweep
-from daskgmm._kernels.vectors import LANES
 from daskgmm._types import FloatArray, IntArray, Rows
 
 _NO_VECTOR, _NO_MATRIX, _NO_MATRICES = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
@@ -53,11 +53,6 @@ class SweepResult(NamedTuple):
     proba: FloatArray  # (n, k), times the rows' weights
     hole_entropy: FloatArray | float  # (n,): minus the expected log density of the missing cells
     imputed: FloatArray  # (n, d)
-
-    @property
-    def unit_free_score(self) -> FloatArray:
-        """The log density plus the missing cells' expected one: holes do not shift its unit."""
-        return self.log_density - self.hole_entropy
 
 
 class _Wanted(NamedTuple):
@@ -232,7 +227,7 @@ def _check_rows(values: FloatArray, weights: FloatArray | None, d: int) -> None:
 def _check_lookup(lookup: Lookup, n: int, k: int) -> None:
     if lookup is NO_LOOKUP:
         return
-    if len(lookup.codes) != n or lookup.tables.log_proba.shape[1] != k + -k % LANES:
+    if len(lookup.codes) != n or lookup.tables.log_proba.shape[1] != pitch_of(k):
         raise ValueError(f"The levels are not those of {n} rows under {k} components.")
 
 
@@ -245,7 +240,7 @@ def _by_precision(values: Any) -> tuple[FloatArray, SingleArray]:
 
 def _zeros(k: int, d: int) -> FloatArray:
     """A row of whole registers for each component."""
-    shape = k, d + -d % LANES
+    shape = k, pitch_of(d)
     if k * d < _ALIGNED_FROM:
         return np.zeros(shape)
     zeros = aligned(shape)

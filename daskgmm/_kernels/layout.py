@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from daskgmm._kernels.compiler import written
 from daskgmm._kernels.distances import PANEL
-from daskgmm._kernels.vectors import WIDTH
+from daskgmm._kernels.vectors import LANES, WIDTH
 from daskgmm._types import FloatArray, IntArray
 
 Integer: TypeAlias = Annotated[int, types.intp]
@@ -112,6 +112,10 @@ class _Scratch(threading.local):
 
 def width_of(d: int) -> int:
     return d + -d % PANEL
+
+
+def pitch_of(n: int) -> int:
+    return n + -n % LANES
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:

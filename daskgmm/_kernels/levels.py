@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._kernels.compiler import block, inlined
-from daskgmm._kernels.layout import TILE, Floats2, Integers2
+from daskgmm._kernels.layout import TILE, Floats2, Integers2, pitch_of
 from daskgmm._kernels.vectors import LANES, load_register, store, zero_register
 from daskgmm._types import FloatArray, IntArray
 
@@ -73,7 +73,7 @@ def count_slots(slots: IntArray, resp: csr_array, n_slots: int) -> FloatArray:
 def padded(log_proba: FloatArray) -> FloatArray:
     """(k, slots) log probabilities as a table."""
     k, n_slots = log_proba.shape
-    table = np.zeros((n_slots + 1, k + -k % LANES))
+    table = np.zeros((n_slots + 1, pitch_of(k)))
     table[:-1, :k] = log_proba.T
     return table
 

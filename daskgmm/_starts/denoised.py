@@ -56,7 +56,9 @@ class Trimmer(Partitioner):
 
 
 @dataclass
-class Denoised(Related):
+class DefaultStart(Related):
+    """`Automatic`, by way of any relatives, and on the densest rows if there is a background."""
+
     def initialize(self, m_step: MStep) -> Mixture:
         family = m_step.family
         if not isinstance(family, Noisy):

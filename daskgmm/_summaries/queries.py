@@ -51,7 +51,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Questions:
+class QueryBatch:
     """Many questions in one scan. The answers are keyed by position."""
 
     asked: Sequence[tuple[Selection, Question]]
@@ -100,7 +100,7 @@ class Distinct:
 
 
 @dataclass(frozen=True)
-class Sums:
+class SumQuery:
     """The total of `measure(label, rows)`, a few floats, over all classes and blocks."""
 
     measure: Callable[[Hashable, Rows], Sequence[float]]

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
-from daskgmm._summaries.queries import Distinct, Questions, Scannable, Selection
+from daskgmm._summaries.queries import Distinct, QueryBatch, Scannable, Selection
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.scales import NULL_VARIANCE, NullSpace, Scales
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
@@ -278,7 +278,7 @@ def with_distinct_rows(
         (summaries[index].selection, Distinct(limit, np.empty((0, summaries[index].d))))
         for index, limit in short.items()
     ]
-    answers = table.scan(Questions(asked))
+    answers = table.scan(QueryBatch(asked))
     for position, index in enumerate(short):
         summary, values = result[index], answers[position].values
         once = Sample(values, np.full(len(values), summary.row_weight), np.ones(len(values)))

@@ -16,7 +16,7 @@ from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.search import GaussianMixtureSearch
 from daskgmm._families.covariance import FULL
-from daskgmm._families.gaussian import Gaussian, Gaussians
+from daskgmm._families.gaussian import Gaussian, GaussianParameters
 from daskgmm._families.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import NOISE, BoolArray, Data, FloatArray, Rows
@@ -105,7 +105,7 @@ def clusters(
     if mixture.background:
         entries.append((canvas.swatch(*_NOISE_LOOK), _noise_title(mixture)))
     if imputed.any():
-        name = "0 or missing" if chosen is None and model._encoding.amounts else "imputed"
+        name = "lacks an amount" if chosen is None and model._encoding.amounts else "imputed"
         entries.append((canvas.swatch(canvas.INK, markerfacecolor="none"), name))
     if entries:
         canvas.legend(ax, entries, "cluster")
@@ -277,7 +277,7 @@ def _contours(mixture: Mixture, projection: _Projection, ax: Axes | None) -> Axe
     roots = np.array(
         [_root(covariance) for covariance in mixture.parameters.projected_covariances(view.basis)]
     )
-    seen = Gaussians.of(FULL, view.points(mixture.means), roots @ roots.mT)
+    seen = GaussianParameters.of(FULL, view.points(mixture.means), roots @ roots.mT)
     flat = Mixture(Gaussian(FULL), mixture.weights, seen)
     # The contour that holds a share of the mixture is a quantile of its own draws' densities.
     rng = np.random.default_rng(data.SEED)

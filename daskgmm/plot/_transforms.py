@@ -210,7 +210,7 @@ def scores(
     else:
         edges = _edges_about(cut, values, weights, bins)
 
-    meaning = "log-odds of being normal" if odds else "log density"
+    meaning = "log-odds of being normal" if odds else "higher is more normal"
     ax = canvas.axes(ax, f"score ({meaning})", "rows")
     entries: list[canvas.Entry] = []
     if odds:
