@@ -26,7 +26,7 @@ def classes():
     ours = GaussianMixture(8, categorical_features=range(10), verbose=0)
     ours.fit(latent_classes(0, 5000)[0])  # compiles
     theirs = StepMix(8, measurement="categorical", verbose=0, progress_bar=0)
-    for name, sharpness in ("distinct", 2), ("overlapping", 1), ("faint", 0.5):
+    for name, sharpness in ("distinct", 2), ("overlapping", 1):
         runs = []
         for seed in range(3):
             X, _ = latent_classes(seed, sharpness=sharpness)
