@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from daskgmm._families.family import DegenerateError, Family, Statistics
+from daskgmm._families.family import DegenerateError, Family
+from daskgmm._families.statistics import Statistics
 
 _LOWEST_RATE = 1e-10  # a component whose rows are all 0 must still score a 1
 

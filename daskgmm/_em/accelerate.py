@@ -17,8 +17,9 @@ import numpy as np
 
 from daskgmm._em.e_step import EStep
 from daskgmm._em.m_step import MStep
-from daskgmm._families.family import DegenerateError, Statistics
+from daskgmm._families.family import DegenerateError
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.sample import Sample
 
 

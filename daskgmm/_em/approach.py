@@ -14,8 +14,9 @@ from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges
 from daskgmm._em.strays import STRAY, Group, low_score
-from daskgmm._families.family import DegenerateError, Density, Statistics
+from daskgmm._families.family import DegenerateError, Density
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._em.effort import Effort
-from daskgmm._families.family import Density, Statistics
+from daskgmm._families.family import Density
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray, IntArray, Rows
 

@@ -7,8 +7,9 @@ from typing import ClassVar
 
 from scipy.sparse import csr_array
 
-from daskgmm._families.family import DegenerateError, Density, Family, Statistics
+from daskgmm._families.family import DegenerateError, Density, Family
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray

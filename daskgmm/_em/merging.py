@@ -17,8 +17,8 @@ from scipy.spatial.distance import cdist
 from daskgmm._em.e_step import Responsibilities
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
-from daskgmm._families.family import Statistics
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._kernels.merging import add_overlaps
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray, IntArray

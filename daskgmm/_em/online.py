@@ -19,8 +19,9 @@ from daskgmm._em.merging import Merges, merged
 from daskgmm._em.run import SINGULAR
 from daskgmm._em.strays import Group
 from daskgmm._engine.table import Table
-from daskgmm._families.family import DegenerateError, Statistics
+from daskgmm._families.family import DegenerateError
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.queries import QueryBatch, Selection
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import survey

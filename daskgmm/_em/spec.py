@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from daskgmm._em.m_step import MStep
-from daskgmm._families.family import Statistics
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 

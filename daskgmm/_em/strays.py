@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._em.m_step import MStep
-from daskgmm._families.family import Statistics
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, FloatArray
 

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._families.covariance import DIAGONAL
-from daskgmm._families.family import DegenerateError, Statistics
+from daskgmm._families.family import DegenerateError
 from daskgmm._families.loadings import Factors, column_squares, pooled, positive
 from daskgmm._families.moments import Moments
+from daskgmm._families.statistics import Statistics
 from daskgmm._kernels.factors import probed_moments
 from daskgmm._types import FloatArray
 

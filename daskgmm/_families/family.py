@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 
 from daskgmm._families.box import Background
 from daskgmm._families.conditional import Conditional
+from daskgmm._families.statistics import Statistics
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, Rows
 
@@ -25,42 +26,6 @@ Parameters: TypeAlias = Any
 
 class DegenerateError(ArithmeticError):
     """Statistics or parameters that describe no mixture, such as a singular covariance."""
-
-
-@dataclass(frozen=True)
-class Statistics:
-    """Sufficient statistics of k components. A family adds fields that are sums over rows.
-
-    They are linear, so blocks add, and samples scale and subtract.
-    """
-
-    weight: FloatArray  # (k,): Σ r
-
-    @property
-    def total(self) -> float:
-        """The weight of all rows, with those that belong to no component."""
-        return float(self.weight.sum())
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
-
-    def __mul__(self, factor: float) -> Self:
-        return type(self)(*(sums * factor for sums in vars(self).values()))
-
-    def __sub__(self, other: Self) -> Self:
-        return self + other * -1
-
-    def __getitem__(self, components: np.ndarray) -> Self:
-        return type(self)(*(sums[components] for sums in vars(self).values()))
-
-    def merged_with(self, other: Self) -> Self:
-        """Each component and its like in `other` as one. `+` is for more rows of the same one."""
-        return self + other
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """The components of all parts, one after another."""
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 class Family(ABC):

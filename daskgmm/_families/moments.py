@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskgmm._families.covariance import CovarianceModel
-from daskgmm._families.family import DegenerateError, Statistics
+from daskgmm._families.family import DegenerateError
+from daskgmm._families.statistics import Statistics
 from daskgmm._types import FloatArray
 
 # Shares of the total weight. A component is empty below the first. Rounding in a difference of

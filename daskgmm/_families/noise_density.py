@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from daskgmm._families.box import Background
-from daskgmm._families.family import Density, Parameters, Posterior, Statistics
+from daskgmm._families.family import Density, Parameters, Posterior
+from daskgmm._families.statistics import WrappingStatistics
 from daskgmm._types import NOISE, FloatArray, Rows
 
 _PROBABILITIES = 2**19  # that are held at once, unless all are wanted
@@ -28,36 +28,15 @@ class NoisyParameters:
 
 
 @dataclass(frozen=True)
-class NoisyStatistics(Statistics):
+class NoisyStatistics(WrappingStatistics):
     """Each component carries a part of the noise, so that merging and reordering lose none."""
 
     components: Any  # their own family's statistics
     noise: FloatArray  # (k,): in sum, the weight of the noise
 
-    @classmethod
-    def of(cls, components: Statistics, noise: FloatArray) -> NoisyStatistics:
-        return cls(components.weight, components, noise)
-
     @property
     def total(self) -> float:
         return float(self.weight.sum() + self.noise.sum())
-
-    def __add__(self, other: NoisyStatistics) -> NoisyStatistics:
-        return self.of(self.components + other.components, self.noise + other.noise)
-
-    def __mul__(self, factor: float) -> NoisyStatistics:
-        return self.of(self.components * factor, self.noise * factor)
-
-    def __getitem__(self, components: np.ndarray) -> NoisyStatistics:
-        return self.of(self.components[components], self.noise[components])
-
-    def merged_with(self, other: NoisyStatistics) -> NoisyStatistics:
-        return self.of(self.components.merged_with(other.components), self.noise + other.noise)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[NoisyStatistics]) -> NoisyStatistics:
-        components = type(parts[0].components).concatenate([part.components for part in parts])
-        return cls.of(components, np.concatenate([part.noise for part in parts]))
 
 
 class NoisyDensity(Density):

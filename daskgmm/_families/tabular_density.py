@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskgmm._families.family import Density, Parameters, Posterior, Statistics
+from daskgmm._families.family import Density, Parameters, Posterior
+from daskgmm._families.statistics import WrappingStatistics
 from daskgmm._kernels.levels import Lookup, padded
 from daskgmm._types import FloatArray, Rows
 
@@ -27,30 +27,9 @@ class TabularParameters:
 
 
 @dataclass(frozen=True)
-class TabularStatistics(Statistics):
+class TabularStatistics(WrappingStatistics):
     numbers: Any  # the statistics of the numeric columns' own family
     counts: FloatArray  # (k, slots)
-
-    @classmethod
-    def of(cls, numbers: Statistics, counts: FloatArray) -> TabularStatistics:
-        return cls(numbers.weight, numbers, counts)
-
-    def __add__(self, other: TabularStatistics) -> TabularStatistics:
-        return self.of(self.numbers + other.numbers, self.counts + other.counts)
-
-    def __mul__(self, factor: float) -> TabularStatistics:
-        return self.of(self.numbers * factor, self.counts * factor)
-
-    def __getitem__(self, components: np.ndarray) -> TabularStatistics:
-        return self.of(self.numbers[components], self.counts[components])
-
-    def merged_with(self, other: TabularStatistics) -> TabularStatistics:
-        return self.of(self.numbers.merged_with(other.numbers), self.counts + other.counts)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[TabularStatistics]) -> TabularStatistics:
-        numbers = type(parts[0].numbers).concatenate([part.numbers for part in parts])
-        return cls.of(numbers, np.concatenate([part.counts for part in parts]))
 
 
 class TabularDensity(Density):
