@@ -8,11 +8,9 @@ from functools import partial
 
 import numpy as np
 import sklearn.mixture
-from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_sample_images
 
-from benchmarks.data import benchmark_data
+from benchmarks.data import benchmark_data, image_patches
 from benchmarks.harness import (
     fair_process,
     fixed_start,
@@ -69,15 +67,6 @@ def passes():
             f"{theirs / ours:.1f}",
             f"{share:.0%} of {dgemm / 1e9:.0f} GFLOP/s",
         )
-
-
-def image_patches(n, side=8):
-    """Grey squares from scikit-learn's two photographs, with noise that undoes their rounding."""
-    rng = np.random.default_rng(0)
-    grey = np.mean(load_sample_images().images, axis=3)
-    squares = sliding_window_view(grey, (side, side), axis=(1, 2))
-    chosen = squares[tuple(rng.integers(size, size=n) for size in squares.shape[:3])]
-    return chosen.reshape(n, -1) + rng.uniform(-0.5, 0.5, (n, side * side))
 
 
 def components():
