@@ -1,5 +1,7 @@
 """`GaussianMixture(k).fit(X)` is right with nothing else set."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.mixture
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.data import HARD_CASES, benchmark_data, blobs
+from benchmarks.data import HARD_CASES, Case, benchmark_data, blobs
 from daskgmm import GaussianMixture
 from tests.helpers import TYPES, chunked, matrices
 
@@ -142,3 +144,12 @@ def test_a_small_tight_cluster_takes_no_ordinary_rows(d, size):
     rows[:size] = 6 + 0.05 * rows[:size]
     labels = GaussianMixture(2, random_state=0).fit_predict(rows)
     assert (labels == (np.arange(2000) < size)).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("rows_a_cluster", [60, 110, 180])
+def test_full_covariances_on_few_rows_for_their_columns(rows_a_cluster, seed):
+    centres = np.random.default_rng(seed).normal(size=(4, 100))
+    X, labels = blobs(seed, (rows_a_cluster,) * 4, centres)
+    with warnings.catch_warnings(action="ignore"):  # of those few rows
+        assert Case(X, labels, 4).solved_by(GaussianMixture(4, random_state=seed).fit(X))

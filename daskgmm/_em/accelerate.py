@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Iterate:
     """A mixture after its E-step."""
 
     mixture: Mixture
-    statistics: Statistics
+    statistics: Any  # the family's
     objective: float  # per row
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -166,6 +167,8 @@ class Run:
             self.mixture = guess
         else:
             self.mixture = self.m_step.update(self.scanned.statistics, self.scanned.mixture)
+            if self.effort.large and not self.stopped:  # a plain step is never taken back
+                self.scanned = replace(self.scanned, mixture=self.mixture, statistics=None)
 
     def settle(self) -> None:
         """Stop at the mixture that was last scored, so that its figures are exact."""

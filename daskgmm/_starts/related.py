@@ -2,6 +2,7 @@
 
 Merging small cells is the dear part of a start, and a constraint such as equal volumes misleads it.
 So a constrained family begins where its relatives do, which a search finds once for all candidates.
+With too few rows for their many columns, components begin where diagonal ones do.
 """
 
 from __future__ import annotations
@@ -14,18 +15,25 @@ from daskgmm._em.accelerate import Iterate, squarem
 from daskgmm._em.e_step import Responsibilities, responsibility_matrix
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
+from daskgmm._families.covariance import DIAGONAL
 from daskgmm._families.family import DegenerateError, Family
+from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mixture import Mixture
+from daskgmm._families.tabular import for_encoding
 from daskgmm._starts.automatic import Automatic
 
 _TOL = 1e-4  # nats a row
 _ADAPTING_STEPS = 3  # of EM, in which a relative's start gets used to the constraint
 _JUDGING_STEPS = 18  # before two starts are compared; fewer favour the one that is quicker to rise
+# Times the rows that a component needs. Where those are few, chance gains too little to mislead.
+_JUDGING_ROWS, _FEW_NEEDED = 2, 20
 
 
 @dataclass
 class Related(Automatic):
     def initialize(self, m_step: MStep) -> Mixture:
+        if self._is_thin(m_step.family):
+            return self._by_diagonals(m_step.family)
         if self.k == 1 or not (relatives := m_step.family.relatives()):
             return self._own_start(m_step.family)
         starts = self._adopted(m_step.family, relatives) or [self._own_start(m_step.family)]
@@ -34,12 +42,28 @@ class Related(Automatic):
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Where it is cheap, the family first gets a start of its own too."""
         family = m_step.family
+        if self._is_thin(family):
+            return mixture
         if self.k > 1 and family.relatives() and self._is_cheap(family):
             starts = [mixture, *self._adopted(family, family.relatives())]
             with suppress(DegenerateError):
                 starts.append(self._own_start(family))
             mixture = self._best(MStep(family), starts, _JUDGING_STEPS)
         return super().improve(m_step, mixture)
+
+    def _is_thin(self, family: Family) -> bool:
+        """Whether components would fit any rows of the batch so well that none can be judged."""
+        needed = family.rows_needed(self.partitioner.summary.d)
+        rows = self.partitioner.batch.counts.sum() / self.k
+        return self.k > 1 and needed > _FEW_NEEDED and rows < _JUDGING_ROWS * needed
+
+    def _by_diagonals(self, family: Family) -> Mixture:
+        summary = self.partitioner.summary
+        diagonal = for_encoding(Gaussian(DIAGONAL), summary.encoding)
+        diagonal = diagonal.regularized(summary, self.k, "auto")
+        return self._converted(
+            family, super().improve(MStep(diagonal), super().initialize(MStep(diagonal)))
+        )
 
     def _own_start(self, family: Family) -> Mixture:
         known, key = self.partitioner.starts, (self.k, family.name)
@@ -49,15 +73,18 @@ class Related(Automatic):
         return start
 
     def _adopted(self, family: Family, relatives: Iterable[Family]) -> list[Mixture]:
-        """This family's M-step on the responsibilities that each relative starts with."""
-        batch, starts = self.partitioner.batch, []
+        starts = []
         for relative in relatives:
             with suppress(DegenerateError):
-                density = self._own_start(relative).density
-                resp, shape = Responsibilities.of(density, batch), (self.k, len(batch))
-                matrix = responsibility_matrix(resp.components, resp.rows, resp.weights, shape)
-                starts.append(MStep(family).update_from(density.impute(batch.rows), matrix))
+                starts.append(self._converted(family, self._own_start(relative)))
         return starts
+
+    def _converted(self, family: Family, start: Mixture) -> Mixture:
+        """This family's M-step on another's responsibilities."""
+        batch, density = self.partitioner.batch, start.density
+        resp, shape = Responsibilities.of(density, batch), (self.k, len(batch))
+        matrix = responsibility_matrix(resp.components, resp.rows, resp.weights, shape)
+        return MStep(family).update_from(density.impute(batch.rows), matrix)
 
     def _best(self, m_step: MStep, starts: Iterable[Mixture], steps: int) -> Mixture:
         trials: list[Iterate] = []
