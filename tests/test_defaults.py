@@ -8,8 +8,10 @@ import sklearn.mixture
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.stats import ortho_group
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.data import HARD_CASES, Case, benchmark_data, blobs
 from daskgmm import GaussianMixture
@@ -153,3 +155,11 @@ def test_full_covariances_on_few_rows_for_their_columns(rows_a_cluster, seed):
     X, labels = blobs(seed, (rows_a_cluster,) * 4, centres)
     with warnings.catch_warnings(action="ignore"):  # of those few rows
         assert Case(X, labels, 4).solved_by(GaussianMixture(4, random_state=seed).fit(X))
+
+
+@pytest.mark.parametrize(("d", "rows_a_cluster"), [(50, 300), (50, 1000), (100, 2000)])
+def test_close_clusters_in_many_columns(d, rows_a_cluster):
+    X, labels = blobs(
+        0, (rows_a_cluster,) * 4, 4.5 * np.eye(4, d) @ ortho_group.rvs(d, random_state=0)
+    )
+    assert adjusted_rand_score(labels, GaussianMixture(4, random_state=0).fit_predict(X)) > 0.95

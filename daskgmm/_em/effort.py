@@ -59,9 +59,17 @@ class Effort:
         return max(int(work / self.step_work(sample_rows)), self.cheap_steps(sample_rows), 1)
 
     @property
+    def judging_rows(self) -> int:
+        """With fewer, a wide component errs by more on a new row than clusters may differ.
+
+        For a full covariance it is a row for every two parameters.
+        """
+        return self.family.rows_needed(self.d) ** 2 // 4
+
+    @property
     def batch_rows(self) -> int:
         """Enough rows to place every component, and to be worth a call."""
-        needed = self.k * (30 + 3 * self.family.rows_needed(self.d))
+        needed = self.k * max(30 + 3 * self.family.rows_needed(self.d), self.judging_rows)
         return max(needed, min(int(_CALL_WORK / self.row_work), _BATCH_ROWS))
 
     def slices(self, n_rows: int) -> int:

@@ -189,7 +189,8 @@ class Automatic(Start):
         k, batch = self.k, self.partitioner.batch
         wanted = min(max(3 * k, k + _SPARE_CELLS), k + 5 * _SPARE_CELLS)
         wanted -= wanted % 8  # so that a search's candidates share them
-        supported = batch.counts.sum() // (2 * effort.family.rows_needed(effort.d))
+        rows_a_cell = max(2 * effort.family.rows_needed(effort.d), effort.judging_rows // 2)
+        supported = batch.counts.sum() // rows_a_cell
         return int(min(wanted, supported, len(batch) // 2))
 
     def _effort(self, m_step: MStep) -> Effort:

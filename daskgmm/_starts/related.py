@@ -25,8 +25,7 @@ from daskgmm._starts.automatic import Automatic
 _TOL = 1e-4  # nats a row
 _ADAPTING_STEPS = 3  # of EM, in which a relative's start gets used to the constraint
 _JUDGING_STEPS = 18  # before two starts are compared; fewer favour the one that is quicker to rise
-# Times the rows that a component needs. Where those are few, chance gains too little to mislead.
-_JUDGING_ROWS, _FEW_NEEDED = 2, 20
+_FEW_JUDGING_ROWS = 100  # as for 20 columns: with fewer, chance gains too little to mislead
 
 
 @dataclass
@@ -53,9 +52,9 @@ class Related(Automatic):
 
     def _is_thin(self, family: Family) -> bool:
         """Whether components would fit any rows of the batch so well that none can be judged."""
-        needed = family.rows_needed(self.partitioner.summary.d)
+        effort = Effort(family, self.k, self.partitioner.summary.d)
         rows = self.partitioner.batch.counts.sum() / self.k
-        return self.k > 1 and needed > _FEW_NEEDED and rows < _JUDGING_ROWS * needed
+        return self.k > 1 and effort.judging_rows > max(rows, _FEW_JUDGING_ROWS)
 
     def _by_diagonals(self, family: Family) -> Mixture:
         summary = self.partitioner.summary
