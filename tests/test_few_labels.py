@@ -131,6 +131,7 @@ def test_minus_one_is_a_class_among_negative_labels():
     assert_array_equal(model.predict_proba(X), GMMClassifier().fit(X, Y - 2).predict_proba(X))
 
 
+@pytest.mark.filterwarnings("ignore:.*holds only")  # each class has a component to spare
 def test_schedulers_agree():
     found = []
     for scheduler in ("sync", "threads"):

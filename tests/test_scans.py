@@ -69,8 +69,14 @@ def test_rows_that_only_change_places():
     assert_same_fit(slow_fit(shuffled, cache_size=0), slow_fit(TABLE))
 
 
+def live_blocks():
+    gc.collect()
+    return {id(each): each for each in gc.get_objects() if type(each) is Block}
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
 def test_a_stopped_fit_leaves_nothing(error):
+    earlier = live_blocks()  # that other tests in this process hold
     model = GaussianMixture(3, random_state=0, cache_size=20_000, verbose=1).fit(TABLE)
     before, threads, calls = dict(vars(model)), set(threading.enumerate()), []
 
@@ -86,8 +92,7 @@ def test_a_stopped_fit_leaves_nothing(error):
     assert vars(model).keys() == before.keys()
     assert all(vars(model)[name] is value for name, value in before.items())
     assert set(threading.enumerate()) <= threads
-    gc.collect()
-    assert not any(type(each) is Block for each in gc.get_objects())
+    assert live_blocks().keys() <= earlier.keys()
 
 
 def test_fits_from_several_threads_restore_blas():
