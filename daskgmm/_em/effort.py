@@ -33,6 +33,7 @@ class Effort:
     k: int
     d: int
     share: float = 1.0  # of what is cheap, where many fits are made at once
+    frugal: bool = False  # whether nothing is done merely because it is cheap
 
     @classmethod
     def of(cls, family: Family, k: int, summary: DataSummary) -> Effort:
@@ -47,7 +48,7 @@ class Effort:
         return _CALL_WORK + self.row_work * (n_rows + 8 * self.family.rows_needed(self.d))
 
     def cheap_steps(self, n_rows: int) -> int:
-        return int(self.share * _CHEAP_WORK / self.step_work(n_rows))
+        return 0 if self.frugal else int(self.share * _CHEAP_WORK / self.step_work(n_rows))
 
     def allowance(self, n_rows: int) -> float:
         """The most work that any one stage on the driver may take, in a fit of this many rows."""

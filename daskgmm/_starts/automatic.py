@@ -76,6 +76,7 @@ class _Trials:
 class Automatic(Start):
     k: int
     partitioner: Partitioner
+    frugal: bool = False
     houses_strays = True
 
     def initialize(self, m_step: MStep) -> Mixture:
@@ -194,7 +195,9 @@ class Automatic(Start):
         return int(min(wanted, supported, len(batch) // 2))
 
     def _effort(self, m_step: MStep) -> Effort:
-        return Effort.of(m_step.family, self.k, self.partitioner.summary)
+        return replace(
+            Effort.of(m_step.family, self.k, self.partitioner.summary), frugal=self.frugal
+        )
 
     def _affords_a_round(self, effort: Effort) -> bool:
         work = _STEPS_A_ROUND * effort.step_work(len(self.partitioner.batch))

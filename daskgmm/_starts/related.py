@@ -60,9 +60,9 @@ class Related(Automatic):
         summary = self.partitioner.summary
         diagonal = for_encoding(Gaussian(DIAGONAL), summary.encoding)
         diagonal = diagonal.regularized(summary, self.k, "auto")
-        return self._converted(
-            family, super().improve(MStep(diagonal), super().initialize(MStep(diagonal)))
-        )
+        # Only the clusters carry over, so the best of near-equal diagonal optima is no better.
+        start, m_step = Automatic(self.k, self.partitioner, frugal=True), MStep(diagonal)
+        return self._converted(family, start.improve(m_step, start.initialize(m_step)))
 
     def _own_start(self, family: Family) -> Mixture:
         known, key = self.partitioner.starts, (self.k, family.name)
