@@ -18,6 +18,7 @@ from daskgmm._types import FloatArray
 _CALL_WORK = 3e6  # what Python adds to each step
 _SOFTMAX_WORK = 16  # for each row and component
 _CHEAP_WORK = 5e8  # a few hundredths of a second: too little for anyone to want it saved
+_TINY_STEPS = 120  # that are cheap on a tiny table
 _MOST_SLICES = 8
 _LARGE_MODEL, _MOST_PAIRS = 2**19, 2**23  # floats
 _AMPLE_WORK = 3e10  # about a second: a stage that costs more must be worth a few passes
@@ -49,6 +50,10 @@ class Effort:
 
     def cheap_steps(self, n_rows: int) -> int:
         return 0 if self.frugal else int(self.share * _CHEAP_WORK / self.step_work(n_rows))
+
+    def is_tiny(self, n_rows: int) -> bool:
+        """Whether a step costs little more than its call, so that the best optimum is in reach."""
+        return self.cheap_steps(n_rows) >= _TINY_STEPS
 
     def allowance(self, n_rows: int) -> float:
         """The most work that any one stage on the driver may take, in a fit of this many rows."""

@@ -193,9 +193,8 @@ class Run:
             tol = max(tol, _NOISE_SHARE * effort.noise(len(seen)) / 10)
         mixture = squarem(m_step, seen, mixture, tol, steps, self.spec.tol is None).mixture
         if self.summary.complete and self._polishes:
-            mixture = squarem(
-                m_step, seen, mixture, _POLISHED, effort.cheap_steps(len(seen))
-            ).mixture
+            steps = effort.cheap_steps(len(seen)) if effort.is_tiny(len(seen)) else _POLISHING_STEPS
+            mixture = squarem(m_step, seen, mixture, _POLISHED, steps).mixture
         return mixture if seen is self.sample else m_step.adopt(mixture, self.sample)
 
     @property

@@ -29,12 +29,12 @@ _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, at a cost in
 _CELL_STEPS, _KMEANS_STEPS = 3, 10  # of k-means: cells need not settle, and clusters hardly
 _WHITENED_COLUMNS = 256  # at most, since whitening is cubic in them
 _HUB_COLUMNS = 256  # beyond which k-means misses so many clusters that mending it pays
-_TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared: at least, and where they are cheap
+_TRIAL_STEPS, _TINY_TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared
 _TRIAL_TOL = 1e-4  # nats a row
 _SAME = 5e-4  # nats a row: trials that end so near each other have found one optimum
 _TIE = 1e-7  # nats a row: rounding must not choose between two starts
 _STEPS_A_ROUND = 20  # what a round or a partition costs, in steps of EM
-_MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 10, 3
+_MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 8, 3
 _MANY_COLUMNS, _UNEQUAL_UNITS = 20, 1.5  # from which scikit-learn's start is tried too
 _BATCH_GROWTH = 1.15  # each round, so that finer differences show
 _DECISIVE_ROWS = 200  # a component; with fewer, a round may fail for lack of a small cluster's rows
@@ -175,7 +175,8 @@ class Automatic(Start):
                 whitens = family.affords_matrices and 1 < d <= _WHITENED_COLUMNS
                 views = [view, "whitened"] if whitens else [view]
                 plans = [_Partition(each, n_cells, _CELL_STEPS) for each in views] + plans
-            tries = range(_tries(effort, batch, most=_MOST_PARTITIONS))
+            most = _MOST_PARTITIONS if effort.is_tiny(len(batch)) else len(plans)
+            tries = range(_tries(effort, batch, most))
             every = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
             chosen, spare = every[: len(plans)], every[len(plans) :]
         # Among many columns that share a unit, scaling drowns the few that hold the clusters.
@@ -216,7 +217,7 @@ def _trial(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate
 
 
 def _trial_steps(effort: Effort, batch: Sample) -> int:
-    return int(np.clip(effort.cheap_steps(len(batch)) // 10, *_TRIAL_STEPS))
+    return _TINY_TRIAL_STEPS if effort.is_tiny(len(batch)) else _TRIAL_STEPS
 
 
 def _tries(effort: Effort, batch: Sample, most: int) -> int:
