@@ -163,3 +163,19 @@ def test_close_clusters_in_many_columns(d, rows_a_cluster):
         0, (rows_a_cluster,) * 4, 4.5 * np.eye(4, d) @ ortho_group.rvs(d, random_state=0)
     )
     assert adjusted_rand_score(labels, GaussianMixture(4, random_state=0).fit_predict(X)) > 0.95
+
+
+@pytest.mark.parametrize("decimals", [9, 0])
+@pytest.mark.parametrize(("k", "n_noise"), [(10, 10), (3, 30)])
+def test_clusters_along_one_column_beside_columns_of_noise(k, n_noise, decimals):
+    X, labels = blobs(0, (300,) * k, 8 * np.arange(k)[:, None] * np.eye(1, 1 + n_noise))
+    assert adjusted_rand_score(labels, fit(X.round(decimals), k).predict(X)) > 0.98
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "factor"])
+@pytest.mark.parametrize(("k", "d"), [(3, 50), (8, 40)])
+def test_wide_clusters_that_the_same_factors_stretch(k, d, covariance_type):
+    rng = np.random.default_rng(0)
+    X, labels = blobs(0, (500,) * k, rng.normal(size=(k, d)))
+    X += rng.normal(size=(len(X), 3)) @ rng.normal(size=(3, d))
+    assert adjusted_rand_score(labels, fit(X, k, covariance_type=covariance_type).predict(X)) > 0.98

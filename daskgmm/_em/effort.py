@@ -25,6 +25,7 @@ _AMPLE_WORK = 3e10  # about a second: a stage that costs more must be worth a fe
 _STAGE_PASSES = 3
 _SLIGHT_NOISE = 8.0  # nats: charging a small cluster for less would lose real ones
 _CHEAP_FITS = 4  # classes or columns that may each have all that is cheap
+_ROWS_A_PARAMETER = 4  # of one column: only a covariance that all components share needs more
 _BATCH_ROWS = 4096  # that even the smallest model needs no more of
 
 
@@ -76,7 +77,8 @@ class Effort:
     def batch_rows(self) -> int:
         """Enough rows to place every component, and to be worth a call."""
         needed = self.k * max(30 + 3 * self.family.rows_needed(self.d), self.judging_rows)
-        return max(needed, min(int(_CALL_WORK / self.row_work), _BATCH_ROWS))
+        shared = _ROWS_A_PARAMETER * self.family.n_parameters(self.k, self.d) // max(self.d, 1)
+        return max(needed, shared, min(int(_CALL_WORK / self.row_work), _BATCH_ROWS))
 
     def slices(self, n_rows: int) -> int:
         """Into how many parts an E-step on the driver is worth cutting, for threads to share."""

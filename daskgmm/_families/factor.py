@@ -37,7 +37,7 @@ _IMAGINARY_ROWS = 1.0, 10.0  # that one without rows borrows: for its loadings, 
 class FactorAnalyzer(Normal):
     model: CovarianceModel = DIAGONAL
     n_factors: int | None = None  # None follows the number of columns
-    affords_matrices, trusts_units = False, False
+    trusts_units = False
 
     @property
     def name(self) -> str:

@@ -31,7 +31,6 @@ class DegenerateError(ArithmeticError):
 class Family(ABC):
     """A kind of component. The abstract methods suffice for the scan, starts and acceleration."""
 
-    affords_matrices: ClassVar[bool] = True  # whether a start may build one of d × d
     trusts_units: ClassVar[bool] = True  # whether a start may also try the columns as they come
 
     @property

@@ -38,10 +38,6 @@ class Noisy(Family):
         return f"{self.inner.name} (with noise{volume})"
 
     @property
-    def affords_matrices(self) -> bool:  # type: ignore[override]
-        return self.inner.affords_matrices
-
-    @property
     def trusts_units(self) -> bool:  # type: ignore[override]
         return self.inner.trusts_units
 

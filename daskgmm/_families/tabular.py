@@ -246,10 +246,6 @@ class Tabular(Family):
         return self.inner.name
 
     @property
-    def affords_matrices(self) -> bool:  # type: ignore[override]
-        return self.inner.affords_matrices
-
-    @property
     def trusts_units(self) -> bool:  # type: ignore[override]
         return self.inner.trusts_units
 

@@ -22,25 +22,27 @@ from daskgmm._em.spec import Start
 from daskgmm._families.family import DegenerateError
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.growth import grown
+from daskgmm._starts.kmeans import CELL_STEPS, CLUSTER_STEPS
 from daskgmm._starts.partitioner import Partitioner
+from daskgmm._starts.principal import MOST_AXES
 from daskgmm._summaries.sample import Sample
 
 _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, at a cost in merging
-_CELL_STEPS, _KMEANS_STEPS = 3, 10  # of k-means: cells need not settle, and clusters hardly
-_WHITENED_COLUMNS = 256  # at most, since whitening is cubic in them
 _HUB_COLUMNS = 256  # beyond which k-means misses so many clusters that mending it pays
 _TRIAL_STEPS, _TINY_TRIAL_STEPS = 3, 9  # of EM, before two mixtures are compared
 _TRIAL_TOL = 1e-4  # nats a row
 _SAME = 5e-4  # nats a row: trials that end so near each other have found one optimum
 _TIE = 1e-7  # nats a row: rounding must not choose between two starts
 _STEPS_A_ROUND = 20  # what a round or a partition costs, in steps of EM
-_MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 8, 3
+_MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 10, 3
 _MANY_COLUMNS, _UNEQUAL_UNITS = 20, 1.5  # from which scikit-learn's start is tried too
 _BATCH_GROWTH = 1.15  # each round, so that finer differences show
 _DECISIVE_ROWS = 200  # a component; with fewer, a round may fail for lack of a small cluster's rows
 # A round succeeds if it gains this share of the batch's sampling noise, since less is chance. Each
 # further one must gain this many times as much, since real data always has a little more to give.
 _CLEAR_GAIN, _ROUND_MARKUP = 0.03, 1.5
+
+_PRINCIPAL = "principal"  # the view that is parted by a mixture, and not by k-means
 
 
 class _Partition(NamedTuple):
@@ -93,7 +95,7 @@ class Automatic(Start):
         def attempt(partition: _Partition) -> None:
             with suppress(DegenerateError):
                 trials.add(
-                    partition, _trial(effort, batch, self._start_from(effort, partition), steps)
+                    partition, judged(effort, batch, self._start_from(effort, partition), steps)
                 )
 
         for partition in [*needed, *spare]:
@@ -103,8 +105,9 @@ class Automatic(Start):
             raise DegenerateError
         # Where spread seeds win, clusters lie apart. Then k-means has missed some, as it has among
         # very many columns, and no round will mend that.
-        if not in_rounds and (trials.best[0].spread or effort.d > _HUB_COLUMNS):
-            attempt(trials.best[0]._replace(relocated=True))
+        best = trials.best[0]
+        if not in_rounds and best.view != _PRINCIPAL and (best.spread or effort.d > _HUB_COLUMNS):
+            attempt(best._replace(relocated=True))
         return trials.best[1]
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
@@ -138,11 +141,15 @@ class Automatic(Start):
 
     def _start_from(self, effort: Effort, partition: _Partition) -> Mixture:
         partitioner, plain = self.partitioner, MStep(effort.family)
+        if partition.view == _PRINCIPAL:
+            labels = partitioner.on_principal_axes(self.k, partition.attempt)
+            return partitioner.mixture(plain, labels, self.k)
         labels = partitioner.kmeans(*partition[:-1])
         if partition.relocated:
             labels = partitioner.relocated(partition.view, labels, partition.n_cells)
         cells = partitioner.mixture(plain, labels, partition.n_cells)
-        return merge_down(plain, partitioner.batch, cells, self.k, partitioner.units(effort.family))
+        units = effort.family.units(partitioner.summary.whole.mode_scales)
+        return merge_down(plain, partitioner.batch, cells, self.k, units)
 
     def _round(
         self, effort: Effort, batch: Sample, mixture: Mixture, radial: bool, attempt: int
@@ -150,10 +157,10 @@ class Automatic(Start):
         """The better of the mixture and its rearrangement, and what the latter gains a row."""
         plain, units = MStep(effort.family), self.partitioner.units(effort.family)
         rng, steps = self.partitioner.rng("cuts", self.k, attempt), _trial_steps(effort, batch)
-        before = _trial(effort, batch, mixture, steps)
+        before = judged(effort, batch, mixture, steps)
         try:
             larger = grown(plain, batch, before.mixture, units, radial, rng)
-            after = _trial(effort, batch, merge_down(plain, batch, larger, self.k, units), steps)
+            after = judged(effort, batch, merge_down(plain, batch, larger, self.k, units), steps)
         except DegenerateError:
             return before.mixture, 0.0
         gain = after.objective - before.objective
@@ -163,28 +170,35 @@ class Automatic(Start):
         """One of each kind that is affordable, the likeliest to serve first. And second tries."""
         partitioner, family, k = self.partitioner, effort.family, self.k
         batch, d = partitioner.batch, partitioner.summary.encoding.n_numeric
-        units = partitioner.units(family)[:d]
-        view = "scaled" if d and np.ptp(units) else "raw"
+        units, whole = partitioner.units(family)[:d], partitioner.summary.whole
+        view, principal = "scaled" if d and np.ptp(units) else "raw", _Partition(_PRINCIPAL, k, 0)
         if not self._affords_a_round(effort):
             # No round will move components to where the rows are dense, so try seeding them there.
-            chosen = [_Partition(view, k, _CELL_STEPS, 0, spread) for spread in (True, False)]
+            chosen = [_Partition(view, k, CELL_STEPS, 0, spread) for spread in (True, False)]
             spare = []
         else:
-            plans = [_Partition(view, k, _KMEANS_STEPS)]
+            plans = [principal, _Partition(view, k, CLUSTER_STEPS)]
             if (n_cells := self._count_cells(effort)) > k:
-                whitens = family.affords_matrices and 1 < d <= _WHITENED_COLUMNS
-                views = [view, "whitened"] if whitens else [view]
-                plans = [_Partition(each, n_cells, _CELL_STEPS) for each in views] + plans
+                plans = [_Partition(view, n_cells, CELL_STEPS), *plans]
+            else:
+                plans.reverse()
+            if d < 2:
+                plans.remove(principal)
             most = _MOST_PARTITIONS if effort.is_tiny(len(batch)) else len(plans)
             tries = range(_tries(effort, batch, most))
             every = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
             chosen, spare = every[: len(plans)], every[len(plans) :]
+        # A column that holds many clusters has a large scale, which would hide them among others.
+        if d > 1 and (whole.mode_scales < whole.scales.local).any():
+            chosen.append(chosen[0]._replace(view="modes"))
         # Among many columns that share a unit, scaling drowns the few that hold the clusters.
         wide = family.trusts_units and d >= _MANY_COLUMNS
         if wide and units.max() > _UNEQUAL_UNITS * np.median(units):
-            chosen.append(_Partition("raw", k, _KMEANS_STEPS))
+            chosen.append(_Partition("raw", k, CLUSTER_STEPS))
+        if d >= _MANY_COLUMNS and k <= MOST_AXES and not (self.frugal or principal in chosen):
+            chosen.append(principal)
         if 0 < d < effort.d:  # numbers may drown what the levels hold, and levels the numbers'
-            chosen += [chosen[0]._replace(view="numbers"), _Partition("levels", k, _KMEANS_STEPS)]
+            chosen += [chosen[0]._replace(view="numbers"), _Partition("levels", k, CLUSTER_STEPS)]
         return chosen, spare
 
     def _count_cells(self, effort: Effort) -> int:
@@ -208,7 +222,7 @@ class Automatic(Start):
         return effort.allowance(self.partitioner.summary.n_rows)
 
 
-def _trial(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate:
+def judged(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Iterate:
     """After a few steps, and without the likelihood that thin components owe to chance."""
     found = squarem(MStep(effort.family), batch, start, _TRIAL_TOL, steps, rough=True)
     n_rows = batch.counts.sum()

@@ -10,6 +10,7 @@ from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._types import FloatArray, IntArray, Rows
 
+CELL_STEPS, CLUSTER_STEPS = 3, 10  # small cells need not settle, and clusters hardly
 _ONE_BY_ONE = 32  # seeds; later ones come several at a time, each time one more in as many
 _DISTANCES = 2**21  # that are held at once
 _SETTLED = 1e-3  # the share of rows that may still change cells

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +14,11 @@ from daskgmm._families.categorical import Categorical
 from daskgmm._families.family import Family
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.kmeans import kmeans, one_hot
+from daskgmm._starts.principal import PrincipalAxes
 from daskgmm._starts.relocation import relocated
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
-
-_WHITENING_RIDGE = 1e-6  # of each variance: thinner directions are not stretched further
 
 
 class Partitioner:
@@ -50,7 +50,7 @@ class Partitioner:
 
     def release(self) -> None:
         """The batch is drawn again, the same, if it is needed."""
-        for name in "batch", "values":
+        for name in "batch", "values", "_axes":
             vars(self).pop(name, None)
 
     def units(self, family: Family) -> FloatArray:
@@ -64,7 +64,7 @@ class Partitioner:
         return points
 
     def view(self, name: str) -> FloatArray:
-        """The batch as k-means should see it: "raw", "scaled", "standard" or "whitened".
+        """The batch as k-means should see it: "raw", "scaled", "modes" or "standard".
 
         Of a table with coded columns, "numbers" and "levels" show one part alone.
         """
@@ -78,22 +78,13 @@ class Partitioner:
 
     def _numeric_view(self, name: str) -> FloatArray:
         whole = self.summary.whole.numeric
-        units = whole.scales.local
+        units = whole.mode_scales if name == "modes" else whole.scales.local
         if name == "raw":
             units = np.full_like(units, units.max())
         elif name == "standard":
             spread = np.sqrt(whole.scales.bulk_variance(whole.columns))
             units = np.where(spread > 0, spread, units)
-        points = self.points(self.values, units)
-        if name != "whitened":
-            return points
-        weights = self.batch.weights / self.batch.weight
-        centred = points - weights @ points
-        covariance = centred.T @ (centred * weights[:, None])
-        # Like the floor, this stretches neither a flag nor a direction without variance.
-        steps = whole.scales.steps_at(self._middle[None]).ravel() / units
-        covariance += np.diag(_WHITENING_RIDGE * (covariance.diagonal() + 1) + steps**2)
-        return points @ np.linalg.inv(np.linalg.cholesky(covariance)).T
+        return self.points(self.values, units)
 
     def kmeans(
         self, view: str, k: int, max_steps: int, attempt: int = 0, spread: bool = True
@@ -104,6 +95,12 @@ class Partitioner:
             self._partitions[key] = kmeans(
                 self.view(view), self.batch.weights, k, rng, max_steps, spread
             )
+        return self._partitions[key]
+
+    def on_principal_axes(self, k: int, attempt: int = 0) -> IntArray:
+        """Each row's group, by its numeric columns."""
+        if (key := ("principal", k, attempt)) not in self._partitions:
+            self._partitions[key] = self._axes.partition(k, self.rng(*key))
         return self._partitions[key]
 
     def relocated(self, view: str, labels: IntArray, k: int) -> IntArray:
@@ -118,6 +115,12 @@ class Partitioner:
     @property
     def _n_numeric(self) -> int:
         return self.summary.encoding.n_numeric
+
+    @cached_property
+    def _axes(self) -> PrincipalAxes:
+        scales = self.summary.whole.scales
+        rows = replace(self.batch, values=self.points(self.values, scales.local))
+        return PrincipalAxes(rows, scales.steps_at(self._middle[None]).ravel() / scales.local)
 
     @cached_property
     def _middle(self) -> FloatArray:

@@ -2,7 +2,7 @@
 
 Merging small cells is the dear part of a start, and a constraint such as equal volumes misleads it.
 So a constrained family begins where its relatives do, which a search finds once for all candidates.
-With too few rows for their many columns, components begin where diagonal ones do.
+With too few rows for their many columns, components begin where simpler ones do.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from daskgmm._families.family import DegenerateError, Family
 from daskgmm._families.gaussian import Gaussian
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.tabular import for_encoding
-from daskgmm._starts.automatic import Automatic
+from daskgmm._starts.automatic import Automatic, judged
+from daskgmm._starts.principal import MOST_AXES
 
 _TOL = 1e-4  # nats a row
 _ADAPTING_STEPS = 3  # of EM, in which a relative's start gets used to the constraint
@@ -32,7 +33,7 @@ _FEW_JUDGING_ROWS = 100  # as for 20 columns: with fewer, chance gains too littl
 class Related(Automatic):
     def initialize(self, m_step: MStep) -> Mixture:
         if self._is_thin(m_step.family):
-            return self._by_diagonals(m_step.family)
+            return self._by_simpler_models(m_step.family)
         if self.k == 1 or not (relatives := m_step.family.relatives()):
             return self._own_start(m_step.family)
         starts = self._adopted(m_step.family, relatives) or [self._own_start(m_step.family)]
@@ -56,13 +57,21 @@ class Related(Automatic):
         rows = self.partitioner.batch.counts.sum() / self.k
         return self.k > 1 and effort.judging_rows > max(rows, _FEW_JUDGING_ROWS)
 
-    def _by_diagonals(self, family: Family) -> Mixture:
-        summary = self.partitioner.summary
+    def _by_simpler_models(self, family: Family) -> Mixture:
+        """From diagonal components, or from a mixture on the principal axes if that is likelier."""
+        partitioner, summary = self.partitioner, self.partitioner.summary
         diagonal = for_encoding(Gaussian(DIAGONAL), summary.encoding)
-        diagonal = diagonal.regularized(summary, self.k, "auto")
+        m_step = MStep(diagonal.regularized(summary, self.k, "auto"))
         # Only the clusters carry over, so the best of near-equal diagonal optima is no better.
-        start, m_step = Automatic(self.k, self.partitioner, frugal=True), MStep(diagonal)
-        return self._converted(family, start.improve(m_step, start.initialize(m_step)))
+        own = Automatic(self.k, partitioner, frugal=True)
+        start = self._converted(family, own.improve(m_step, own.initialize(m_step)))
+        if self.k > MOST_AXES:
+            return start
+        effort, labels = self._effort(MStep(family)), partitioner.on_principal_axes(self.k)
+        with suppress(DegenerateError):
+            starts = start, partitioner.mixture(MStep(family), labels, self.k)
+            start = max(starts, key=lambda one: judged(effort, partitioner.batch, one, 0).objective)
+        return start
 
     def _own_start(self, family: Family) -> Mixture:
         known, key = self.partitioner.starts, (self.k, family.name)

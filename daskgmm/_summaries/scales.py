@@ -12,7 +12,7 @@ from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray
 
-_ROWS = 3000  # that scales are measured on
+SCALE_ROWS = 3000  # that scales are measured on
 _REPEATS = 5  # rows on one value that make it a level of a discrete column
 _FEW_LEVELS = 12  # in a column with no more, every value is a level
 _GRID_ROWS = 20  # fewer rows are no evidence of a grid
@@ -34,7 +34,7 @@ class Scales:
 
     @classmethod
     def of(cls, sample: Sample, columns: Columns, logged: Collection[int] = ()) -> Scales:
-        sample = sample.thin(_ROWS, np.random.default_rng(0))
+        sample = sample.thin(SCALE_ROWS, np.random.default_rng(0))
         local, step, uneven = np.sqrt(columns.variance), np.zeros_like(columns.mean), []
         ordered = np.sort(np.vstack([columns.low, sample.values, columns.high]).T, axis=1)
         repeated_rows = sample.counts.max() > 1

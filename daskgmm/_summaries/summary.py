@@ -10,9 +10,10 @@ import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.queries import Distinct, QueryBatch, Scannable, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import NULL_VARIANCE, NullSpace, Scales
+from daskgmm._summaries.scales import NULL_VARIANCE, SCALE_ROWS, NullSpace, Scales
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import FloatArray
 
@@ -92,6 +93,14 @@ class DataSummary:
         if not self.encoding.is_plain:
             return self.numeric.scales
         return Scales.of(self.drawn, self.columns, self.logged)
+
+    @cached_property
+    def mode_scales(self) -> FloatArray:
+        """Of the numeric columns: like the sd within one of a column's modes."""
+        if not self.encoding.is_plain:
+            return self.numeric.mode_scales
+        sample = self.drawn.thin(SCALE_ROWS, np.random.default_rng(0))
+        return self.scales.local * mode_shares(sample.values)
 
     @cached_property
     def null_space(self) -> NullSpace | None:
