@@ -43,6 +43,7 @@ REORDERINGS = {
     "shuffle by tasks": lambda rows: rows.shuffle("group", shuffle_method="tasks"),
     "set_index": lambda rows: rows.assign(key=rows.group).set_index("key").reset_index(drop=True),
     "sort_values": lambda rows: rows.sort_values("group"),
+    "groupby": lambda rows: rows.groupby("id").first().reset_index(),
     "sample": lambda rows: rows.sample(frac=1, random_state=0),
     "random_split": lambda rows: rows.random_split([0.8, 0.2], random_state=0, shuffle=True)[0],
 }
@@ -93,7 +94,7 @@ def assert_paired(X, y, weights=None):
         np.testing.assert_allclose(mixture.means_[0], expected)
 
 
-def check_chain(rows, steps, x_form, y_form, weight_form):
+def check_chain(rows, steps, x_form, y_form, weight_form, reordered=False):
     """Whether the call was accepted. It fails unless the outcome is right or a refusal."""
     for step in steps:
         rows = STEPS[step](rows)
@@ -107,7 +108,7 @@ def check_chain(rows, steps, x_form, y_form, weight_form):
         assert GaussianMixture().fit(X, sample_weight=first_class).means_.max() < 1
     except ValueError as error:
         assert "persist()" in str(error) or "sort=False" in str(error)
-        assert REORDERINGS.keys() & steps or "does not line up" in str(error)
+        assert reordered or REORDERINGS.keys() & steps or "does not line up" in str(error)
         return False
     return True
 
@@ -136,6 +137,28 @@ def test_a_frame_and_its_series_always_pair(sources, step):
     rows = REORDERINGS[step](sources["parquet"])
     assert JUDGE.score(X_FORMS["opaque frame"](rows), rows.y, sample_weight=rows.w) == 1
     assert JUDGE.score(rows[FEATURES], rows.y.repartition(npartitions=2)) == 1
+
+
+@pytest.mark.parametrize("how", ["first", "mean"])
+@pytest.mark.parametrize("x_form", ["frame", "array"])
+def test_groups_from_parquet_are_right_or_refused(sources, how, x_form):
+    rows = getattr(sources["parquet"].groupby("id"), how)()
+    for y_form in "series", "array", "numpy":
+        check_chain(rows.reset_index(), [], x_form, y_form, "series", reordered=True)
+    rows = rows.persist()
+    assert_paired(X_FORMS[x_form](rows), rows.y.to_dask_array())
+
+
+def test_a_reduction_beside_the_rows_refuses_nothing(sources):
+    rows = sources["parquet"]
+    means = rows.groupby("group").spare.mean()
+    looked_up = rows.merge(means.to_frame("shift").reset_index(), on="group", how="left")
+    for X in (
+        rows[FEATURES] - rows.spare.mean(),
+        rows[FEATURES].assign(a=rows.a + rows.group.map(means, meta=("group", float))),
+        looked_up[FEATURES].assign(a=looked_up.a + looked_up["shift"]),
+    ):
+        assert_paired(X.to_dask_array(), Y)
 
 
 @pytest.mark.parametrize("step", ["merge", "drop_duplicates", "shuffle"])

@@ -31,10 +31,10 @@ _SORTED = (
     "pass the column's name."
 )
 _SHUFFLED = (
-    "{name} cannot be paired with the rows of X: a step upstream, such as merge, drop_duplicates, "
-    "shuffle, set_index, sort_values or a random split, may give each its own order. Fix the order "
-    "first, with frame = frame.persist() or by writing it to Parquet, and take both from the "
-    "result. Or make {name} a column of X and pass the column's name."
+    "{name} cannot be paired with the rows of X: a step upstream, such as merge, groupby, shuffle, "
+    "drop_duplicates, set_index, sort_values or a random split, may give each its own order. Fix "
+    "the order first, with frame = frame.persist() or by writing it to Parquet, and take both "
+    "from the result. Or make {name} a column of X and pass the column's name."
 )
 
 
@@ -51,6 +51,7 @@ class Order:
         """Of a collection whose blocks are these keys of the graph."""
         upstream = _upstream(graph, keys)
         steps = [(key, kind) for key in upstream for kind in _reorderings(graph[key])]
+        steps += [(key, "reduction") for key in _reductions(graph, keys)]
         racing = frozenset(key for key, kind in steps if kind in _RACING)
         repeatable = Counter(kind for _, kind in steps if kind not in _RACING)
         before = _upstream(graph, (key for key, kind in steps if kind not in _RACING))
@@ -105,6 +106,23 @@ def _reorderings(node: object) -> Iterator[str]:
             yield function
         elif name == "blockwisemerge" and _lookup(task) is None:
             yield name
+
+
+def _reductions(graph: Graph, keys: Iterable[Hashable]) -> set[Hashable]:
+    """Those that the rows come out of, as of a groupby. A mean that is subtracted moves no rows."""
+    found, seen, waiting = set(), set(), list(keys)
+    while waiting:
+        if (key := waiting.pop()) in seen:
+            continue
+        seen.add(key)
+        tasks = _tasks(node := graph.get(key))
+        if any("-tree-" in _name(task.key) for task in tasks):
+            found.add(key)
+        elif node is not None and node.dependencies:
+            waiting += node.dependencies - {_lookup(task) for task in tasks}
+        else:  # the rows come straight from this source
+            return set()
+    return found
 
 
 def _lookup(task: Task) -> Hashable | None:
