@@ -99,7 +99,7 @@ def test_the_m_step_reaches_what_a_general_optimiser_does(name):
     best = minimize(lambda free: cost(covariances(free), own, shares), np.zeros(k * 7)).fun
     found = own
     for _ in range(30):
-        found = Decomposition(*name).impose(own, shares, found)
+        found = Decomposition(*name).impose(shares, own, found)
     assert cost(found, own, shares) <= best + 1e-7
 
 
@@ -109,9 +109,9 @@ def test_an_m_step_keeps_the_constraint_and_never_loses(seed, k, d):
     for name in "VEE", "EVE", "VVE", "EEV", "VEV", "EVV":
         other, shares = random_covariances(rng, k, d)
         own, parts = random_covariances(rng, k, d)[0], Decomposition(*name)
-        found = parts.impose(other, shares, other)
+        found = parts.impose(shares, other, other)
         for _ in range(3):
-            start, found = found, parts.impose(own, shares, found)
+            start, found = found, parts.impose(shares, own, found)
             assert cost(found, own, shares) <= cost(start, own, shares) + 1e-9
         assert_constrained(name, found)
 

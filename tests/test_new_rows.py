@@ -1,11 +1,14 @@
 """With default settings, a model is right on rows that it was not fitted on."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.mixture
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.stats import ortho_group
 from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import adjusted_rand_score, log_loss
@@ -41,6 +44,11 @@ def unseen_level(n_levels, off=0, on=1):
     return np.where(levels == np.arange(n_levels), on, off), np.full((len(NEW), n_levels), off)
 
 
+def with_slips(columns, *errors):
+    fitted, new = columns
+    return np.concatenate([fitted[: len(errors)] + errors, fitted[len(errors) :]]), new
+
+
 def rare_value(usual, rare):
     """Six rows have it, all of one cluster, and so does every new row."""
     column = np.full(len(X), float(usual))
@@ -64,7 +72,15 @@ DISCRETE = {
     "a rare second value": rare_value(np.e, -0.4),
     "roots of counts": sparse_counts(np.sqrt),
 }
-EXTRA = WITHOUT_VARIANCE | DISCRETE
+NEARLY_WITHOUT_VARIANCE = {
+    "a total with a slip": with_slips(derived([1, 1], 0, 0), 0.3),
+    "a total with unlike slips": with_slips(derived([1, 1], 0, 0), 0.002, -0.5, 0.03),
+    "a total in four digits": (
+        np.char.mod("%.4g", X.sum(axis=1)).astype(float),
+        NEW.sum(1).round(),
+    ),
+}
+EXTRA = WITHOUT_VARIANCE | NEARLY_WITHOUT_VARIANCE | DISCRETE
 
 
 def widened(name):
@@ -81,6 +97,28 @@ def test_the_other_columns_decide(name, covariance_type):
     assert agree(mixture.predict(new), NEW_LABELS)
     classifier = GMMClassifier(covariance_type=covariance_type).fit(rows, LABELS)
     assert classifier.score(new, NEW_LABELS) > 0.98
+
+
+@pytest.mark.parametrize("covariance_type", ["EVI", "EVE", "VVE", "EEV", "EVV"])
+def test_the_other_columns_decide_under_a_constraint(covariance_type):
+    rows, new = widened("an unseen level")
+    model = GaussianMixture(4, covariance_type=covariance_type, random_state=0)
+    with pytest.warns(UserWarning, match="constant"):
+        model.fit(np.c_[rows, np.zeros(len(rows))])
+    assert agree(model.predict(np.c_[new, np.ones(len(new))]), NEW_LABELS)
+
+
+@pytest.mark.filterwarnings("ignore:Class False")  # it alone has no variance there
+def test_a_class_that_breaks_a_total_is_no_slip():
+    broken = np.arange(len(X)) < 15
+    rows = np.c_[X, X.sum(axis=1) + broken * np.random.default_rng(0).uniform(1, 2, len(X))]
+    assert GMMClassifier().fit(rows, broken).score(rows, broken) == 1
+
+
+@pytest.mark.parametrize("levels", [(0, 1, 10), (0, 10, 50), (-999, 0, 1)])
+def test_uneven_levels_have_a_bounded_say(levels):
+    rows = np.c_[X, np.random.default_rng(0).choice(levels, len(X))]
+    assert agree(GaussianMixture(4, random_state=0).fit_predict(rows), LABELS)
 
 
 @pytest.mark.parametrize("name", ["an unseen level", "a weighted total", "a rare second value"])
@@ -155,6 +193,14 @@ def test_a_background_of_small_counts_is_one_component(rate, transform):
     counts = np.where(busy, rng.negative_binomial(6, 0.08, 3000), rng.poisson(rate, 3000))
     found = GaussianMixture(2, random_state=0).fit_predict(transform(counts)[:, None])
     assert (found != busy).sum() <= 5
+
+
+@pytest.mark.parametrize("transform", [np.cbrt, lambda x: np.log(x + 0.1)])
+def test_zeros_that_a_transform_sets_apart_stay_in_the_background(transform):
+    rng = np.random.default_rng(0)
+    busy = rng.random(5000) < 0.1
+    counts = np.where(busy, rng.negative_binomial(8, 0.07, 5000), rng.poisson(1.5, 5000))
+    assert agree(GaussianMixture(2, random_state=0).fit_predict(transform(counts)[:, None]), busy)
 
 
 def few_rows(k, size, d):
@@ -233,6 +279,17 @@ def test_the_bayesian_prior_merges_no_clear_clusters(k, size, d, covariance_type
     assert adjusted_rand_score(labels, model.fit_predict(rows)) == 1
 
 
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize(("shape", "n_noise"), [((4, 4), 4), ((8,), 5)])
+def test_the_bayesian_prior_merges_no_clusters_beside_columns_of_noise(shape, n_noise, turned):
+    centres = np.pad(10 * np.indices(shape).reshape(len(shape), -1).T, [(0, 0), (0, n_noise)])
+    rows, labels = blobs(0, (60,) * len(centres), centres)
+    rows = rows @ ortho_group.rvs(rows.shape[1], random_state=0) if turned else rows
+    assert agree(
+        BayesianGaussianMixture(len(centres) + 2, random_state=0).fit_predict(rows), labels
+    )
+
+
 def test_emptied_components_come_last_and_weigh_nothing():
     weights = BayesianGaussianMixture(9, random_state=0).fit(X[:200]).weights_
     assert_allclose(weights[:4], np.sort(np.bincount(LABELS[:200]))[::-1] / 200, atol=0.01)
@@ -265,6 +322,16 @@ def test_a_stream_sorted_by_cluster(d, n_batches, covariance_type):
         model.partial_fit(batch)
     assert agree(model.predict(rows), labels)
     assert_allclose(model.weights_, 0.2, atol=0.01)
+
+
+@pytest.mark.parametrize("batch_rows", [20, 1000])
+def test_a_sorted_stream_of_clusters_that_touch(batch_rows):
+    rows, labels = blobs(0, (2000,) * 3, [[0, 0, 0], [5, 0, 0], [0, 5, 0]])
+    model = GaussianMixture(3, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # of the first batch's few rows
+        for batch in np.split(rows[labels.argsort(kind="stable")], len(rows) // batch_rows):
+            model.partial_fit(batch)
+    assert adjusted_rand_score(labels, model.predict(rows)) > 0.9
 
 
 def test_components_that_make_no_room_keep_their_numbers():

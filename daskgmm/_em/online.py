@@ -28,6 +28,7 @@ from daskgmm._summaries.summary import survey
 from daskgmm._types import IntArray
 
 _FEWEST_ROWS = 10  # fewer are outliers, and no new cluster
+_UNUSUAL = 0.02  # the share of a component's own rows that score as low as a new cluster's may
 
 
 def online_update(
@@ -38,7 +39,7 @@ def online_update(
     `kept` is the family's `memory` of the earlier ones.
     """
     family, effort = mixture.family, Effort(mixture.family, *mixture.means.shape)
-    cutoff = family.lowest_ordinary_score(mixture.density)
+    cutoff = family.lowest_ordinary_score(mixture.density, _UNUSUAL)
     totals = _scan(table, EStep(mixture.density, _FEWEST_ROWS, cutoff))
     if totals is None:
         return None
@@ -49,11 +50,9 @@ def online_update(
     objective = totals.log_likelihood / weight
     try:
         m_step = MStep(family.after(totals.statistics))
-        assert totals.worst is not None
-        if mixture.k > 1 and effort.can_merge and len(totals.worst.scores) >= _FEWEST_ROWS:
-            moved, memory = _make_room(
-                m_step, effort, survey(table, 0)[None].sample, mixture, memory
-            )
+        if mixture.k > 1 and effort.can_merge and _has_strays(mixture, totals):
+            batch = survey(table, 0)[None].sample
+            moved, memory = _make_room(m_step, effort, batch, mixture, memory)
             if moved is not mixture:
                 totals = _scan(table, EStep(moved.density)) or totals
         statistics = totals.statistics + memory
@@ -64,6 +63,15 @@ def online_update(
 
 def _scan(table: Table, e_step: EStep) -> Totals | None:
     return table.scan(QueryBatch([(Selection(), e_step)])).get(0)
+
+
+def _has_strays(mixture: Mixture, totals: Totals) -> bool:
+    """Whether several rows score so low that at most one of the batch should."""
+    worst = totals.worst
+    if worst is None or len(worst.scores) < _FEWEST_ROWS:
+        return False
+    share = min(worst.weights.mean() / totals.statistics.total, _UNUSUAL)
+    return bool(worst.scores.max() < mixture.family.lowest_ordinary_score(mixture.density, share))
 
 
 def _make_room(
@@ -81,7 +89,7 @@ def _make_room(
     both = Sample.concatenate([draws, batch])
     for _ in range(mixture.k - 1):
         scores = mixture.density.unit_free_score(batch.rows)
-        excess = family.lowest_ordinary_score(mixture.density) - scores
+        excess = family.lowest_ordinary_score(mixture.density, _UNUSUAL) - scores
         if (stray := excess > 0).sum() < _FEWEST_ROWS:
             break
         group = Group.among(m_step, mixture, batch[stray], excess[stray], units)

@@ -44,7 +44,7 @@ class Decomposition:
             + copies[self.orientation] * d * (d - 1) // 2
         )
 
-    def impose(self, own: FloatArray, shares: FloatArray, start: FloatArray) -> FloatArray:
+    def impose(self, shares: FloatArray, own: FloatArray, start: FloatArray) -> FloatArray:
         """The likeliest covariances of this kind. If `start` is of it, they are no less likely.
 
         `own`, `start` and the result are (k, d, d), or diagonals if the orientation is I.

@@ -207,8 +207,8 @@ class Family(ABC):
         """It changes if a `memory` no longer belongs to the parameters."""
         return 0
 
-    def lowest_ordinary_score(self, density: Density) -> float:
-        """The log density below which even the faintest component has next to no rows."""
+    def lowest_ordinary_score(self, density: Density, share: float) -> float:
+        """The log density below which even the faintest component has this share of its rows."""
         return -np.inf
 
     def _lacks(self, what: str) -> ValueError:

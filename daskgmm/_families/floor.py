@@ -9,15 +9,17 @@ The automatic floor has three principles, none of which depends on units:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import null_space
 
 from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.moments import Moments
-from daskgmm._summaries.scales import NullSpace, Scales
+from daskgmm._summaries.null_space import NullSpace
+from daskgmm._summaries.scales import Scales
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, FloatArray, checked
 
@@ -38,6 +40,7 @@ _CLASS_ROWS_A_COLUMN = 6  # a class with fewer has them topped up with the class
 _LENT_SHARE = 0.1  # of the pooled variance, for a class that is constant in a column
 
 Parts = tuple[FloatArray, FloatArray, FloatArray]  # means, covariances and precision factors
+Change = Callable[[FloatArray, FloatArray], FloatArray]  # of covariances, given earlier ones
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,12 @@ class Ridge:
     def bound(self, model: CovarianceModel, means: FloatArray, covariances: FloatArray) -> Parts:
         """What even estimates with a prior of their own need."""
         return means, covariances, model.factorize(covariances)
+
+    def where_rows_vary(
+        self, model: CovarianceModel, change: Change, own: FloatArray, start: FloatArray
+    ) -> FloatArray:
+        """`change(own, start)`, which leaves the directions without variance as they are."""
+        return change(own, start)
 
     def after(self, batch: Moments) -> Ridge:
         """The floor for a stream, once it has seen this batch too."""
@@ -157,6 +166,24 @@ class Floor(Ridge):
             means, covariances = self.null.levelled(means, covariances)
             covariances = model.widen(covariances, _ROUNDING, np.zeros(len(self.added)))
         return means, covariances, model.factorize(covariances)
+
+    def where_rows_vary(
+        self, model: CovarianceModel, change: Change, own: FloatArray, start: FloatArray
+    ) -> FloatArray:
+        varying, null = ~self.constant, self.null
+        if model.isotropic or not varying.any() or (varying.all() and null is None):
+            return change(own, start)
+        axes = np.eye(len(varying))[:, varying]
+        if not model.dense:
+            return own * self.constant + change(own @ axes, start @ axes) @ axes.T
+        fixed = np.diag(self.added * self.constant)
+        if null is not None:
+            axes = axes @ null_space(null.normals @ axes)
+            fixed += (null.directions.T * null.variances) @ null.directions
+        changed = change(*(axes.T @ (each - fixed) @ axes for each in (own, start)))
+        across = np.eye(len(varying)) - axes @ axes.T  # at right angles, to be axes of the result
+        covariances = across @ fixed @ across + axes @ changed @ axes.T
+        return model.widen(covariances, _ROUNDING, np.zeros(len(varying)))
 
     def collapsed(self, variances: FloatArray) -> FloatArray:
         # To sit on one level of a count is no collapse, but on one value of a measurement it is.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from daskgmm._families.covariance import DIAGONAL, FULL, SPHERICAL, TIED
-from daskgmm._families.decomposition import VARYING, Decomposition
+from daskgmm._families.decomposition import EQUAL, VARYING, Decomposition
 from daskgmm._families.gaussian import Gaussian, GaussianParameters
 from daskgmm._families.moments import Moments
 
@@ -44,7 +45,12 @@ class Constrained(Gaussian):
             free_form = parts.shape == parts.orientation == VARYING
             means, own, _ = self.floor.apply(model, sizes, means, own, free_form)
         start = own if previous is None else previous.covariances
-        return GaussianParameters.of(model, means, parts.impose(own, sizes / sizes.sum(), start))
+        impose = partial(parts.impose, sizes / sizes.sum())
+        # One shape in several volumes scales every direction, also those without variance.
+        if self.floor is None or (parts.volume, parts.shape) == (VARYING, EQUAL):
+            return GaussianParameters.of(model, means, impose(own, start))
+        covariances = self.floor.where_rows_vary(model, impose, own, start)
+        return GaussianParameters.of(model, means, covariances)
 
     def relatives(self) -> list[Gaussian]:
         """The nearest models without a constraint of this kind."""

@@ -168,7 +168,7 @@ class Noisy(Family):
         own = self.inner.remembered(parameters.components, sizes * (1 - parameters.noise), memory)
         return NoisyStatistics.of(own, sizes * parameters.noise)
 
-    def lowest_ordinary_score(self, density: Density) -> float:
+    def lowest_ordinary_score(self, density: Density, share: float) -> float:
         """Below it a row is likelier noise than not, and may be the first of a new cluster."""
         assert isinstance(density, NoisyDensity)
         return density.noise_score + math.log(2)

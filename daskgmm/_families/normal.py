@@ -15,8 +15,6 @@ from daskgmm._families.floor import Floor, Ridge
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, FloatArray, Rows
 
-_UNEXPLAINED = 1e-5  # the share of a component's own rows that lie beyond its ordinary ones
-
 
 @dataclass(frozen=True)
 class Normal(Family):
@@ -64,10 +62,10 @@ class Normal(Family):
         floor = Ridge(np.zeros(d)) if fields is None else Floor.from_fields(fields, d)
         return replace(self, floor=floor)
 
-    def lowest_ordinary_score(self, density: Density) -> float:
+    def lowest_ordinary_score(self, density: Density, share: float) -> float:
         peaks = (density.offsets + density.parameters.log_peaks)[density.offsets > -np.inf]
         d = density.parameters.means.shape[1]
-        return float(peaks.min() - (chdtri(d, _UNEXPLAINED) / 2 if d else 0))
+        return float(peaks.min() - (chdtri(d, share) / 2 if d else 0))
 
     def _collapses(
         self, parameters: Parameters, flat: BoolArray, rows: FloatArray, summary: DataSummary

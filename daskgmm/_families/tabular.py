@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import ndtri
 
 from daskgmm._encoding.encoding import POSITIVE, ZERO, Encoding
 from daskgmm._families.categorical import Categorical
@@ -27,7 +28,6 @@ from daskgmm._types import BoolArray, FloatArray, IntArray, Rows, checked
 _SOFTENING = 0.2  # of a start's counts are spread over all levels, since EM is slow to leave a 0
 _ROWS_IN_A_CLASS = 0.5  # imaginary, of each level: a class is to predict, and not to be likeliest
 _LEVEL_WORK = 4  # a lookup and a count, in multiplications
-_ORDINARY_SDS = 4.3  # beyond which 1e-5 of a component's rows score
 
 
 def for_encoding(family: Family, encoding: Encoding) -> Family:
@@ -230,14 +230,14 @@ class Tabular(Family):
         rounded = parameters.proba.astype(np.float32, order="C")
         return zlib.crc32(rounded.data, self.inner.checksum(parameters.numbers))
 
-    def lowest_ordinary_score(self, density: Density) -> float:
+    def lowest_ordinary_score(self, density: Density, share: float) -> float:
         assert isinstance(density, TabularDensity)
         proba = density.parameters.proba
         log_proba, starts = self.levels.log_proba(proba), self.encoding.starts[:-1]
         means, squares = (np.add.reduceat(proba * log_proba**n, starts, axis=1) for n in (1, 2))
         sds = np.sqrt((squares - means**2).sum(axis=1).clip(min=0))
-        offsets = density.offsets + means.sum(axis=1) - _ORDINARY_SDS * sds
-        return self.inner.lowest_ordinary_score(replace(density.numeric, offsets=offsets))
+        offsets = density.offsets + means.sum(axis=1) + ndtri(share) * sds
+        return self.inner.lowest_ordinary_score(replace(density.numeric, offsets=offsets), share)
 
     # The rest is the numeric columns' alone.
 

@@ -55,7 +55,7 @@ class NormalWishart:
             trust = summary.weight / (summary.weight + lacking * summary.d)  # in the correlations
             matrix = trust * scatter * np.outer(rescale, rescale)
             np.fill_diagonal(matrix, variance)
-        cell = model.restrict(matrix) / k ** max(2 / max(varying.sum(), 1), 1)
+        cell = model.restrict(_cell(matrix, summary.mode_scales, k))
         # Constant and collinear columns get the floor that rows get.
         covariance = model.widen(cell, OWN_SHARE, floor.added * summary.d * columns.constant)
         return cls(
@@ -142,6 +142,22 @@ def checked_prior_covariance(family: Gaussian, given: Any, d: int) -> FloatArray
     """scikit-learn's `covariance_prior`, as one component's covariance."""
     one = checked(given, "covariance_prior", _prior_shape(family, d))
     return family.checked(one.reshape(family.model.shape(1, d)), "covariance_prior", 1, d)
+
+
+def _cell(covariance: FloatArray, units: FloatArray, k: int) -> FloatArray:
+    """Of one of k cells that are round in these units, as far as the data is wide enough.
+
+    Clusters along a few axes share those, and each spans the whole of a column of noise. There it
+    counts for d rows, as the prior does, or each further component would be charged for its width.
+    """
+    if covariance.ndim == 2:
+        variances, axes = np.linalg.eigh(covariance / np.outer(units, units))
+        roots = axes * units[:, None] * np.sqrt(_cell(variances.clip(0), np.ones(len(units)), k))
+        return roots @ roots.T
+    logs = np.log(np.sort((covariance / units**2)[covariance > 0])[::-1])
+    # If the widest m axes are cut, the ratios of their sds to the cell's multiply to k.
+    widths = (np.cumsum(logs) - 2 * math.log(k)) / np.arange(1, len(logs) + 1)
+    return np.minimum(len(units) * covariance, np.exp(widths.max(initial=-np.inf)) * units**2)
 
 
 def _prior_shape(family: Gaussian, d: int) -> tuple[int, ...]:

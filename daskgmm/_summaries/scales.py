@@ -1,4 +1,4 @@
-"""Each column's unit and resolution, and the directions in which the rows do not vary at all."""
+"""Each column's unit and resolution."""
 
 from __future__ import annotations
 
@@ -16,12 +16,9 @@ SCALE_ROWS = 3000  # that scales are measured on
 _REPEATS = 5  # rows on one value that make it a level of a discrete column
 _FEW_LEVELS = 12  # in a column with no more, every value is a level
 _GRID_ROWS = 20  # fewer rows are no evidence of a grid
-_FINE = 1 / 20  # of the local scale: a finer step is rounding, and no count or flag
-# Of the squared local scale. Less variance is rounding error, even in float32.
-_NO_VARIANCE = 1e-10
-# What such a direction gets in every component. With less, the rounding of a covariance would
-# decide where a row that is slightly off goes.
-NULL_VARIANCE = 1e-5
+FINE = 1 / 20  # of the local scale: a finer step is rounding, and no count or flag
+_COMMON = 0.03  # of the rows, on one level
+_STEPS_APART = 4  # levels: so few are no scale that clusters could lie along
 
 Levels = tuple[int, FloatArray, FloatArray]  # a column, some of its values, and the step at each
 
@@ -50,6 +47,8 @@ class Scales:
                 steps = np.maximum(_level_steps(levels, counts), step[i])
                 if i in logged:  # a step of 1 from x is 1/x on a log scale, and not log(1 + 1/x)
                     steps = np.minimum(np.expm1(steps), steps / math.log(2))
+                else:
+                    steps = _with_outer_gaps(steps, levels, counts)
                 local[i] = max(local[i], steps[counts.argmax()])  # a rare flag has a tiny sd
                 if steps.max() > 1.01 * step[i]:
                     uneven.append((i, *_knots(levels, steps, step[i])))
@@ -67,7 +66,7 @@ class Scales:
     @property
     def rounding(self) -> FloatArray:
         """(d,): the step of each column that is a rounded measurement, and else 0."""
-        return np.where(self.step < _FINE * self.local, self.step, 0.0)
+        return np.where(self.step < FINE * self.local, self.step, 0.0)
 
     def bulk_variance(self, columns: Columns) -> FloatArray:
         """Each column's variance, unless far clusters or sentinel values inflate it."""
@@ -104,6 +103,19 @@ def _level_steps(levels: FloatArray, counts: np.ndarray) -> FloatArray:
     return np.where(nearest < np.inf, np.maximum(nearest, _lower_median(gaps[between_levels])), 0)
 
 
+def _with_outer_gaps(steps: FloatArray, levels: FloatArray, counts: np.ndarray) -> FloatArray:
+    """A gap that sets an outermost level apart, as log(x + 0.1) does 0, holds on both its sides.
+
+    Else the levels beyond it would make a narrow component of their own. It fades with distance.
+    """
+    for outer, inner in (0, 1), (-1, -2):
+        distances, span = abs(levels - levels[inner]), levels[-1] - levels[0]
+        common = min(counts[outer], counts[inner]) >= _COMMON * counts.sum()
+        if common and (len(levels) <= _STEPS_APART or 2 * distances[outer] <= span):
+            steps = np.where(steps > 0, np.maximum(steps, steps[outer] - distances), 0)
+    return steps
+
+
 def _knots(levels: FloatArray, steps: FloatArray, grid: float) -> tuple[FloatArray, FloatArray]:
     """The levels with a step of their own, between two points where it has fallen to the grid's."""
     own = steps > grid
@@ -113,70 +125,3 @@ def _knots(levels: FloatArray, steps: FloatArray, grid: float) -> tuple[FloatArr
     low = min(levels[first] - steps[first], levels_kept[0])
     high = max(levels[last] + steps[last], levels_kept[-1])
     return np.r_[low, levels_kept, high], np.r_[grid, steps_kept, grid]
-
-
-@dataclass(frozen=True)
-class NullSpace:
-    """Directions without variance: a total, a one-hot block, a column repeated in another unit."""
-
-    normals: FloatArray  # (m, d): V, with V (x - origin) = 0 for every row x
-    directions: FloatArray  # (m, d): B, with V Bᵀ = I
-    origin: FloatArray  # (d,)
-    variances: FloatArray  # (m,): of V x, in every component
-
-    @classmethod
-    def of(cls, sample: Sample, scales: Scales, variance: float) -> NullSpace | None:
-        """None if the complete rows vary in every direction, or are too few to tell."""
-        values = sample.values
-        if sample.rows.has_holes:
-            values = values[~np.isnan(values).any(axis=1)]
-        d = values.shape[1]
-        if d < 2 or len(values) < d + _GRID_ROWS:
-            return None
-        # A direction that a few rows vary in is ruled out cheaply.
-        few = values[:: max(len(values) // (4 * d + 200), 1)]
-        if len(few) < len(values) and not len(_flat_normals(few, scales)):
-            return None
-        if not len(flat := _flat_normals(values, scales)):
-            return None
-        basis = np.linalg.qr((flat * scales.local).T)[0].T  # orthonormal in local units
-        normals = basis / scales.local
-        residuals = (values - values[0]) @ normals.T
-        origin = values[0] + residuals.mean(axis=0) @ (basis * scales.local)
-        return cls(normals, basis * scales.local, origin, residuals.var(axis=0) + variance)
-
-    def filled(self, covariances: FloatArray) -> FloatArray:
-        """With ample variance in these directions, so that the others can be judged."""
-        return covariances + self.directions.T @ self.directions
-
-    def levelled(self, means: FloatArray, covariances: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """With the same mean and variance in these directions, and no correlation with others.
-
-        For P = I - BᵀV, that is PΣPᵀ + Bᵀ diag(variances) B.
-        """
-        normals, directions = self.normals, self.directions
-        means = means - (means - self.origin) @ normals.T @ directions
-        covariances = covariances - covariances @ normals.T @ directions
-        covariances -= directions.T @ (normals @ covariances)
-        covariances += (directions.T * self.variances) @ directions
-        return means, (covariances + covariances.mT) / 2
-
-
-def _flat_normals(values: FloatArray, scales: Scales) -> FloatArray:
-    """(m, d): the combinations of the varying columns that vary by no more than their rounding."""
-    varying = np.flatnonzero(np.ptp(values, axis=0))
-    tolerance = np.sqrt(_NO_VARIANCE * scales.local**2 + scales.rounding**2 / 4)[varying]
-    middle = np.median(values[:: len(values) // 64 + 1, varying], axis=0)
-    centred = values[:, varying] - middle
-    # Any weights keep a direction flat. These keep far rows from drowning the others in rounding.
-    weights = 1 / (
-        1 + ((centred / scales.local[varying]) ** 2).sum(axis=1) / (9 * len(varying) + 9)
-    )
-    centred -= weights @ centred / weights.sum()
-    centred /= tolerance
-    variances, axes = np.linalg.eigh(centred.T @ (centred * weights[:, None]) / weights.sum())
-    axes = axes[:, variances < 1]
-    axes = axes[:, (centred @ axes).var(axis=0) < 1]  # far rows must agree
-    normals = np.zeros((axes.shape[1], values.shape[1]))
-    normals[:, varying] = axes.T / tolerance
-    return normals

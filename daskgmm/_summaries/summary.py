@@ -11,9 +11,10 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.modes import mode_shares
+from daskgmm._summaries.null_space import NULL_VARIANCE, NullSpace
 from daskgmm._summaries.queries import Distinct, QueryBatch, Scannable, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import NULL_VARIANCE, SCALE_ROWS, NullSpace, Scales
+from daskgmm._summaries.scales import SCALE_ROWS, Scales
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import FloatArray
 

@@ -1,0 +1,118 @@
+"""The directions in which the rows do not vary at all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.scales import FINE, Scales
+from daskgmm._types import BoolArray, FloatArray
+
+# Of the squared local scale. Less variance is rounding error, even in float32.
+_NO_VARIANCE = 1e-10
+# What such a direction gets in every component. With less, the rounding of a covariance would
+# decide where a row that is slightly off goes.
+NULL_VARIANCE = 1e-5
+_SPARE_ROWS = 20  # beyond the columns; fewer are no evidence
+_MOST_SLIPS, _ROWS_A_SLIP = 10, 100  # more rows that break a rule may be a group of their own
+_SLIP = 40  # squared sds, on the thinnest axes
+_DIGITS = np.arange(3, 7)  # significant ones, that a text file may have kept
+
+
+@dataclass(frozen=True)
+class NullSpace:
+    """Directions without variance: a total, a one-hot block, a column repeated in another unit."""
+
+    normals: FloatArray  # (m, d): V, with V (x - origin) = 0 for every row x
+    directions: FloatArray  # (m, d): B, with V Bᵀ = I
+    origin: FloatArray  # (d,)
+    variances: FloatArray  # (m,): of V x, in every component
+
+    @classmethod
+    def of(cls, sample: Sample, scales: Scales, variance: float) -> NullSpace | None:
+        """None if the complete rows vary in every direction, or are too few to tell."""
+        if sample.rows.has_holes:
+            sample = sample[~np.isnan(sample.values).any(axis=1)]
+        values, single = sample.values, sample.counts <= 1
+        d = values.shape[1]
+        if d < 2 or len(values) < d + _SPARE_ROWS:
+            return None
+        most_slips = min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS)
+        # A direction that a few rows vary in is ruled out cheaply.
+        few = slice(None, None, max(len(values) // (4 * d + 200), 1))
+        if few.step > 1 and not len(_flat_normals(values[few], single[few], scales, most_slips)):
+            return None
+        if not len(flat := _flat_normals(values, single, scales, most_slips)):
+            return None
+        basis = np.linalg.qr((flat * scales.local).T)[0].T  # orthonormal in local units
+        normals = basis / scales.local
+        residuals = (values - values[0]) @ normals.T
+        origin = values[0] + residuals.mean(axis=0) @ (basis * scales.local)
+        return cls(normals, basis * scales.local, origin, residuals.var(axis=0) + variance)
+
+    def filled(self, covariances: FloatArray) -> FloatArray:
+        """With ample variance in these directions, so that the others can be judged."""
+        return covariances + self.directions.T @ self.directions
+
+    def levelled(self, means: FloatArray, covariances: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """With the same mean and variance in these directions, and no correlation with others.
+
+        For P = I - BᵀV, that is PΣPᵀ + Bᵀ diag(variances) B.
+        """
+        normals, directions = self.normals, self.directions
+        means = means - (means - self.origin) @ normals.T @ directions
+        covariances = covariances - covariances @ normals.T @ directions
+        covariances -= directions.T @ (normals @ covariances)
+        covariances += (directions.T * self.variances) @ directions
+        return means, (covariances + covariances.mT) / 2
+
+
+def _flat_normals(
+    values: FloatArray, single: BoolArray, scales: Scales, most_slips: int
+) -> FloatArray:
+    """(m, d): the combinations of the varying columns that vary by no more than their rounding.
+
+    A few of the rows that occur a `single` time may be slips, such as a mistyped total.
+    """
+    d, varying = values.shape[1], np.flatnonzero(np.ptp(values, axis=0))
+    values, local = values[:, varying], scales.local[varying]
+    some = values[:: len(values) // 64 + 1]
+    rounding = np.maximum(scales.rounding[varying], _last_digits(some, local))
+    tolerance = np.sqrt(_NO_VARIANCE * local**2 + rounding**2 / 4)
+    centred = values - np.median(some, axis=0)
+    # Any weights keep a direction flat. These keep far rows from drowning the others in rounding.
+    weights = 1 / (1 + ((centred / local) ** 2).sum(axis=1) / (9 * len(varying) + 9))
+    centred /= tolerance
+    axes, distances = _flat_axes(centred, weights)
+    kept = np.ones(len(values), bool)
+    while (slips := single & kept & (distances > _SLIP)).any():
+        kept &= ~slips
+        # Without its rare values a column would be flat, and those are no slips.
+        if (~kept).sum() > most_slips or not np.ptp(values[kept], axis=0).all():
+            break
+        found, distances[kept] = _flat_axes(centred[kept], weights[kept])
+        axes = max(axes, found, key=len)
+    normals = np.zeros((len(axes), d))
+    normals[:, varying] = axes / tolerance
+    return normals
+
+
+def _flat_axes(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Those with a variance below 1, and each point's squared distance on the thinnest others."""
+    centred = points - weights @ points / weights.sum()
+    variances, axes = np.linalg.eigh(centred.T @ (centred * weights[:, None]) / weights.sum())
+    thin = (variances < 1).sum() + _MOST_SLIPS
+    along, variances = centred @ axes[:, :thin], variances[:thin]
+    flat = (variances < 1) & (along.var(axis=0) < 1)  # far rows must agree
+    return axes.T[:thin][flat], along**2 @ (1 / np.maximum(variances, 1))
+
+
+def _last_digits(values: FloatArray, local: FloatArray) -> FloatArray:
+    """(d,): the step of the largest values, in columns that keep few significant digits, else 0."""
+    powers = 10 ** np.floor(np.log10(np.where(values == 0, local, abs(values))))
+    multiples = values / powers * 10.0 ** (_DIGITS - 1)[:, None, None]
+    whole = (abs(multiples - multiples.round()) < 1e-6).all(axis=1)
+    steps = powers.max(axis=0) / 10.0 ** (_DIGITS[whole.argmax(axis=0)] - 1)
+    return np.where(whole.any(axis=0) & (steps < FINE * local), steps, 0.0)
