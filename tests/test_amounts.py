@@ -196,3 +196,11 @@ def test_the_splitter_cuts_in_the_users_units(output, template):
     if output == "hard":
         assert_array_equal(parts.spend_component[:-1], table.spend[:-1] > 100)
         assert_allclose(parts.spend_z[:2000].std(), 1, atol=0.03)
+
+
+@pytest.mark.parametrize("log_features", [None, "auto"])
+def test_a_skewed_charge_on_a_large_base_is_named(log_features):
+    table, _ = blobs(5000)
+    table["bill"] = 1000 + np.random.default_rng(1).lognormal(0, 1.5, len(table))
+    with pytest.warns(UserWarning, match="'bill' is skewed.*subtracting any base"):
+        GaussianMixture(3, log_features=log_features, random_state=0).fit(table)

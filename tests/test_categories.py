@@ -428,3 +428,10 @@ def test_an_ordered_category_keeps_its_order_as_levels_come():
     model = GaussianMixture(**NAMED).fit(TABLE.astype({"plan": order}))
     drawn = model.partial_fit(TEXT.assign(plan="added")).sample(5, as_frame=True)[0]
     assert drawn.plan.dtype == pd.CategoricalDtype([*PLANS[::-1], "added"], ordered=True)
+
+
+def test_a_search_names_a_column_with_too_many_levels_for_its_rows():
+    table, _ = blobs(2000)
+    table["store"] = pd.Categorical(np.random.default_rng(0).integers(400, size=len(table)))
+    with pytest.warns(UserWarning, match="'store' has 39. levels on 2,000 rows"):
+        GaussianMixtureSearch(range(1, 6), covariance_type="diag", random_state=0).fit(table)

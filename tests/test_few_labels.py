@@ -164,3 +164,10 @@ def test_unlabelled_rows_are_left_where_the_classes_are_no_clusters():
     with pytest.warns(UserWarning, match="only the labelled rows are fitted"):
         model = GMMClassifier(semi_supervised=True).fit(X, np.where(np.arange(6000) < 200, y, -1))
     assert model.score(X, y) > 0.93
+
+
+def test_minus_one_beside_one_alone_is_a_class():
+    rows, signs = X[Y < 2], 2 * Y[Y < 2] - 1
+    model = semi().fit(rows, np.where(np.arange(len(rows)) % 50 == 0, signs, np.nan))
+    assert (model.predict(rows) == signs).mean() > 0.99
+    assert model.score(rows, signs) == (model.predict(rows) == signs).mean()

@@ -218,3 +218,42 @@ def test_bad_requests(typed):
         model.sample(given="age")
     with pytest.raises(ValueError, match="not fitted"):
         GMMClassifier().sample()
+
+
+@pytest.fixture(scope="module")
+def flagged():
+    rng, n = np.random.default_rng(0), 5000
+    x = rng.normal(size=n) + 7 * (np.arange(n) % 2)
+    flags = {
+        "fraud": rng.random(n) < 0.01,
+        "member": (rng.random(n) < np.where(x > 3.5, 0.6, 0.1)).astype(int),
+        "rate": np.where(rng.random(n) < 0.1, np.e, -0.4),
+        "claims": rng.poisson(0.1, n),
+    }
+    return pd.DataFrame({"x": x} | flags)
+
+
+def assert_same_flags(drawn, real):
+    for name in real.columns[1:]:
+        assert set(drawn[name].astype(float).round(9)) <= set(real[name].astype(float).round(9))
+        assert abs(drawn[name].mean() - real[name].mean()) < 0.05 * real[name].std()
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diag", "factor"])
+def test_flags_are_drawn_on_their_levels_and_as_often(flagged, covariance_type, tmp_path):
+    model = GaussianMixture(2, covariance_type=covariance_type, random_state=0).fit(flagged)
+    model.save(tmp_path / "model")
+    rows, _ = daskgmm.load(tmp_path / "model").sample(50_000, as_frame=True)
+    assert_same_flags(rows, flagged)
+    assert_same_flags(rows[rows.x > 3.5], flagged[flagged.x > 3.5])
+    rows, _ = model.sample(20_000, given={"x": 7.0, "rate": np.e}, as_frame=True)
+    assert (rows.rate == np.e).all()
+    assert abs(rows.member.mean() - 0.6) < 0.05
+
+
+def test_flags_of_classes_and_in_holes(flagged):
+    classifier = GMMClassifier(random_state=0).fit(flagged, flagged.x > 3.5)
+    assert_same_flags(classifier.sample(50_000, as_frame=True)[0], flagged)
+    holes = pd.concat([flagged[["x"]]] * 10).reindex(columns=flagged.columns)
+    model = GaussianMixture(2, random_state=0).fit(flagged)
+    assert_same_flags(model.impute(holes, draw=True), flagged)

@@ -71,9 +71,11 @@ class Schema:
     columns: tuple[Hashable, ...]  # positions, for an array
     positions: tuple[int, ...]
     named: bool
-    # What synthetic rows imitate, if a fit has seen it: each feature's type, and its decimal grid.
+    # What synthetic rows imitate, if a fit has seen it: each feature's type and decimal grid,
+    # and the levels of the numeric ones that are flags.
     dtypes: tuple[Any, ...] | None = field(default=None, compare=False)
     grids: FloatArray | None = field(default=None, compare=False)
+    flags: FloatArray | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, X: Data, chosen: Any, reserved: Sequence[Hashable] = ()) -> Schema:

@@ -37,7 +37,8 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.features import Declared, fitted_dtypes
 from daskgmm._families.family import Family
 from daskgmm._families.tabular import check_combination
-from daskgmm._summaries.decimal_grids import find_grids
+from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.decimal_grids import find_flags, find_grids
 from daskgmm._summaries.encodings import check_fittable, encoded_census
 from daskgmm._summaries.summary import DataSummary, check_census, summarize, take_census
 from daskgmm._summaries.survey import SAMPLE_ROWS
@@ -163,8 +164,9 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         """The inverse, once the public attributes are set. It checks that they fit together."""
-        dtypes, grids, d = fields.get("dtypes"), fields.get("grids"), len(fields["positions"])
-        schema = Schema(fields["columns"], fields["positions"], fields["named"], dtypes, grids)
+        dtypes, grids, flags = map(fields.get, ("dtypes", "grids", "flags"))
+        positions, d = fields["positions"], len(fields["positions"])
+        schema = Schema(fields["columns"], positions, fields["named"], dtypes, grids, flags)
         encoding = Encoding.from_fields(fields.get("levels"), tuple(schema.features))
         if dtypes is not None and (
             len(dtypes) != d or any(dtypes[i].kind not in "biuf" for i in encoding.numeric)
@@ -172,6 +174,8 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
             raise ValueError("dtypes do not describe the features")
         if grids is not None:
             checked(grids, "grids", (3, d))
+        if flags is not None:
+            checked(flags, "flags", (3, encoding.n_numeric))
         self._set_schema(schema)
         self._set_encoding(encoding)
 
@@ -269,7 +273,8 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         dtypes = fitted_dtypes(self._schema.dtypes_in(X), encoding)
         samples = [each.drawn.values for each in found.values()]
         grids = find_grids(samples, dtypes, encoding)
-        self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids))
+        flags = find_flags(Columns.join([each.columns for each in found.values()]), grids, encoding)
+        self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids, flags=flags))
         return found
 
     def _declarations(self) -> tuple[Any, Any]:

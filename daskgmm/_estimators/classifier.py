@@ -188,6 +188,7 @@ class GMMClassifier(ClassifierMixin, Composite):
             self._encoding,
             checked_given(given),
             self._call_seed(random_state),
+            as_frame,
         )
         return sampling(n_samples, chunks, as_frame)
 

@@ -50,12 +50,14 @@ def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
     """Skewed columns on whose tail or zeros the mixture has spent a component.
 
     Two components then differ more in that column than in all others together, and one of them
-    reaches below 0 or sits on it.
+    reaches below its lowest value or sits on it.
     """
     heavy = np.argsort(-mixture.weights, kind="stable")[:_HEAVIEST]
     heavy = heavy[mixture.weights[heavy] > _LEAST_WEIGHT]
     numeric = summary.numeric
-    suspects = numeric.columns.low >= 0
+    low = numeric.columns.low
+    suspects = low >= 0
+    suspects[list(numeric.logged)] = False
     if summary.d < 2 or len(heavy) < 2 or not suspects.any():
         return []
     a, b = (heavy[each] for each in np.triu_indices(len(heavy), 1))
@@ -64,9 +66,14 @@ def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
     distances = (means[a] - means[b]) ** 2 / (4 * both)  # Bhattacharyya's
     distances += np.log(both / 2 / np.sqrt(variances[a]) / np.sqrt(variances[b])) / 2
     decisive = distances > distances.sum(axis=1, keepdims=True) / 2
-    reaches_zero = means < 2 * np.sqrt(variances)
-    suspects &= (decisive & (reaches_zero[a] | reaches_zero[b])).any(axis=0)
+    reaches_low = means - low < 2 * np.sqrt(variances)
+    suspects &= (decisive & (reaches_low[a] | reaches_low[b])).any(axis=0)
     sample = numeric.drawn
     features = np.flatnonzero(suspects).tolist()
-    skewed = right_skewed(sample.values, sample.weights, features, _SPOILING_SKEW)
-    return [numeric.names[i] for i in skewed]
+    skewed = right_skewed(
+        sample.values[:, features] - low[features],
+        sample.weights,
+        range(len(features)),
+        _SPOILING_SKEW,
+    )
+    return [numeric.names[features[i]] for i in skewed]

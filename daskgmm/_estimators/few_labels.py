@@ -45,14 +45,14 @@ _FOLDS, _CLEAR_LOSS = 5, 2.0  # standard errors by which the unlabelled rows mus
 
 
 def unlabelled_among(labels: Collection[Hashable]) -> list[Hashable]:
-    """The groups that have no class: None, and -1 unless other classes are negative too."""
+    """The groups that have no class: None, and -1 unless it is beside negative ones or 1 alone."""
     negative = [label for label in labels if isinstance(label, Real) and label < 0]
     found: list[Hashable] = [None] if None in labels else []
-    return [*found, -1] if negative == [-1] else found
+    is_a_sign = set(labels) - {None} == {-1, 1}
+    return [*found, -1] if negative == [-1] and not is_a_sign else found
 
 
 def warn_of_minus_one(found: Summaries) -> None:
-    """Classes -1 and 1 alone are a common code for two real classes."""
     if -1 not in unlabelled_among(found) or 0 not in found:
         return
     if (share := found[-1].n_rows / sum(each.n_rows for each in found.values())) > 0.5:

@@ -181,9 +181,8 @@ class MixtureEstimator(DensityMixin, Estimator):
         X, decoder = self._match_features(X)
         fill = partial(mean_holes, self._density(), self._encoding)
         if draw:
-            fill = partial(
-                draw_holes, self._density(), self._encoding, self._call_seed(random_state)
-            )
+            seed = self._call_seed(random_state)
+            fill = partial(draw_holes, self._density(), self._encoding, self._schema.flags, seed)
         return fill_holes(X, replace(decoder, missing="marginalize"), fill)
 
     def sample(
@@ -207,7 +206,9 @@ class MixtureEstimator(DensityMixin, Estimator):
             random_state: Seeds this call. None is the model's, as in scikit-learn.
         """
         known = GivenValues.of(checked_given(given), self._schema, self._encoding)
-        sampler = MixtureSampler(self._mixture(), known.row)
+        sampler = MixtureSampler(
+            self._mixture(), known.row, self._schema.flags if as_frame else None
+        )
         sampling = Sampling(
             sampler, self._schema, self._encoding, known, self._call_seed(random_state)
         )
@@ -369,13 +370,13 @@ class MixtureEstimator(DensityMixin, Estimator):
             )
 
     def _warn_of_skew(self, result: FitResult) -> None:
-        if self.log_features is None and (
-            names := spoiling_columns(result.mixture, result.summary)
-        ):
+        unsaid = self.log_features is None or isinstance(self.log_features, str)
+        if unsaid and (names := spoiling_columns(result.mixture, result.summary)):
             warn(
                 f"Column {', '.join(map(repr, names[:20]))} is skewed or often 0, and components "
                 "were spent on its shape instead of on clusters. Model it on a log scale, with "
-                f'log_features={names[:20]} or "auto". To keep it as it is, pass log_features=[].'
+                f"log_features={names[:20]}, after subtracting any base that all its values have. "
+                "To keep it as it is, pass log_features=[]."
             )
 
     def _criterion(self, name: str, X: Data, sample_weight: Data) -> float:

@@ -95,13 +95,15 @@ class Sampling:
         encoding: Encoding,
         given: Mapping[Hashable, Any],
         seed: int,
+        as_frame: bool,
     ) -> Sampling:
         keys = [key for key in dict.fromkeys([labels.key, _CLASS]) if key not in schema.labels()]
         for key in filter(given.__contains__, keys):
             priors = np.where(np.arange(len(priors)) == labels.position(given[key]), 1.0, 0.0)
         features = {name: given[name] for name in given if name not in keys}
         known = GivenValues.of(features, schema, encoding, keys)
-        classes = [MixtureSampler(mixture, known.row) for mixture in mixtures]
+        flags = schema.flags if as_frame else None
+        classes = [MixtureSampler(mixture, known.row, flags) for mixture in mixtures]
         sampler = ClassSampler.given(classes, log(priors), len(encoding.column_names))
         return cls(sampler, schema, encoding, known, seed, labels)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
@@ -37,6 +38,8 @@ from daskgmm._families.noise import with_noise
 from daskgmm._families.registry import COVARIANCE_TYPES, family_named
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data
+
+_DEAR_LEVELS = 0.2  # nats a row that BIC charges a component: as much as a clear cluster may gain
 
 
 @saved
@@ -195,6 +198,14 @@ class GaussianMixtureSearch(MixtureEstimator):
                 f"{result.summary.title}The best n_components, {k}, is the largest that was tried. "
                 "More may fit better: widen the range."
             )
+        summary = result.summary
+        for feature, levels in summary.encoding.categories.items():
+            if len(levels) * math.log(summary.n_rows) / 2 > _DEAR_LEVELS * summary.n_rows:
+                warn(
+                    f"{summary.title}Column {summary.encoding.names[feature]!r} has {len(levels)} "
+                    f"levels on {summary.n_rows:,} rows. Each component is charged for them all, "
+                    "so the search may choose too few. Group the levels, or leave the column out."
+                )
 
     def _mixture(self) -> Mixture:
         check_is_fitted(self)

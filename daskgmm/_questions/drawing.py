@@ -1,4 +1,4 @@
-"""Random rows, and random values for holes. Both are exact draws, with no rejection."""
+"""Random rows, and random values for holes. Both are drawn directly, with no rejection."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ import numpy as np
 from scipy.special import softmax
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._families.family import Density, Family, Parameters
+from daskgmm._families.family import Density
 from daskgmm._families.mixture import Mixture
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.explaining import Explainer
-from daskgmm._types import NOISE, FloatArray, IntArray, Rows
+from daskgmm._types import NOISE, BoolArray, FloatArray, IntArray, Rows
 
 
 @dataclass(frozen=True)
 class MixtureSampler:
     mixture: Mixture
     given: FloatArray | None = None  # (d,), with NaN for what is to be drawn
+    flags: FloatArray | None = None  # as `find_flags` gives them, if they are to take their levels
 
     @property
     def log_evidence(self) -> float:
@@ -30,14 +31,17 @@ class MixtureSampler:
 
     def draw(self, n: int, rng: np.random.Generator, grouped: bool) -> tuple[FloatArray, IntArray]:
         """Rows and their components, in random order unless `grouped` by component."""
-        mixture = self.mixture
+        density = self.mixture.density
         if self.given is None:
-            return mixture.draw(n, rng, grouped)
-        labels = _draw_labels(mixture.density, self.given[None], rng.random(n))
-        if grouped:
-            labels.sort()
-        values = np.tile(self.given, (n, 1))
-        return _completed(mixture.family, mixture.parameters, values, labels, rng), labels
+            values, labels = self.mixture.draw(n, rng, grouped)
+            holes = np.broadcast_to(True, values.shape)
+        else:
+            labels = _draw_labels(density, self.given[None], rng.random(n))
+            if grouped:
+                labels.sort()
+            values = _completed(density, np.tile(self.given, (n, 1)), labels, rng)
+            holes = np.broadcast_to(np.isnan(self.given), values.shape)
+        return _with_flags(density, self.flags, values, holes, labels, rng), labels
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,12 @@ def mean_holes(density: Density, encoding: Encoding, rows: Rows, _: Sequence[int
 
 
 def draw_holes(
-    density: Density, encoding: Encoding, seed: int, rows: Rows, block: Sequence[int]
+    density: Density,
+    encoding: Encoding,
+    flags: FloatArray | None,
+    seed: int,
+    rows: Rows,
+    block: Sequence[int],
 ) -> FloatArray:
     """The rows' features, with each row's holes drawn together. `block` tells blocks apart."""
     rng, values = np.random.default_rng((seed, *block)), np.array(rows.values, float)
@@ -84,7 +93,8 @@ def draw_holes(
     for part in chunks(len(holed), len(density.offsets), 1):
         own = values[holed[part]]
         labels = _draw_labels(density, own, rng.random(len(own)))
-        values[holed[part]] = _completed(density.family, density.parameters, own, labels, rng)
+        drawn = _completed(density, own, labels, rng)
+        values[holed[part]] = _with_flags(density, flags, drawn, np.isnan(own), labels, rng)
     return encoding.decode(values)
 
 
@@ -102,15 +112,11 @@ def _draw_labels(density: Density, values: FloatArray, uniform: FloatArray) -> I
 
 
 def _completed(
-    family: Family,
-    parameters: Parameters,
-    values: FloatArray,
-    labels: IntArray,
-    rng: np.random.Generator,
+    density: Density, values: FloatArray, labels: IntArray, rng: np.random.Generator
 ) -> FloatArray:
     """Matheron's rule: for a free draw y, y_M + E[x_M | x_O] - E[x_M | y_O] is one given x_O."""
-    holes, drawn = np.isnan(values), family.draw(parameters, labels, rng)
-    family, parameters = family.normal_part(parameters)
+    holes, drawn = np.isnan(values), density.family.draw(density.parameters, labels, rng)
+    family, parameters = density.family.normal_part(density.parameters)
     d = family.means(parameters).shape[1]
     for label, members in _groups(labels):
         if label == NOISE or not d:  # its columns are independent, as coded ones are
@@ -120,6 +126,38 @@ def _completed(
         gaps = Rows(centre + (values[members, :d] - drawn[members, :d]), None, True)
         drawn[members, :d] += family.density(np.zeros(1), own).impute(gaps) - centre
     return np.where(holes, drawn, values)
+
+
+def _with_flags(
+    density: Density,
+    flags: FloatArray | None,
+    values: FloatArray,
+    drawn: BoolArray,
+    labels: IntArray,
+    rng: np.random.Generator,
+) -> FloatArray:
+    """Draws the flags anew, as the two levels around their mean given the row's other numbers.
+
+    The floor makes their Gaussians so wide that rounding would turn a flag on 1% of rows into 16%.
+    """
+    if flags is None or not flags.any():
+        return values
+    family, parameters = density.family.normal_part(density.parameters)
+    (low, high, step), d = flags, flags.shape[1]
+    for label, members in _groups(labels):
+        means = values[members, :d]
+        anew = drawn[members, :d] & (step > 0)
+        if label != NOISE:
+            own = parameters[np.array([label])]
+            # Later batches of a stream may have brought other values.
+            anew &= abs(family.means(own) - (low + high) / 2) < (high - low + step) / 2
+            others = Rows(np.where(anew, np.nan, means), None, True)
+            means = family.density(np.zeros(1), own).impute(others)
+        counts = np.floor((means - low) / np.where(anew, step, 1) + rng.random(means.shape))
+        values[members, :d] = np.where(
+            anew, (low + counts * step).clip(low, high), values[members, :d]
+        )
+    return values
 
 
 def _groups(labels: IntArray) -> list[tuple[int, IntArray]]:

@@ -66,6 +66,7 @@ _FITTED = {
     "named": Field(bool),
     "dtypes": _optional(tuple),  # of the features; without, `sample` gives floats
     "grids": _optional(np.ndarray),  # that their values lie on: see `decimal_grids.py`
+    "flags": _optional(np.ndarray),  # the levels of those that hardly vary: see there too
     "levels": _optional(dict),  # tallies by feature, of the "categories" and of the "amounts"
     "n_passes_": _optional(int),
 }

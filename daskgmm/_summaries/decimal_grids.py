@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
+from daskgmm._summaries.columns import Columns
 from daskgmm._types import FloatArray
 
 _ROWS = 2048  # that are looked at: more would find rarer values off the grid, and slow small fits
@@ -49,6 +50,20 @@ def _are_whole(values: FloatArray, scale: float | np.ndarray, single: np.ndarray
     nearest = numbers / scale
     gaps = np.where(single, nearest.astype(np.float32), nearest) - values
     return (abs(gaps) <= _ROUNDING * abs(values)).all(axis=0)
+
+
+def find_flags(columns: Columns, grids: FloatArray, encoding: Encoding) -> FloatArray:
+    """(3, numeric features): the low, high and step of each flag, and zeros for other columns.
+
+    A flag has two values, or is a count that varies no more than a flag can.
+    """
+    own, (scales, _, steps) = columns[: encoding.n_numeric], grids[:, encoding.numeric]
+    low, high = (np.where(own.constant, 0.0, ends) for ends in (own.low, own.high))
+    two_values = own.variance > (1 - 1e-9) * (own.mean - low) * (high - own.mean)
+    steps = np.where(two_values, high - low, steps / scales.clip(min=1))
+    is_flag = ~own.constant & (own.variance <= 1.001 * steps**2 / 4)
+    is_flag[[encoding.number_column[feature] for feature in encoding.amounts]] = False
+    return np.where(is_flag, [low, high, steps], 0.0)
 
 
 def on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:
