@@ -119,8 +119,8 @@ class Partitioner:
     @cached_property
     def _axes(self) -> PrincipalAxes:
         scales = self.summary.whole.scales
-        rows = replace(self.batch, values=self.points(self.values, scales.local))
-        return PrincipalAxes(rows, scales.steps_at(self._middle[None]).ravel() / scales.local)
+        rows = replace(self.batch, values=self.values[:, : self._n_numeric])
+        return PrincipalAxes(rows, scales.local, scales.steps_at(self._middle[None]).ravel())
 
     @cached_property
     def _middle(self) -> FloatArray:

@@ -6,8 +6,10 @@ mixture does not, and on a few axes it needs few rows, however many the columns.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
+from sklearn.utils import gen_batches
 
 from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.m_step import MStep
@@ -22,7 +24,8 @@ from daskgmm._summaries.scales import SCALE_ROWS
 from daskgmm._types import FloatArray, IntArray
 
 MOST_AXES = 24  # in more, cells would see little but noise
-_POWER_STEPS = 2
+_POWER_STEPS, _SPARE_AXES = 3, 10
+_CELLS = 2**18  # that are centred at once
 _CLEAR_OF_NOISE = 1.2  # an axis' sd, in the noise's, beyond what few rows give it by chance
 _LEAST_VARIANCE = 1e-6  # of a squared local scale: thinner directions are not stretched further
 _SPARE_CELLS, _ROWS_A_CELL = 16, 4
@@ -32,19 +35,12 @@ _RIDGE = 1e-3
 class PrincipalAxes:
     """Rows on the axes that stand out from the noise, each in the width of its modes."""
 
-    def __init__(self, rows: Sample, steps: FloatArray) -> None:
-        """The rows, and the steps between their columns' levels, are in local scales."""
-        (n, d), shares = rows.values.shape, rows.weights / rows.weight
-        centred = rows.values - shares @ rows.values
-        weighted, n_iter = centred * np.sqrt(shares)[:, None], _POWER_STEPS * (d > MOST_AXES)
-        _, sds, axes = randomized_svd(weighted, min(d, MOST_AXES), n_iter=n_iter, random_state=0)
-        if d > MOST_AXES:
-            noise = (np.vdot(weighted, weighted) - sds @ sds) / (d - len(sds))
-            kept = max((sds**2 > noise * (_CLEAR_OF_NOISE + np.sqrt(d / n)) ** 2).sum(), 1)
-            sds, axes = sds[:kept], axes[:kept]
-        scores = centred @ axes.T
+    def __init__(self, rows: Sample, units: FloatArray, steps: FloatArray) -> None:
+        """`steps` lie between the columns' levels."""
+        n = len(rows)
+        scores, sds, axes = _clear_axes(rows.values, rows.weights / rows.weight, units)
         # Like the floor, this resolves neither a flag nor a direction without variance.
-        least = axes**2 @ steps**2 + _LEAST_VARIANCE
+        least = axes**2 @ (steps / units) ** 2 + _LEAST_VARIANCE
         variances = (sds * mode_shares(scores[:: n // SCALE_ROWS + 1])) ** 2 + least
         self.rows = Sample(scores / np.sqrt(variances), rows.weights, rows.counts)
         self.m_step = MStep(Gaussian(TIED, Ridge(_RIDGE + least / 4 / variances)))
@@ -57,3 +53,28 @@ class PrincipalAxes:
         cells = m_step.update_from(rows.values, one_hot(labels, n_cells, rows.weights))
         merged = merge_down(m_step, rows, cells, k, np.ones(rows.values.shape[1]))
         return plain_steps(m_step, rows, merged, 1).density.labels(rows.rows)
+
+
+def _clear_axes(
+    values: FloatArray, shares: FloatArray, units: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The rows' (n, m) scores, their sds, and the (m, d) axes. It makes no copy of all values."""
+    (n, d), mean = values.shape, shares @ values
+
+    def parts() -> Iterator[tuple[FloatArray, FloatArray]]:
+        for at in gen_batches(n, _CELLS // d + 1):
+            yield (values[at] - mean) / units, shares[at, None]
+
+    if d <= MOST_AXES + _SPARE_AXES:
+        basis = np.eye(d)
+    else:
+        basis = np.random.default_rng(0).standard_normal((d, MOST_AXES + _SPARE_AXES))
+        for _ in range(_POWER_STEPS):
+            basis = np.linalg.qr(sum(x.T @ (x @ basis * w) for x, w in parts()))[0]
+    scores = np.vstack([x @ basis for x, _ in parts()])
+    _, sds, turn = np.linalg.svd(np.linalg.qr(scores * np.sqrt(shares)[:, None], "r"), False)
+    kept = len(sds := sds[:MOST_AXES])
+    if d > MOST_AXES:
+        noise = (sum(np.vdot(x * w, x) for x, w in parts()) - sds @ sds) / (d - kept)
+        kept = max((sds**2 > noise * (_CLEAR_OF_NOISE + np.sqrt(d / n)) ** 2).sum(), 1)
+    return scores @ turn[:kept].T, sds[:kept], turn[:kept] @ basis.T
