@@ -1,6 +1,6 @@
 """Whole default fits on real data, beside scikit-learn's: python -m benchmarks.real [section ...]
 
-Each figure is the median of three seeds. Scores are nats a row, on rows that the fit did not see.
+Each figure is the median over seeds. Scores are nats a row, on rows that the fit did not see.
 """
 
 from functools import partial
@@ -20,11 +20,12 @@ from benchmarks.harness import (
     per_pass,
     row,
     run_sections,
+    seconds,
     timed,
 )
 from daskgmm import GaussianMixture
 
-SEEDS = 3
+SEEDS, SMALL_SEEDS = 3, 15  # a few held-out rows say little
 TIMED_SHARE = 0.2  # of the rows, for an iteration of scikit-learn's: it holds (n, k) matrices
 
 
@@ -48,19 +49,28 @@ class Fits:
         return max(model.n_passes_ for model in self.models)
 
 
-def compare(*cases):
+def compare(*cases, seeds=SEEDS):
     """Fit four fifths of each (name, rows, k, covariance type), and score the rest."""
     sizes = "Data", "Rows × columns", "Model"
     header(*sizes, "scikit-learn, s", "daskgmm, s", "Times faster", "Its score", "Lead", "Passes")
     for name, rows, k, covariance_type in cases:
-        X, held_out = np.split(np.random.default_rng(0).permutation(rows), [len(rows) * 4 // 5])
-        kinds = sklearn.mixture.GaussianMixture, GaussianMixture
-        theirs, ours = (Fits(kind, X, k, covariance_type) for kind in kinds)
-        slow, fast = medians(theirs.measure, ours.measure, runs=SEEDS)
-        sizes = name, "{:,} × {}".format(*X.shape), f"{covariance_type}, k={k}"
+        found = [fit_both(rows, k, covariance_type, seed) for seed in range(seeds)]
+        slow, fast, level, lead, _ = np.median(found, axis=0)
+        sizes = name, f"{len(rows) * 4 // 5:,} × {rows.shape[1]}", f"{covariance_type}, k={k}"
         times = f"{slow:.3g}", f"{fast:.3g}", f"{slow / fast:.1f}"
-        level = theirs.score(held_out)
-        row(*sizes, *times, f"{level:.2f}", f"{ours.score(held_out) - level:+.2f}", ours.passes())
+        row(*sizes, *times, f"{level:.2f}", f"{lead:+.2f}", max(each[-1] for each in found))
+
+
+def fit_both(rows, k, covariance_type, seed):
+    """Their seconds and ours, their score, our lead and our passes. Each seed holds out others."""
+    X, held_out = np.split(np.random.default_rng(seed).permutation(rows), [len(rows) * 4 // 5])
+    theirs, ours = (
+        kind(k, covariance_type=covariance_type, random_state=seed)
+        for kind in (sklearn.mixture.GaussianMixture, GaussianMixture)
+    )
+    slow, fast = (seconds(partial(model.fit, X)) for model in (theirs, ours))
+    level = theirs.score(held_out)
+    return slow, fast, level, ours.score(held_out) - level, ours.n_passes_
 
 
 def flights():
@@ -93,6 +103,7 @@ def small():
             "full",
         ),
         ("iris", load_iris().data, 3, "full"),
+        seeds=SMALL_SEEDS,
     )
 
 
