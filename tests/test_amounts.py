@@ -204,3 +204,11 @@ def test_a_skewed_charge_on_a_large_base_is_named(log_features):
     table["bill"] = 1000 + np.random.default_rng(1).lognormal(0, 1.5, len(table))
     with pytest.warns(UserWarning, match="'bill' is skewed.*subtracting any base"):
         GaussianMixture(3, log_features=log_features, random_state=0).fit(table)
+
+
+def test_unequal_clusters_far_from_zero_are_no_skew(recwarn):
+    rng = np.random.default_rng(0)
+    GaussianMixture(2).fit(
+        rng.uniform(100, 103, (3000, 2)) + [12, 0] * (rng.random((3000, 1)) < 0.15)
+    )
+    assert not recwarn

@@ -115,6 +115,26 @@ def test_a_class_that_breaks_a_total_is_no_slip():
     assert GMMClassifier().fit(rows, broken).score(rows, broken) == 1
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("covariance_type", ["EVE", "EVV"])
+def test_a_constraint_beside_a_one_hot_block_in_any_unit(covariance_type, unit):
+    rows, _ = widened("an unseen level")
+    rows[:, 0] *= unit
+    model = GaussianMixture(4, covariance_type=covariance_type, random_state=0)
+    assert agree(model.fit_predict(rows), LABELS)
+
+
+@pytest.mark.filterwarnings("ignore:In the fitted mixture")  # of the one row
+@pytest.mark.parametrize("error", [0.5, 1000])
+def test_a_slip_widens_no_cluster_and_blinds_no_detector(error):
+    total, _ = with_slips(derived([1, 1], 0, 0), error)
+    rows = np.c_[X, total]
+    model = GaussianMixture(4 + (error > 1), random_state=0).fit(rows)
+    assert model.covariances_[model.weights_ > 0.1, 0, 0].max() < 2
+    detector = GMMOutlierDetector(random_state=0).fit(rows)
+    assert (detector.predict(np.c_[NEW, NEW.sum(axis=1) + 1]) < 0).mean() > 0.95
+
+
 @pytest.mark.parametrize("levels", [(0, 1, 10), (0, 10, 50), (-999, 0, 1)])
 def test_uneven_levels_have_a_bounded_say(levels):
     rows = np.c_[X, np.random.default_rng(0).choice(levels, len(X))]
@@ -288,6 +308,12 @@ def test_the_bayesian_prior_merges_no_clusters_beside_columns_of_noise(shape, n_
     assert agree(
         BayesianGaussianMixture(len(centres) + 2, random_state=0).fit_predict(rows), labels
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bayesian_mixture_keeps_one_wide_cloud_whole(seed):
+    rows = np.random.default_rng(seed).normal(size=(500, 50))
+    assert BayesianGaussianMixture(8, random_state=0).fit(rows).weights_[0] > 0.99
 
 
 def test_emptied_components_come_last_and_weigh_nothing():

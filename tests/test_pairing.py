@@ -144,7 +144,8 @@ def test_a_frame_and_its_series_always_pair(sources, step):
 def test_groups_from_parquet_are_right_or_refused(sources, how, x_form):
     rows = getattr(sources["parquet"].groupby("id"), how)()
     for y_form in "series", "array", "numpy":
-        check_chain(rows.reset_index(), [], x_form, y_form, "series", reordered=True)
+        for some in rows, rows[rows.y.isin([0, 1])]:
+            check_chain(some.reset_index(), [], x_form, y_form, "series", reordered=True)
     rows = rows.persist()
     assert_paired(X_FORMS[x_form](rows), rows.y.to_dask_array())
 

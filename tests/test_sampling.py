@@ -257,3 +257,24 @@ def test_flags_of_classes_and_in_holes(flagged):
     holes = pd.concat([flagged[["x"]]] * 10).reindex(columns=flagged.columns)
     model = GaussianMixture(2, random_state=0).fit(flagged)
     assert_same_flags(model.impute(holes, draw=True), flagged)
+
+
+def test_flags_that_other_columns_imply(flagged):
+    table = flagged[["x", "fraud"]].assign(
+        honest=~flagged.fraud, total=flagged.x + 5 * flagged.fraud
+    )
+    rows, _ = GaussianMixture(random_state=0).fit(table).sample(50_000, as_frame=True)
+    assert abs(rows.fraud.mean() - table.fraud.mean()) < 0.002
+    assert (rows.fraud == rows.honest).mean() < 0.002
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # of the fill value
+def test_what_only_resembles_a_flag_is_none(flagged):
+    filled = flagged[["x"]].mask(flagged.member == 1, 1e20)
+    drawn = GaussianMixture(2, random_state=0).fit(filled).sample(5000, as_frame=True)[0].x
+    assert abs(drawn[drawn < 100].std() - filled.x[filled.x < 100].std()) < 0.2
+    stream = GaussianMixture(random_state=0).partial_fit(flagged[["fraud", "member"]][:500])
+    stream.partial_fit(flagged[["fraud"]].assign(member=np.arange(len(flagged)) % 4))
+    rows, _ = stream.sample(20_000, as_frame=True)
+    assert rows.member.max() > 1
+    assert rows.fraud.mean() < 0.02

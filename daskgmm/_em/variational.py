@@ -128,6 +128,7 @@ class Variational(MStep):
         best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, _TRIAL_STEPS, True)
         plain, at_once, failures = MStep(self.family), max(mixture.k // 4, 1), 0
         units = self.family.units(summary.whole.scales.local)
+        thin = effort.judging_rows * summary.row_weight
         while failures < _PATIENCE and effort.can_merge:
             if len(occupied := np.flatnonzero(latest.mixture.sizes > _EMPTIED)) < 2:
                 break
@@ -138,7 +139,8 @@ class Variational(MStep):
                 best, failures = latest, 0
             elif at_once > 1:
                 latest, at_once = best, at_once // 2
-            else:  # go on from the worse one: a second merge may make up for the first
+            # Go on from the worse one, since later merges may make up for it: all, if it is thin.
+            elif np.median(latest.mixture.sizes[: len(occupied) - 1]) >= thin:
                 failures += 1
         return self._padded(best.statistics)
 

@@ -112,16 +112,16 @@ def _reductions(graph: Graph, keys: Iterable[Hashable]) -> set[Hashable]:
     """Those that the rows come out of, as of a groupby. A mean that is subtracted moves no rows."""
     found, seen, waiting = set(), set(), list(keys)
     while waiting:
-        if (key := waiting.pop()) in seen:
+        if (key := waiting.pop()) in seen or key not in graph:
             continue
         seen.add(key)
-        tasks = _tasks(node := graph.get(key))
+        tasks = _tasks(graph[key])
         if any("-tree-" in _name(task.key) for task in tasks):
             found.add(key)
-        elif node is not None and node.dependencies:
-            waiting += node.dependencies - {_lookup(task) for task in tasks}
-        else:  # the rows come straight from this source
+        elif _reads_parquet(graph[key]):  # the rows come straight from the files
             return set()
+        else:
+            waiting += graph[key].dependencies - {_lookup(task) for task in tasks}
     return found
 
 

@@ -273,7 +273,8 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         dtypes = fitted_dtypes(self._schema.dtypes_in(X), encoding)
         samples = [each.drawn.values for each in found.values()]
         grids = find_grids(samples, dtypes, encoding)
-        flags = find_flags(Columns.join([each.columns for each in found.values()]), grids, encoding)
+        columns = Columns.join([each.columns for each in found.values()])
+        flags = find_flags(samples, columns, grids, encoding)
         self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids, flags=flags))
         return found
 

@@ -17,6 +17,7 @@ from daskgmm._types import NOISE
 
 _HEAVIEST = 16  # components, whose pairs are looked at
 _LEAST_WEIGHT = 0.005  # a lighter component takes little from the others
+_SKEWED_REACH = 1.4  # sds from its mean to its lowest row: a symmetric cluster has more
 _SPOILING_SKEW = 1.5  # with less, components that differ in a column are likely real
 
 
@@ -50,7 +51,7 @@ def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
     """Skewed columns on whose tail or zeros the mixture has spent a component.
 
     Two components then differ more in that column than in all others together, and one of them
-    reaches below its lowest value or sits on it.
+    reaches below 0, or far below the lowest value.
     """
     heavy = np.argsort(-mixture.weights, kind="stable")[:_HEAVIEST]
     heavy = heavy[mixture.weights[heavy] > _LEAST_WEIGHT]
@@ -66,7 +67,7 @@ def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
     distances = (means[a] - means[b]) ** 2 / (4 * both)  # Bhattacharyya's
     distances += np.log(both / 2 / np.sqrt(variances[a]) / np.sqrt(variances[b])) / 2
     decisive = distances > distances.sum(axis=1, keepdims=True) / 2
-    reaches_low = means - low < 2 * np.sqrt(variances)
+    reaches_low = np.minimum(means / 2, (means - low) / _SKEWED_REACH) < np.sqrt(variances)
     suspects &= (decisive & (reaches_low[a] | reaches_low[b])).any(axis=0)
     sample = numeric.drawn
     features = np.flatnonzero(suspects).tolist()

@@ -31,6 +31,7 @@ from daskgmm._families.registry import family_named
 from daskgmm._families.tabular import for_encoding
 from daskgmm._starts.classic import Given, Partial
 from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.decimal_grids import flags_that_hold
 from daskgmm._summaries.summary import DataSummary, take_census
 from daskgmm._summaries.survey import SAMPLE_ROWS
 from daskgmm._types import Data, FloatArray, checked
@@ -202,7 +203,7 @@ class GaussianMixture(MixtureEstimator):
                     self.forgetting,
                 )
             if update is not None:
-                self._set_schema(self._schema)
+                self._set_schema(replace(self._schema, flags=self._flags_under(update.mixture)))
                 self._set_mixture(update.mixture, update.statistics)
                 self.weight_seen_ = update.statistics.total
                 self.lower_bound_, self.lower_bounds_ = update.objective, [update.objective]
@@ -331,6 +332,13 @@ class GaussianMixture(MixtureEstimator):
         self._fitted_type, self._floor = mixture.settings["covariance_type"], family.floor_fields()
         self._memory = None if statistics is None else family.memory(statistics)
         self._memory_owner = _checksum(mixture)
+
+    def _flags_under(self, mixture: Mixture) -> FloatArray | None:
+        if (flags := self._schema.flags) is None:
+            return None
+        mean = mixture.weights @ mixture.means
+        variance = mixture.weights @ (mixture.variances + (mixture.means - mean) ** 2)
+        return flags_that_hold(flags, mean, variance)
 
     def _current_memory(self, mixture: Mixture) -> Any:
         """None once the attributes have been set by hand: they are the model."""

@@ -198,12 +198,12 @@ class GaussianMixtureSearch(MixtureEstimator):
                 f"{result.summary.title}The best n_components, {k}, is the largest that was tried. "
                 "More may fit better: widen the range."
             )
-        summary = result.summary
+        summary, n = result.summary, max(result.summary.weight, result.summary.n_rows)
         for feature, levels in summary.encoding.categories.items():
-            if len(levels) * math.log(summary.n_rows) / 2 > _DEAR_LEVELS * summary.n_rows:
+            if len(levels) * math.log(n) / 2 > _DEAR_LEVELS * n:
                 warn(
                     f"{summary.title}Column {summary.encoding.names[feature]!r} has {len(levels)} "
-                    f"levels on {summary.n_rows:,} rows. Each component is charged for them all, "
+                    f"levels on {n:,.0f} rows. Each component is charged for them all, "
                     "so the search may choose too few. Group the levels, or leave the column out."
                 )
 

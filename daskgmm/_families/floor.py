@@ -14,7 +14,6 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import null_space
 
 from daskgmm._families.covariance import CovarianceModel
 from daskgmm._families.moments import Moments
@@ -178,7 +177,7 @@ class Floor(Ridge):
             return own * self.constant + change(own @ axes, start @ axes) @ axes.T
         fixed = np.diag(self.added * self.constant)
         if null is not None:
-            axes = axes @ null_space(null.normals @ axes)
+            axes = null.plane(varying)
             fixed += (null.directions.T * null.variances) @ null.directions
         changed = change(*(axes.T @ (each - fixed) @ axes for each in (own, start)))
         across = np.eye(len(varying)) - axes @ axes.T  # at right angles, to be axes of the result
@@ -210,8 +209,8 @@ class Floor(Ridge):
         """
         if self.null is None:
             return 0.0
-        step, shares = self.scales.step, (self.null.normals * self.null.directions).sum(axis=0)
-        in_a_block = (shares > _IN_NULL_SPACE) & (self.scales.local < 1.01 * step)
+        step = self.scales.step
+        in_a_block = (self.null.shares > _IN_NULL_SPACE) & (self.scales.local < 1.01 * step)
         return np.where(in_a_block, step**2 / 2, 0.0)
 
     def _rounder(

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtr, softmax
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._families.family import Density
 from daskgmm._families.mixture import Mixture
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.explaining import Explainer
-from daskgmm._types import NOISE, BoolArray, FloatArray, IntArray, Rows
+from daskgmm._types import NOISE, FloatArray, IntArray, Rows
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,13 @@ class MixtureSampler:
         density = self.mixture.density
         if self.given is None:
             values, labels = self.mixture.draw(n, rng, grouped)
-            holes = np.broadcast_to(True, values.shape)
         else:
             labels = _draw_labels(density, self.given[None], rng.random(n))
             if grouped:
                 labels.sort()
             values = _completed(density, np.tile(self.given, (n, 1)), labels, rng)
-            holes = np.broadcast_to(np.isnan(self.given), values.shape)
-        return _with_flags(density, self.flags, values, holes, labels, rng), labels
+        given = np.full(values.shape[1], np.nan) if self.given is None else self.given
+        return _with_flags(density, self.flags, given[None], values, labels), labels
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def draw_holes(
         own = values[holed[part]]
         labels = _draw_labels(density, own, rng.random(len(own)))
         drawn = _completed(density, own, labels, rng)
-        values[holed[part]] = _with_flags(density, flags, drawn, np.isnan(own), labels, rng)
+        values[holed[part]] = _with_flags(density, flags, own, drawn, labels)
     return encoding.decode(values)
 
 
@@ -131,33 +130,31 @@ def _completed(
 def _with_flags(
     density: Density,
     flags: FloatArray | None,
-    values: FloatArray,
-    drawn: BoolArray,
+    given: FloatArray,
+    drawn: FloatArray,
     labels: IntArray,
-    rng: np.random.Generator,
 ) -> FloatArray:
-    """Draws the flags anew, as the two levels around their mean given the row's other numbers.
+    """Moves each drawn flag to one of the two levels around its mean, by its rank among such draws.
 
     The floor makes their Gaussians so wide that rounding would turn a flag on 1% of rows into 16%.
+    `given` has the rows before the draw, or one for all.
     """
     if flags is None or not flags.any():
-        return values
+        return drawn
     family, parameters = density.family.normal_part(density.parameters)
-    (low, high, step), d = flags, flags.shape[1]
+    d, columns = flags.shape[1], np.flatnonzero(flags[2])
+    low, high, step = flags[:, columns]
     for label, members in _groups(labels):
-        means = values[members, :d]
-        anew = drawn[members, :d] & (step > 0)
-        if label != NOISE:
-            own = parameters[np.array([label])]
-            # Later batches of a stream may have brought other values.
-            anew &= abs(family.means(own) - (low + high) / 2) < (high - low + step) / 2
-            others = Rows(np.where(anew, np.nan, means), None, True)
-            means = family.density(np.zeros(1), own).impute(others)
-        counts = np.floor((means - low) / np.where(anew, step, 1) + rng.random(means.shape))
-        values[members, :d] = np.where(
-            anew, (low + counts * step).clip(low, high), values[members, :d]
-        )
-    return values
+        known, cells = given[members if len(given) > 1 else [0], :d], np.ix_(members, columns)
+        if label == NOISE:
+            levels = np.rint((drawn[cells] - low) / step)
+        else:
+            own = family.condition(parameters[np.array([label])], known)
+            means, sds = own.means[0, columns].T, own.sds[0, columns].T
+            levels = np.floor((means - low) / step + ndtr((drawn[cells] - means) / sds))
+        holes = np.isnan(known[:, columns])
+        drawn[cells] = np.where(holes, (low + levels * step).clip(low, high), drawn[cells])
+    return drawn
 
 
 def _groups(labels: IntArray) -> list[tuple[int, IntArray]]:

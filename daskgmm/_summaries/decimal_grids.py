@@ -17,6 +17,7 @@ from daskgmm._types import FloatArray
 
 _ROWS = 2048  # that are looked at: more would find rarer values off the grid, and slow small fits
 _FEW = 8  # rows that rule most continuous columns out
+_FLAG_VARIANCE = 0.55  # squared steps: a flag's own, and as much from the floor
 _MOST_DECIMALS = 6
 _EXACT = 2.0**53
 _ROUNDING = 4e-15  # that an amount gains on its way through a logarithm
@@ -52,18 +53,29 @@ def _are_whole(values: FloatArray, scale: float | np.ndarray, single: np.ndarray
     return (abs(gaps) <= _ROUNDING * abs(values)).all(axis=0)
 
 
-def find_flags(columns: Columns, grids: FloatArray, encoding: Encoding) -> FloatArray:
+def find_flags(
+    samples: Sequence[FloatArray], columns: Columns, grids: FloatArray, encoding: Encoding
+) -> FloatArray:
     """(3, numeric features): the low, high and step of each flag, and zeros for other columns.
 
     A flag has two values, or is a count that varies no more than a flag can.
     """
     own, (scales, _, steps) = columns[: encoding.n_numeric], grids[:, encoding.numeric]
     low, high = (np.where(own.constant, 0.0, ends) for ends in (own.low, own.high))
+    some = np.concatenate([each[:: len(each) // _ROWS + 1, : len(low)] for each in samples])
     two_values = own.variance > (1 - 1e-9) * (own.mean - low) * (high - own.mean)
+    two_values &= ~((low < some) & (some < high)).any(axis=0)
     steps = np.where(two_values, high - low, steps / scales.clip(min=1))
     is_flag = ~own.constant & (own.variance <= 1.001 * steps**2 / 4)
     is_flag[[encoding.number_column[feature] for feature in encoding.amounts]] = False
     return np.where(is_flag, [low, high, steps], 0.0)
+
+
+def flags_that_hold(flags: FloatArray, mean: FloatArray, variance: FloatArray) -> FloatArray:
+    """Those that a stream's later rows have not outgrown, by the moments of its mixture."""
+    low, high, step = flags
+    within = abs(mean - (low + high) / 2) <= 1.001 * (high - low) / 2
+    return np.where(within & (variance < _FLAG_VARIANCE * step**2), flags, 0.0)
 
 
 def on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
 
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.scales import FINE, Scales
@@ -15,10 +17,19 @@ _NO_VARIANCE = 1e-10
 # What such a direction gets in every component. With less, the rounding of a covariance would
 # decide where a row that is slightly off goes.
 NULL_VARIANCE = 1e-5
+_UNRELATED = NULL_VARIANCE / 100  # a column's share in such a direction that no score would show
 _SPARE_ROWS = 20  # beyond the columns; fewer are no evidence
 _MOST_SLIPS, _ROWS_A_SLIP = 10, 100  # more rows that break a rule may be a group of their own
+_MOST_WIDENING = 1000  # of that variance by slips; grosser ones would blur the other directions
 _SLIP = 40  # squared sds, on the thinnest axes
 _DIGITS = np.arange(3, 7)  # significant ones, that a text file may have kept
+
+
+class _Slips(NamedTuple):
+    """How far a rule may be broken."""
+
+    rows: int
+    squares: float  # the sum of their squared errors, in local scales
 
 
 @dataclass(frozen=True)
@@ -39,18 +50,31 @@ class NullSpace:
         d = values.shape[1]
         if d < 2 or len(values) < d + _SPARE_ROWS:
             return None
-        most_slips = min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS)
+        slips = _Slips(
+            min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS), _MOST_WIDENING * variance * len(values)
+        )
         # A direction that a few rows vary in is ruled out cheaply.
         few = slice(None, None, max(len(values) // (4 * d + 200), 1))
-        if few.step > 1 and not len(_flat_normals(values[few], single[few], scales, most_slips)):
+        if few.step > 1 and not len(_flat_normals(values[few], single[few], scales, slips)):
             return None
-        if not len(flat := _flat_normals(values, single, scales, most_slips)):
+        if not len(flat := _flat_normals(values, single, scales, slips)):
             return None
         basis = np.linalg.qr((flat * scales.local).T)[0].T  # orthonormal in local units
         normals = basis / scales.local
         residuals = (values - values[0]) @ normals.T
         origin = values[0] + residuals.mean(axis=0) @ (basis * scales.local)
         return cls(normals, basis * scales.local, origin, residuals.var(axis=0) + variance)
+
+    @property
+    def shares(self) -> FloatArray:
+        """(d,): each column's part in these directions, from 0 to 1."""
+        return np.asarray((self.normals * self.directions).sum(axis=0))
+
+    def plane(self, varying: BoolArray) -> FloatArray:
+        """Orthonormal axes on which the rows vary. None mixes columns that no rule relates."""
+        normals = np.linalg.qr((self.normals * (self.shares > _UNRELATED)).T)[0]
+        axes = qr(np.diag(varying * 1.0) - normals @ normals.T, pivoting=True)[0]
+        return np.asarray(axes[:, : varying.sum() - len(self.normals)])
 
     def filled(self, covariances: FloatArray) -> FloatArray:
         """With ample variance in these directions, so that the others can be judged."""
@@ -70,7 +94,7 @@ class NullSpace:
 
 
 def _flat_normals(
-    values: FloatArray, single: BoolArray, scales: Scales, most_slips: int
+    values: FloatArray, single: BoolArray, scales: Scales, allowed: _Slips
 ) -> FloatArray:
     """(m, d): the combinations of the varying columns that vary by no more than their rounding.
 
@@ -90,10 +114,12 @@ def _flat_normals(
     while (slips := single & kept & (distances > _SLIP)).any():
         kept &= ~slips
         # Without its rare values a column would be flat, and those are no slips.
-        if (~kept).sum() > most_slips or not np.ptp(values[kept], axis=0).all():
+        if (~kept).sum() > allowed.rows or not np.ptp(values[kept], axis=0).all():
             break
         found, distances[kept] = _flat_axes(centred[kept], weights[kept])
-        axes = max(axes, found, key=len)
+        errors = centred[~kept] @ found.T / np.linalg.norm(found * local / tolerance, axis=1)
+        if len(found) > len(axes) and (errors**2).sum(axis=0).max() < allowed.squares:
+            axes = found
     normals = np.zeros((len(axes), d))
     normals[:, varying] = axes / tolerance
     return normals
