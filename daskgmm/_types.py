@@ -71,7 +71,7 @@ def checked(given: Any, name: str, shape: tuple[int, ...]) -> FloatArray:
     """What a user gave as `name`, if it is finite and has this shape."""
     if given is None:
         raise ValueError(f"{name} is not set.")
-    array = np.asarray(given, dtype=float)
+    array = np.array(given, dtype=float)  # a lazy result must not see later changes
     if array.shape != shape:
         raise ValueError(f"{name} should have the shape {shape}, but has {array.shape}.")
     if not np.isfinite(array).all():

@@ -108,3 +108,11 @@ def test_a_refit_forgets_the_last_fit():
     model = GaussianMixture(3, random_state=0).fit(X).set_params(covariance_type="diag")
     assert model.predict_proba(X).shape == (600, 3)
     assert_same_fit(model.fit(TILTED), clone(model).fit(TILTED), 0)
+
+
+def test_a_lazy_result_keeps_the_model_of_its_call():
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    model = GaussianMixture(2, random_state=0).fit(rows)
+    lazy, eager = model.score_samples(chunked(rows, 100)), model.score_samples(rows)
+    model.means_ += 6
+    assert_allclose(lazy.compute(), eager)

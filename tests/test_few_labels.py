@@ -171,3 +171,11 @@ def test_minus_one_beside_one_alone_is_a_class():
     model = semi().fit(rows, np.where(np.arange(len(rows)) % 50 == 0, signs, np.nan))
     assert (model.predict(rows) == signs).mean() > 0.99
     assert model.score(rows, signs) == (model.predict(rows) == signs).mean()
+
+
+def test_minus_one_beside_text_in_a_dask_frame():
+    words = np.array(["owl", "cat", "ant"], object)[Y]
+    table = pd.DataFrame(X, columns=[*"abc"]).assign(y=np.where(FEW < 0, -1, words))
+    model = semi().fit(dd.from_pandas(table, npartitions=2), "y")
+    assert model.classes_.tolist() == ["ant", "cat", "owl"]
+    assert model.score(table, words) > 0.99

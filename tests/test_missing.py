@@ -1,6 +1,7 @@
 """`missing="marginalize"` and `impute`."""
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -137,3 +138,16 @@ def test_many_rows_in_memory_are_filled_in_pieces_with_draws_of_their_own(contai
     assert len(np.unique(in_holes)) == len(in_holes)
     with dask.config.set(num_workers=1):
         assert (np.asarray(model.impute(many, draw=True)) == drawn).all()
+
+
+@pytest.mark.parametrize("kind", [GaussianMixture, GMMOutlierDetector])
+def test_mostly_empty_rows_are_named(kind):
+    rows = np.r_[X[:3000], np.full((7000, 3), np.nan)]
+    with pytest.warns(UserWarning, match="70% of the rows have no value"):
+        kind(3, missing="marginalize", random_state=0).fit(rows)
+
+
+def test_masked_integers_are_filled_with_fractions():
+    masked = np.ma.array(X.round().astype(int), mask=np.isnan(HOLED))
+    model = fit(HOLED)
+    assert_allclose(model.impute(da.from_array(masked, (3000, 3))).compute(), model.impute(masked))

@@ -171,3 +171,36 @@ def test_warnings_from_code_run_by_exec():
     with pytest.warns(UserWarning, match="feature names") as caught:
         exec(program, {"model": GaussianMixture().fit(TABLE), "X": TABLE.to_numpy()})
     assert caught[0].filename == "<cell>"
+
+
+def test_a_stored_index_is_no_feature(convert, tmp_path):
+    TABLE.set_axis(WEIGHTS).to_parquet(tmp_path / "rows")
+    stored = convert(pl.read_parquet(tmp_path / "rows"))
+    assert GaussianMixture(3).fit(stored).feature_names_in_.tolist() == list(TABLE)
+
+
+def test_dates_match_in_any_table_and_times_are_refused(convert):
+    days = np.array([date(2020, 1, 1), date(2021, 1, 1), date(2022, 1, 1)])[LABELS]
+    table = TABLE.assign(day=days)
+    mixture = GaussianMixture(3, categorical_features=["day"], random_state=0).fit(table)
+    classifier = GMMClassifier().fit(table, "day")
+    assert mixture.score(convert(table)) == mixture.score(table)
+    assert classifier.score(convert(table), "day") == 1
+    times = table.assign(day=pd.to_datetime(days))
+    with pytest.raises(ValueError, match="'day' holds Timestamp"):
+        mixture.score(times)
+    with pytest.raises(ValueError, match="y holds Timestamp"):
+        classifier.score(times, "day")
+
+
+def test_an_enum_stays_one():
+    kinds = pl.Series("kind", np.array(["x", "z", "y"])[LABELS], pl.Enum(["z", "y", "x"]))
+    table = pl.from_pandas(TABLE).with_columns(kinds)
+    scored = GMMClassifier().fit(table, "kind").transform(table, append=True)
+    assert (scored["prediction"] == kinds).all()
+    assert scored["prediction"].dtype == kinds.dtype
+
+
+def test_sparse_columns_and_big_endian_labels():
+    sparse = TABLE.astype(pd.SparseDtype(float, 0))
+    assert GMMClassifier().fit(sparse, LABELS.astype(">i4")).score(TABLE, LABELS) == 1

@@ -239,3 +239,9 @@ def test_summary():
     groups = TABLE.groupby(LABELS).a
     expected = np.c_[groups.size(), groups.mean(), groups.std(ddof=0)][[0, 2, 1]]
     assert_allclose(summary[["rows", "a_mean", "a_sd"]], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("columns", [pd.array(["b", "a"]), {"b": 0, "a": 0}.keys(), {"b", "a"}])
+def test_any_collection_of_columns_is_saved(columns):
+    model = GaussianMixture(3, columns=columns, random_state=0).fit(TABLE)
+    assert_same_fit(reloaded(model).fit(TABLE), model)

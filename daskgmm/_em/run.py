@@ -21,7 +21,7 @@ from daskgmm._summaries.sample import Sample
 
 SINGULAR = (
     'A component\'s covariance became singular. Use reg_covar="auto" or a larger one, or fewer '
-    "components."
+    "components. If a column has a huge fill value, such as 1e20, make that NaN."
 )
 
 # `tol="auto"`. Digits far below a fit's own sampling noise help no new row.

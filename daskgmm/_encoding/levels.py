@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, datetime
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -117,8 +118,8 @@ class Levels:
         return places
 
     def check_kind(self, labels: np.ndarray, name: Hashable) -> None:
-        """Text in the place of numbers, or the reverse, would pass for unseen levels."""
-        if len(labels) and isinstance(labels[0], str) != isinstance(self.labels[0], str):
+        """Labels of another kind would pass for unseen levels."""
+        if len(labels) and kind_of(labels[0]) != kind_of(self.labels[0]):
             new, fitted = (each[:1].tolist()[0] for each in (labels, self.labels))
             raise InputError(
                 f"Column {name!r} holds {new!r}, but its fitted levels are such as {fitted!r}. "
@@ -165,6 +166,12 @@ class Factorized:
         present = self.positions >= 0 if weights is None else (self.positions >= 0) & (weights > 0)
         found = Levels(self.labels[sums > 0], sums[sums > 0], int(present.sum()))
         return found.commonest(_TALLIED_LEVELS)
+
+
+def kind_of(label: Any) -> tuple[bool, ...]:
+    """Text never equals a number, a date a time, or a time without a zone one that has it."""
+    has_zone = getattr(label, "tzinfo", None) is not None
+    return *(isinstance(label, kind) for kind in (str, date, datetime)), has_zone
 
 
 def plain_labels(found: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ import pandas as pd
 from daskgmm._engine import foreign
 from daskgmm._engine.blocks import Decoder
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.kinds import is_foreign, is_frame, is_grid, is_lazy
+from daskgmm._engine.kinds import example, is_foreign, is_frame, is_grid, is_lazy
 from daskgmm._engine.lazy import map_numbered
 from daskgmm._engine.schema import is_categorical
 from daskgmm._engine.source import slices, take
@@ -32,6 +32,8 @@ def fill_holes(X: Data, decoder: Decoder, fill: Fill) -> Data:
         return foreign.with_results(X, filled.loc[:, features.isna().any()], X.columns)
     if is_grid(X):
         return _fill_grid(X, decoder, fill)
+    if not is_frame(X) and X.dtype.kind in "biu" and np.ma.isMaskedArray(example(X)):
+        X = X.astype(float)
     function = partial(_fill_block, decoder, fill)
     if is_lazy(X) or len(cuts := slices(X, len(decoder.schema.positions))) == 1:
         return map_numbered(X, function, None if is_frame(X) else X.dtype)

@@ -42,6 +42,8 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
         column = data.to_pandas()
         if data.null_count():  # in an Arrow dictionary, they have become a level
             column = column.mask(data.is_null().to_numpy())
+        if data.dtype == nw.Date:  # as pandas and Dask read it
+            return pd.to_datetime(column).dt.date
         if (zone := getattr(data.dtype, "time_zone", None)) and column.dt.tz is None:
             return column.dt.tz_localize("UTC").dt.tz_convert(zone)  # Arrow has dropped it
         return column.astype("category") if data.dtype == nw.Categorical else column
@@ -65,9 +67,18 @@ def with_missing(values: pd.Series, missing: BoolArray) -> pd.Series:
     return (values.convert_dtypes() if values.dtype.kind in "iub" else values).mask(missing)
 
 
+def _ordered(column: nw.Series[Any], dtype: Any) -> nw.Series[Any]:
+    """Polars' Enum is an ordered category in pandas, and Arrow does not bring it back."""
+    is_enum = getattr(dtype, "ordered", False) and dtype.categories.inferred_type == "string"
+    if is_enum and column.implementation.is_polars():
+        return column.cast(nw.Enum(dtype.categories.tolist()))
+    return column
+
+
 def with_results(X: Data, results: pd.DataFrame, names: Sequence[Hashable]) -> Data:
     """A table of the kind that X wraps, with these columns: the results, and otherwise X's own."""
     if len(results.columns):
         results = results.rename(columns=str).reset_index(drop=True)
-        X = X.with_columns(*nw.from_arrow(results, backend=X.implementation).iter_columns())
+        new = nw.from_arrow(results, backend=X.implementation)
+        X = X.with_columns(*(_ordered(own, results[own.name].dtype) for own in new.iter_columns()))
     return X[[str(name) for name in names]].to_native()

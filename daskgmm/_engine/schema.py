@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -27,6 +28,9 @@ from daskgmm._engine.kinds import (
 )
 from daskgmm._engine.warning import warn
 from daskgmm._types import Data, FloatArray, InputError
+
+# What pandas and Dask call an unnamed index in a file. Other readers take it for a column.
+_STORED_INDEX = re.compile(r"__null_dask_index__|__index_level_\d+__")
 
 
 def as_table(X: Data) -> Data:
@@ -83,6 +87,7 @@ class Schema:
         columns = columns_of(X)
         if chosen is None:
             wanted = [name for name in columns if name not in reserved]
+            wanted = [name for name in wanted if not _STORED_INDEX.fullmatch(str(name))]
         else:
             wanted = list(chosen) if pdtypes.is_list_like(chosen) else [chosen]
             known = set(columns)

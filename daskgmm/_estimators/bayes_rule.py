@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from daskgmm._encoding.levels import kind_of
 from daskgmm._engine.blocks import join_rows
 from daskgmm._families.family import Density
 from daskgmm._summaries.queries import Position
@@ -63,7 +64,7 @@ class Hits:
         places = {label: place for place, label in enumerate(self.bayes.densities)}
         known = next(iter(places))
         for label in groups:
-            if isinstance(label, str) != isinstance(known, str):
+            if kind_of(label) != kind_of(known):
                 raise InputError(
                     f"y holds {label!r}, but the classes are such as {known!r}: convert it."
                 )

@@ -84,6 +84,7 @@ class Declared:
 
 def fitted_dtypes(dtypes: Sequence[Any], encoding: Encoding) -> tuple[Any, ...]:
     """The types that results for each feature get. Objects and decimals count as floats."""
+    dtypes = [each.subtype if isinstance(each, pd.SparseDtype) else each for each in dtypes]
     numeric = (dtype if dtype.kind in "biuf" else FLOAT for dtype in dtypes)
     return tuple(
         _level_dtype(dtype, encoding.categories[i]) if i in encoding.categories else as_number

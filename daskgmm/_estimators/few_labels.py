@@ -6,6 +6,7 @@ the classes are fitted as if those rows had come with labels and weights.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -49,6 +50,8 @@ def unlabelled_among(labels: Collection[Hashable]) -> list[Hashable]:
     negative = [label for label in labels if isinstance(label, Real) and label < 0]
     found: list[Hashable] = [None] if None in labels else []
     is_a_sign = set(labels) - {None} == {-1, 1}
+    if "-1" in labels and not any(re.fullmatch(r"-(?!1$)\d+|1", str(each)) for each in labels):
+        return [*found, "-1"]  # Dask makes text of a column that has -1 beside text
     return [*found, -1] if negative == [-1] and not is_a_sign else found
 
 

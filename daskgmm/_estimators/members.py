@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.base import clone
 
 from daskgmm._em.fit import fit_many
@@ -26,6 +27,7 @@ from daskgmm._types import IntArray
 if TYPE_CHECKING:
     from daskgmm._estimators.mixture_base import MixtureEstimator
 
+_MOSTLY_EMPTY = 0.6  # of the rows
 MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d·q for factors
 _COPIES_OF_A_MODEL = 12  # that a fit holds at its peak
 _SMALL_MODEL = 2**19  # values: no machine lacks room for fewer, so small fits need not ask
@@ -143,6 +145,17 @@ def check_size(n_values: int) -> None:
         'covariance_type="factor", which keeps the main correlations in a small share of the '
         'memory, or "diag", which keeps none.'
     )
+
+
+def warn_of_empty_rows(summary: DataSummary) -> None:
+    rows = summary.sample.rows
+    if rows.has_holes:
+        share = np.average(np.isnan(rows.values).all(axis=1), weights=rows.weights)
+        if share > _MOSTLY_EMPTY:
+            warn(
+                f"{share:.0%} of the rows have no value at all. They count as rows, for the fit "
+                'and for any share. Drop them, give them a weight of 0, or pass missing="skip".'
+            )
 
 
 def warn_of_constants(summary: DataSummary) -> None:

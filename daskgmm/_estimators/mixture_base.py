@@ -45,6 +45,7 @@ from daskgmm._estimators.members import (
     checked_summaries,
     fit_members,
     warn_of_constants,
+    warn_of_empty_rows,
 )
 from daskgmm._estimators.profiling import profile_table
 from daskgmm._estimators.sampling import GivenValues, Sampling, checked_given
@@ -100,6 +101,7 @@ class MixtureEstimator(DensityMixin, Estimator):
             members = [Member(self)]
             (summary,) = checked_summaries(table, members, [found[NO_CLASS]])
             warn_of_constants(summary)
+            warn_of_empty_rows(summary)
             (result,) = fit_members(table, members, [summary], seed)
             self._warn_of_skew(result)
             self._set_fitted(result)

@@ -37,6 +37,7 @@ from daskgmm._estimators.members import (
     Member,
     checked_summaries,
     warn_of_constants,
+    warn_of_empty_rows,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
@@ -47,8 +48,6 @@ from daskgmm._types import BOOLEAN, FLOAT, INTEGER, NO_CLASS, BoolArray, Data, c
 
 _GROUP_WEIGHT = 0.2
 _NORMAL_SHARE = 0.1  # among normal rows, a level that recurs is no odder than one this common
-# Less than a mixture's, so that even a rounded total is seen. Only odds need that one's steadiness.
-_NULL_VARIANCE = 1e-9
 
 
 @saved
@@ -150,8 +149,9 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             (summary,) = checked_summaries(table, [self._largest_member()], [found[NO_CLASS]])
             warn_of_constants(summary)
-            if self.method != GroupProbability.method:
-                summary = dataclasses.replace(summary, null_variance=_NULL_VARIANCE)
+            warn_of_empty_rows(summary)
+            if self.method != GroupProbability.method:  # odds need a steadier variance
+                summary = dataclasses.replace(summary, strict=True)
             recipe = self._recipe()
             fits, self._formula = recipe.fit(table, summary, seed)
             self.gmms_ = [self._fitted_member(fit) for fit in fits]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import datetime
 import math
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -20,7 +20,7 @@ from daskgmm._storage.format import Record, check
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
-_SEQUENCES = {"list": list, "tuple": tuple}
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _TEXTS: dict[str, tuple[type, Any]] = {  # values that their text restores; subclasses first
     "timedelta": (datetime.timedelta, pd.Timedelta),
     "date": (datetime.date, datetime.date.fromisoformat),
@@ -56,10 +56,14 @@ def encode(value: Any, arrays: list[bytes]) -> Any:
         return {"array": {"index": len(arrays) - 1, "dtype": little.str, "shape": value.shape}}
     if isinstance(value, np.ndarray):
         return {"objects": each(value.tolist())}
-    if isinstance(value, list | tuple | range | Set | pd.Index):
-        return {"tuple" if isinstance(value, tuple) else "list": each(value)}
+    if isinstance(value, tuple):
+        return {"tuple": each(value)}
+    if isinstance(value, set | frozenset):
+        return {"set": each(sorted(value, key=repr))}
     if isinstance(value, dict):
         return {"dict": [each(pair) for pair in value.items()]}
+    if pd.api.types.is_list_like(value):
+        return {"list": each(value)}
     if isinstance(value, pd.CategoricalDtype):
         categories = value.categories
         return {"categorical": each([categories.tolist(), categories.dtype, value.ordered])}

@@ -33,8 +33,9 @@ def _mode_share(column: FloatArray) -> float:
 
 
 def _share(edges: FloatArray, window: int) -> float:
-    if len(widths := edges[1:] - edges[:-1]) < 3:
+    widths = edges[1:] - edges[:-1]
+    if len(widths) < 3 or not (typical := np.sort(widths)[len(widths) // 2]):
         return 1.0
-    excess = (widths / np.sort(widths)[len(widths) // 2] - 1) * window**0.5
+    excess = (widths / typical - 1) * window**0.5
     sizes = np.bincount(np.cumsum(excess > _VALLEY)[excess < _PEAK])
     return float(sizes @ sizes / sizes.sum() ** 2)

@@ -16,8 +16,9 @@ from daskgmm._types import BoolArray, FloatArray
 _NO_VARIANCE = 1e-10
 # What such a direction gets in every component. With less, the rounding of a covariance would
 # decide where a row that is slightly off goes.
-NULL_VARIANCE = 1e-5
-_UNRELATED = NULL_VARIANCE / 100  # a column's share in such a direction that no score would show
+_VARIANCE = 1e-5
+_STRICT_VARIANCE = 1e-9  # shows even a rounded total
+_UNRELATED = _VARIANCE / 100  # a column's share in such a direction that no score would show
 _SPARE_ROWS = 20  # beyond the columns; fewer are no evidence
 _MOST_SLIPS, _ROWS_A_SLIP = 10, 100  # more rows that break a rule may be a group of their own
 _MOST_WIDENING = 1000  # of that variance by slips; grosser ones would blur the other directions
@@ -42,17 +43,19 @@ class NullSpace:
     variances: FloatArray  # (m,): of V x, in every component
 
     @classmethod
-    def of(cls, sample: Sample, scales: Scales, variance: float) -> NullSpace | None:
-        """None if the complete rows vary in every direction, or are too few to tell."""
+    def of(cls, sample: Sample, scales: Scales, strict: bool) -> NullSpace | None:
+        """None if the complete rows vary in every direction, or are too few to tell.
+
+        The variance covers the slips, unless it is `strict`: a detector should flag them all.
+        """
         if sample.rows.has_holes:
             sample = sample[~np.isnan(sample.values).any(axis=1)]
         values, single = sample.values, sample.counts <= 1
         d = values.shape[1]
         if d < 2 or len(values) < d + _SPARE_ROWS:
             return None
-        slips = _Slips(
-            min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS), _MOST_WIDENING * variance * len(values)
-        )
+        squares = np.inf if strict else _MOST_WIDENING * _VARIANCE * len(values)
+        slips = _Slips(min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS), squares)
         # A direction that a few rows vary in is ruled out cheaply.
         few = slice(None, None, max(len(values) // (4 * d + 200), 1))
         if few.step > 1 and not len(_flat_normals(values[few], single[few], scales, slips)):
@@ -62,8 +65,12 @@ class NullSpace:
         basis = np.linalg.qr((flat * scales.local).T)[0].T  # orthonormal in local units
         normals = basis / scales.local
         residuals = (values - values[0]) @ normals.T
+        if strict:
+            errors = abs(residuals - np.median(residuals, axis=0)).max(axis=1)
+            residuals = residuals[np.argsort(errors)[: len(values) - slips.rows]]
+        variances = residuals.var(axis=0) + (_STRICT_VARIANCE if strict else _VARIANCE)
         origin = values[0] + residuals.mean(axis=0) @ (basis * scales.local)
-        return cls(normals, basis * scales.local, origin, residuals.var(axis=0) + variance)
+        return cls(normals, basis * scales.local, origin, variances)
 
     @property
     def shares(self) -> FloatArray:

@@ -11,7 +11,7 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.modes import mode_shares
-from daskgmm._summaries.null_space import NULL_VARIANCE, NullSpace
+from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.queries import Distinct, QueryBatch, Scannable, Selection
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.scales import SCALE_ROWS, Scales
@@ -39,7 +39,7 @@ class DataSummary:
     n_alike: int = 1  # the classes or columns that are fitted together, this one included
     pool: Pool | None = None  # for a class, what all classes have in common
     logged: Collection[int] = ()  # the columns that are logarithms, once their codes are gone
-    null_variance: float = NULL_VARIANCE  # that a direction without any is to get
+    strict: bool = False  # whether a row that is at all off a direction without variance is odd
 
     @cached_property
     def names(self) -> Sequence[Hashable]:
@@ -105,7 +105,7 @@ class DataSummary:
 
     @cached_property
     def null_space(self) -> NullSpace | None:
-        return NullSpace.of(self.drawn, self.scales, self.null_variance)
+        return NullSpace.of(self.drawn, self.scales, self.strict)
 
     @property
     def constant_features(self) -> list[Hashable]:
