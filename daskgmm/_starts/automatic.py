@@ -36,6 +36,7 @@ _TIE = 1e-7  # nats a row: rounding must not choose between two starts
 _STEPS_A_ROUND = 20  # what a round or a partition costs, in steps of EM
 _MOST_PARTITIONS, _MOST_ROUNDS, _MOST_FAILURES = 6, 10, 3
 _MANY_COLUMNS, _UNEQUAL_UNITS = 20, 1.5  # from which scikit-learn's start is tried too
+_MANY_MODES = 2.5  # times those of another column
 _BATCH_GROWTH = 1.15  # each round, so that finer differences show
 _DECISIVE_ROWS = 200  # a component; with fewer, a round may fail for lack of a small cluster's rows
 # A round succeeds if it gains this share of the batch's sampling noise, since less is chance. Each
@@ -189,7 +190,7 @@ class Automatic(Start):
             every = [plans[n % len(plans)]._replace(attempt=n // len(plans)) for n in tries]
             chosen, spare = every[: len(plans)], every[len(plans) :]
         # A column that holds many clusters has a large scale, which would hide them among others.
-        if d > 1 and (whole.mode_scales < whole.scales.local).any():
+        if d > 1 and np.ptp(np.log(whole.scales.local / whole.mode_scales)) > np.log(_MANY_MODES):
             chosen.append(chosen[0]._replace(view="modes"))
         # Among many columns that share a unit, scaling drowns the few that hold the clusters.
         wide = family.trusts_units and d >= _MANY_COLUMNS
