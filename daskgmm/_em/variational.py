@@ -34,8 +34,10 @@ class WeightPrior:
         """(2, k) Beta parameters of the sticks, or (k,) of a Dirichlet."""
         if not self.stick_breaking:
             return self.concentration + sizes
-        later = np.append(np.cumsum(sizes[:0:-1])[::-1], 0.0)
-        return np.array([1 + sizes, self.concentration + later])
+        sticks = np.full((2, len(sizes)), float(self.concentration))
+        sticks[0] = 1 + sizes
+        sticks[1, :-1] += sizes[:0:-1].cumsum()[::-1]
+        return sticks
 
     def weights(self, sizes: FloatArray) -> FloatArray:
         weights = self.posterior(sizes)
@@ -45,11 +47,7 @@ class WeightPrior:
         return weights / weights.sum()
 
     def expected_log_weights(self, sizes: FloatArray) -> FloatArray:
-        posterior = self.posterior(sizes)
-        expected = digamma(posterior) - digamma(posterior.sum(axis=0))
-        if not self.stick_breaking:
-            return expected
-        return expected[0] + np.append(0.0, np.cumsum(expected[1, :-1]))
+        return self._expected_logs(self.posterior(sizes))
 
     def penalty(self, sizes: FloatArray) -> float:
         """-KL(posterior ‖ prior), less the constants that scikit-learn leaves out."""
@@ -58,7 +56,15 @@ class WeightPrior:
             normalizer = betaln(*posterior).sum()
         else:
             normalizer = gammaln(posterior).sum() - gammaln(posterior.sum())
-        return float(normalizer - sizes @ self.expected_log_weights(sizes))
+        return float(normalizer - sizes @ self._expected_logs(posterior))
+
+    def _expected_logs(self, posterior: FloatArray) -> FloatArray:
+        expected = digamma(posterior) - digamma(posterior.sum(axis=0))
+        if not self.stick_breaking:
+            return expected
+        taken, left = expected
+        taken[1:] += left[:-1].cumsum()
+        return taken
 
 
 @dataclass(frozen=True)

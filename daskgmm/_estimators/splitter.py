@@ -123,9 +123,8 @@ class GMMFeatureSplitter(Composite):
                 )
                 for name in schema.features
             ]
-            summaries = checked_summaries(
-                table, members, [found[NO_CLASS].column(i) for i in range(len(members))]
-            )
+            by_column = table.mapper(found[NO_CLASS].column, range(len(members)))  # each is sorted
+            summaries = checked_summaries(table, members, list(by_column))
             members = list(map(_limited, members, summaries))
             results = [
                 _with_zeros(result, self._encoding.only(i))
