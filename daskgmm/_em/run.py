@@ -25,7 +25,7 @@ SINGULAR = (
 )
 
 # `tol="auto"`. Digits far below a fit's own sampling noise help no new row.
-_NOISE_SHARE = 0.01
+_NOISE_SHARE, _MOST_NOISE_SHARE = 0.01, 0.1  # the latter for one of many classes or columns
 _PASS_MARKUP = 4.0  # each further scan must promise this many times as much: real data creeps
 _SPENT = 30.0  # times the tolerance: a guess that moved the likelihood less leaves less still
 _PLAIN_TOL = 1e-6  # without acceleration, where a small gain may be far from the optimum
@@ -84,7 +84,8 @@ class Run:
         if not self.spec.accelerate:
             return _PLAIN_TOL
         noise = self.effort.noise(self.summary.weight / self.summary.row_weight)
-        return _NOISE_SHARE * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
+        share = min(_NOISE_SHARE / self.effort.share, _MOST_NOISE_SHARE)
+        return share * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
 
     @_may_fail
     def initialize(self) -> None:

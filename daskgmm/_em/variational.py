@@ -20,7 +20,7 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
 
-_TRIAL_STEPS = 6  # after each merge
+_TRIAL_STEPS, _FEW_TRIAL_STEPS = 6, 3  # after each merge; few for one of many classes or columns
 _PATIENCE = 2  # merges in a row that lower the bound
 _EMPTIED = 0.1  # rows
 
@@ -131,7 +131,8 @@ class Variational(MStep):
         )
         batch = summary.batch(effort.batch_rows, np.random.default_rng((seed, 3)))
         tol = max(0.01 / sample.weight, 1e-5)
-        best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, _TRIAL_STEPS, True)
+        steps = max(round(_TRIAL_STEPS * effort.share), _FEW_TRIAL_STEPS)
+        best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, steps, True)
         plain, at_once, failures = MStep(self.family), max(mixture.k // 4, 1), 0
         units = self.family.units(summary.whole.scales.local)
         thin = effort.judging_rows * summary.row_weight
@@ -140,7 +141,7 @@ class Variational(MStep):
                 break
             merges = Merges.of(plain, batch, latest.mixture[occupied], units)
             fewer = self._padded(merged(latest.statistics[occupied], *merges.cheapest(at_once)))
-            latest = squarem(self, sample, fewer, tol, _TRIAL_STEPS, True)
+            latest = squarem(self, sample, fewer, tol, steps, True)
             if latest.objective > best.objective:
                 best, failures = latest, 0
             elif at_once > 1:

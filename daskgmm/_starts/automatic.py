@@ -7,6 +7,7 @@ splits every component and merges back down, which moves components to where the
 
 from __future__ import annotations
 
+import math
 from bisect import insort
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -118,7 +119,8 @@ class Automatic(Start):
             return mixture
         size, enough = float(effort.batch_rows), _DECISIVE_ROWS * self.k
         failures, returns, radial, allowance = 0, 0, False, self._allowance(effort)
-        for attempt in range(_MOST_ROUNDS):
+        # On a line the merged cells are nearly the best, so many columns share their rounds.
+        for attempt in range(math.ceil(_MOST_ROUNDS * (effort.share if effort.d == 1 else 1))):
             batch = summary.batch(int(size), self.partitioner.rng("round", self.k, attempt))
             if (allowance := allowance - _STEPS_A_ROUND * effort.step_work(len(batch))) < 0:
                 break
