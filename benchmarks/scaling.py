@@ -274,6 +274,8 @@ def capped():
                     figures = in_child(fit_and_write, name, folder, on_cluster, group=group)
                     row(name, "2 workers" if on_cluster else "threads", *figures)
         finally:
+            while (group / "cgroup.procs").read_text():  # a cluster's helpers outlive it briefly
+                time.sleep(0.1)
             group.rmdir()
 
 
