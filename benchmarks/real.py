@@ -20,7 +20,6 @@ from benchmarks.harness import (
     per_pass,
     row,
     run_sections,
-    seconds,
     timed,
 )
 from daskgmm import GaussianMixture
@@ -68,7 +67,7 @@ def fit_both(rows, k, covariance_type, seed):
         kind(k, covariance_type=covariance_type, random_state=seed)
         for kind in (sklearn.mixture.GaussianMixture, GaussianMixture)
     )
-    slow, fast = (seconds(partial(model.fit, X)) for model in (theirs, ours))
+    slow, fast = medians(*(timed(partial(model.fit, X)) for model in (theirs, ours)), runs=1)
     level = theirs.score(held_out)
     return slow, fast, level, ours.score(held_out) - level, ours.n_passes_
 

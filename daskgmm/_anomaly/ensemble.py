@@ -150,14 +150,11 @@ class Ensemble:
     def _with_strays(self, formula: Formula, fine: Fit, batch: Sample) -> Formula:
         own = Formula.of([fine.density], [self._light(fine, _STRAY_COMPONENT)], batch.rows)
         level = quantile(own.score([fine.density])(batch.rows), batch.rows, _STRAY_SHARE)
-        level -= _TAIL_OPTIMISM * fine.result.mixture.n_parameters / count_rows(fine.result.summary)
+        level -= (
+            _TAIL_OPTIMISM * fine.result.mixture.n_parameters / fine.result.summary.counted_rows
+        )
         light, leads = [*formula.light, *own.light], [*formula.leads, *own.leads]
         return Formula(light, leads, formula.views, level)
-
-
-def count_rows(summary: DataSummary) -> float:
-    """Each as often as its weight says, unless the weights are shares."""
-    return summary.weight / summary.row_weight
 
 
 def _limited(summary: DataSummary, k: int, most: float) -> int:

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskgmm._anomaly.ensemble import count_rows
 from daskgmm._anomaly.scores import Guarded, Score
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.ranks import Ranks
@@ -39,7 +38,7 @@ def cut_for_new_rows(
 ) -> float:
     """Lower `cut`, which flags `share` of the fitted rows, until it flags no more of new ones."""
     many = min(_MANY_ROWS_A_COLUMN * summary.d, _MANY_ROWS)
-    if count_rows(summary) >= many or len(summary.sample) == 1:
+    if summary.counted_rows >= many or len(summary.sample) == 1:
         return cut
     scores = _held_out_scores(fit, summary, score)
     counts = summary.sample.weights / summary.row_weight

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskgmm._anomaly import folds
 from daskgmm._anomaly.clusters import Found, find_group_among_clusters, lighter_than_the_rest
-from daskgmm._anomaly.ensemble import Ensemble, Fit, count_rows
+from daskgmm._anomaly.ensemble import Ensemble, Fit
 from daskgmm._anomaly.group_start import GroupStart
 from daskgmm._anomaly.scores import Formula, Score, lightest
 from daskgmm._em.fit import fit_many, rescored
@@ -49,14 +49,14 @@ class ByEnsemble(Recipe):
     ensemble: Ensemble
 
     def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
-        fits, formula = self.ensemble.fit(summary, seed, count_rows(summary))
+        fits, formula = self.ensemble.fit(summary, seed, summary.counted_rows)
         results = rescored(table, [fit.result for fit in fits])
         return list(map(Fit, results, (fit.parameters for fit in fits))), formula
 
     def cut_for_new_rows(
         self, summary: DataSummary, seed: int, score: Score, cut: float, share: float
     ) -> float:
-        fit = partial(self.ensemble.score, seed=seed, n_rows=count_rows(summary))
+        fit = partial(self.ensemble.score, seed=seed, n_rows=summary.counted_rows)
         return folds.cut_for_new_rows(fit, summary, score, cut, share)
 
 
@@ -120,7 +120,7 @@ class AnomalousGroup(Recipe):
         spec, score, candidates = self.spec(summary, seed), None, []
         for candidate in spec.candidates:
             if isinstance(start := candidate.start, Automatic) and start.k > 1:
-                score = score or self.guide.score(summary, seed, count_rows(summary))
+                score = score or self.guide.score(summary, seed, summary.counted_rows)
                 tied = self.guide.families(summary, n_components=start.k, covariance_type="tied")
                 guided = GroupStart(start.k, start.partitioner, score, tied, self.group_weight)
                 candidate = replace(candidate, start=guided)
@@ -134,7 +134,7 @@ def _marked(fit: Fit, light: BoolArray) -> tuple[list[Fit], Formula]:
 
 def _without_spikes(summary: DataSummary, mixture: Mixture) -> Mixture:
     """Drop components on a few far rows, which would score those as the most normal of all."""
-    rows = np.round(mixture.weights * count_rows(summary))
+    rows = np.round(mixture.weights * summary.counted_rows)
     starved = (rows < mixture.family.rows_needed(summary.d)) & (mixture.weights <= _SPIKE_SHARE)
     kept = np.flatnonzero(~starved & (rows > 1))
     return mixture[kept] if len(kept) else mixture

@@ -83,7 +83,7 @@ class Run:
             return self.spec.tol
         if not self.spec.accelerate:
             return _PLAIN_TOL
-        noise = self.effort.noise(self.summary.weight / self.summary.row_weight)
+        noise = self.effort.noise(self.summary.counted_rows)
         share = min(_NOISE_SHARE / self.effort.share, _MOST_NOISE_SHARE)
         return share * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
 

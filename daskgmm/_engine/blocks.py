@@ -256,7 +256,7 @@ class Decoder:
         return holes
 
     def _classes(self, labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
-        if isinstance(labels.dtype, np.dtype):  # files such as netCDF are big-endian
+        if isinstance(labels.dtype, np.dtype) and not labels.dtype.isnative:  # as from netCDF
             labels = labels.astype(labels.dtype.newbyteorder("="))
         codes, classes = pd.factorize(labels)
         if self.missing == "raise" and not self.keeps_unlabelled and (codes < 0).any():

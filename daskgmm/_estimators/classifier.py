@@ -271,7 +271,7 @@ class GMMClassifier(ClassifierMixin, Composite):
 
 def _limited(member: Member, summary: DataSummary) -> Member:
     """With no more components than a class has rows for."""
-    rows = summary.weight / summary.row_weight
+    rows = summary.counted_rows
     most = member.supported_by(summary)
     if member.fewest_components > most:
         warn(

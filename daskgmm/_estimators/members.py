@@ -73,7 +73,7 @@ class Member:
     def supported_by(self, summary: DataSummary) -> int:
         """The most components that it asks for and these rows can determine."""
         needed = min(family.rows_needed(summary.encoding.n_numeric) for _, family in self.grid)
-        most = max(int(summary.weight / summary.row_weight / needed), 1)
+        most = max(int(summary.counted_rows / needed), 1)
         return summary.count_distinct(min(self.most_components, most))
 
     def limited(self, most: int) -> Member:

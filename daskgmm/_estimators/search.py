@@ -198,7 +198,7 @@ class GaussianMixtureSearch(MixtureEstimator):
                 f"{result.summary.title}The best n_components, {k}, is the largest that was tried. "
                 "More may fit better: widen the range."
             )
-        summary, n = result.summary, max(result.summary.weight, result.summary.n_rows)
+        summary, n = result.summary, result.summary.counted_rows
         for feature, levels in summary.encoding.categories.items():
             if len(levels) * math.log(n) / 2 > _DEAR_LEVELS * n:
                 warn(

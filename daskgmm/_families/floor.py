@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ class Floor(Ridge):
         lent = np.where(own.weight > 0, _LENT_SHARE * pool.variances, whole.columns.variance)
         enough = _CLASS_ROWS_A_COLUMN * (max(summary.d, 1) if model.dense else 2)
         floor = replace(floor, least=np.where(own.constant, lent, 0.0))
-        if (share := shortfall(summary.weight / summary.row_weight - 1, enough)) == 0:
+        if (share := shortfall(summary.counted_rows - 1, enough)) == 0:
             return floor
         pooled = model.restrict(pool.covariance if model.dense else pool.variances)
         return replace(floor, pooled=pooled, pooled_share=float(share))
@@ -172,13 +173,13 @@ class Floor(Ridge):
         varying, null = ~self.constant, self.null
         if model.isotropic or not varying.any() or (varying.all() and null is None):
             return change(own, start)
-        axes = np.eye(len(varying))[:, varying]
         if not model.dense:
-            return own * self.constant + change(own @ axes, start @ axes) @ axes.T
-        fixed = np.diag(self.added * self.constant)
+            variances = own.copy()
+            variances[:, varying] = change(own[:, varying], start[:, varying])
+            return variances
+        axes, fixed = self._varying_axes, np.diag(self.added * self.constant)
         if null is not None:
-            axes = null.plane(varying)
-            fixed += (null.directions.T * null.variances) @ null.directions
+            fixed += null.covariance
         changed = change(*(axes.T @ (each - fixed) @ axes for each in (own, start)))
         across = np.eye(len(varying)) - axes @ axes.T  # at right angles, to be axes of the result
         covariances = across @ fixed @ across + axes @ changed @ axes.T
@@ -201,6 +202,11 @@ class Floor(Ridge):
         scales = replace(self.scales, local=np.where(moved, np.sqrt(variance), self.scales.local))
         added = np.where(moved, _SCALE_SHARE * variance, self.added)
         return replace(self, added=added, scales=scales, constant=self.constant & ~moved, null=null)
+
+    @cached_property
+    def _varying_axes(self) -> FloatArray:
+        varying = ~self.constant
+        return np.eye(len(varying))[:, varying] if self.null is None else self.null.plane(varying)
 
     def _one_hot_ridge(self) -> FloatArray | float:
         """Another level moves two columns of a block, so each gets twice a flag's variance.

@@ -73,6 +73,11 @@ class NullSpace:
         return cls(normals, basis * scales.local, origin, variances)
 
     @property
+    def covariance(self) -> FloatArray:
+        """(d, d): what every component has in these directions."""
+        return (self.directions.T * self.variances) @ self.directions
+
+    @property
     def shares(self) -> FloatArray:
         """(d,): each column's part in these directions, from 0 to 1."""
         return np.asarray((self.normals * self.directions).sum(axis=0))
@@ -96,7 +101,7 @@ class NullSpace:
         means = means - (means - self.origin) @ normals.T @ directions
         covariances = covariances - covariances @ normals.T @ directions
         covariances -= directions.T @ (normals @ covariances)
-        covariances += (directions.T * self.variances) @ directions
+        covariances += self.covariance
         return means, (covariances + covariances.mT) / 2
 
 

@@ -55,6 +55,11 @@ class DataSummary:
         return min(self.weight / self.n_rows, 1.0)
 
     @property
+    def counted_rows(self) -> float:
+        """Each row as often as its weight says, unless the weights are shares."""
+        return self.weight / self.row_weight
+
+    @property
     def exact(self) -> bool:
         """Whether sums over the sample are those over all rows."""
         return self.complete and self.sample is self.drawn
@@ -185,7 +190,7 @@ class Pool:
         )
         norms = np.linalg.norm(residuals, axis=0)
         residuals /= np.where(norms > 0, norms, 1)
-        freedom = max(self.whole.weight / self.whole.row_weight - len(self.classes), 0)
+        freedom = max(self.whole.counted_rows - len(self.classes), 0)
         freedom = min(freedom, len(residuals))
         correlation = residuals.T @ residuals * freedom / (freedom + _SHRINK * self.whole.d)
         np.fill_diagonal(correlation, 1.0)
