@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin
 
 from daskgmm import GaussianMixture
 from tests.helpers import assert_same_fit, chunked, write_parts
-from tests.test_cluster import IN_PROCESS, ROWS, TABLE, fit_with_pause, slow_fit
+from tests.engine.test_cluster import IN_PROCESS, ROWS, TABLE, fit_with_pause, slow_fit
 
 
 class Recorder(SchedulerPlugin):

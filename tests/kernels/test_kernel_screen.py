@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from daskgmm._kernels import rough, screening
 from daskgmm._kernels.launch import Kernel
 from daskgmm._types import Rows
-from tests.kernel_truth import FORMS, Gaussians, moments
+from tests.kernels.kernel_truth import FORMS, Gaussians, moments
 
 SCREENED = ["full", "diag", "spherical"]
 

@@ -18,7 +18,7 @@ from daskgmm._kernels.cholesky import factorize
 from daskgmm._kernels.columns import add_power_sums, describe
 from daskgmm._kernels.launch import Kernel, weighted_moments
 from daskgmm._types import Rows
-from tests.kernel_truth import FORMS, Gaussians, in_layout, moments, with_holes
+from tests.kernels.kernel_truth import FORMS, Gaussians, in_layout, moments, with_holes
 
 EDGES = st.sampled_from([1, 2, 7, 8, 9, 31, 32, 33, 255, 256, 257, 513])
 

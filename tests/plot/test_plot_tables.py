@@ -10,7 +10,7 @@ from scipy.stats import chi2, norm
 
 from daskgmm import GaussianMixture, GMMClassifier, GMMFeatureSplitter, GMMOutlierDetector, plot
 from tests.tables import blobs, customers
-from tests.test_plot import assert_same_rows, inside, points, regions, scatters
+from tests.plot.test_plot import assert_same_rows, inside, points, regions, scatters
 
 TABLE, LABELS = customers(900)
 SPENDERS, PAIR = TABLE[TABLE["spend"] > 0], ["age", "spend"]

@@ -11,7 +11,7 @@ import daskgmm
 from tests.helpers import counted
 from tests.tables import blobs, punched
 
-PAGE = (Path(__file__).parents[1] / "docs" / "index.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "index.md").read_text("utf-8")
 HEADER, _, *ROWS = (
     [cell.strip(" `") for cell in line.split("|")[1:-1]]
     for line in PAGE.split("## What works with what")[1].splitlines()
