@@ -39,7 +39,7 @@ from benchmarks.harness import (
     timed,
 )
 from daskgmm._em.e_step import EStep
-from daskgmm._engine import tree
+from daskgmm._engine.scan import tree
 from daskgmm._types import Rows
 
 PART = 500_000  # rows a file: 32 MB

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitSpec
-from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.schema import Schema
-from daskgmm._engine.table import open_table
+from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.scan.table import open_table
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import survey

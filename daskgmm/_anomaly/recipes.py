@@ -16,7 +16,7 @@ from daskgmm._anomaly.group_start import GroupStart
 from daskgmm._anomaly.scores import Formula, Score, lightest
 from daskgmm._em.fit import fit_many, rescored
 from daskgmm._em.spec import FitSpec
-from daskgmm._engine.table import Table
+from daskgmm._engine.scan.table import Table
 from daskgmm._families.mixture import Mixture
 from daskgmm._starts.automatic import Automatic
 from daskgmm._summaries.summary import DataSummary

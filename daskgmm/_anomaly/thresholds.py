@@ -10,7 +10,7 @@ from typing import ClassVar
 from scipy.special import logit
 
 from daskgmm._anomaly.scores import Guarded, LowerSquares, Score
-from daskgmm._engine.table import Table
+from daskgmm._engine.scan.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._summaries.queries import QueryBatch, Selection, SumQuery, check_scored
 from daskgmm._summaries.ranks import Ranks, RankScores

@@ -18,7 +18,7 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merged
 from daskgmm._em.run import SINGULAR
 from daskgmm._em.strays import Group
-from daskgmm._engine.table import Table
+from daskgmm._engine.scan.table import Table
 from daskgmm._families.family import DegenerateError
 from daskgmm._families.mixture import Mixture
 from daskgmm._families.statistics import Statistics

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from daskgmm._engine.progress import Progress
+from daskgmm._engine.scan.progress import Progress
 from daskgmm._summaries.queries import Position, Scannable
 from daskgmm._types import Groups
 

@@ -20,7 +20,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import Layer
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
-from daskgmm._engine.kinds import is_lazy, is_lazy_array
+from daskgmm._engine.input.kinds import is_lazy, is_lazy_array
 from daskgmm._types import Data
 
 Graph = dict[Hashable, Any]

@@ -19,15 +19,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine import outputs
-from daskgmm._engine.blocks import Column, Decoder
-from daskgmm._engine.encoder import Encoder
-from daskgmm._engine.kinds import is_frame
-from daskgmm._engine.lazy import as_frame
-from daskgmm._engine.progress import Progress
-from daskgmm._engine.schema import Schema, as_table
-from daskgmm._engine.source import beside
-from daskgmm._engine.table import Table, cache_bytes, open_table
+from daskgmm._engine.input.blocks import Column, Decoder
+from daskgmm._engine.input.encoder import Encoder
+from daskgmm._engine.input.kinds import is_frame
+from daskgmm._engine.input.schema import Schema, as_table
+from daskgmm._engine.input.source import beside
+from daskgmm._engine.output import outputs
+from daskgmm._engine.output.lazy import as_frame
+from daskgmm._engine.scan.progress import Progress
+from daskgmm._engine.scan.table import Table, cache_bytes, open_table
 from daskgmm._estimators import saving
 from daskgmm._estimators.constraints import (
     AUTO,

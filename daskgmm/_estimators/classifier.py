@@ -14,11 +14,11 @@ from sklearn.base import (
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._em.tables import Fittable
-from daskgmm._engine import outputs
-from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.encoder import Encoder
-from daskgmm._engine.outputs import Classes, Output
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.encoder import Encoder
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.output import outputs
+from daskgmm._engine.output.outputs import Classes, Output
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.bayes_rule import Bayes, Hits
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries

@@ -12,8 +12,8 @@ import pandas as pd
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.levels import Levels
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.schema import Schema, is_categorical
-from daskgmm._engine.table import Table
+from daskgmm._engine.input.schema import Schema, is_categorical
+from daskgmm._engine.scan.table import Table
 from daskgmm._summaries.encodings import find_encoding, right_skewed
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census
 from daskgmm._types import FLOAT, Data

@@ -20,7 +20,7 @@ from daskgmm._em.fit import fit_many
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import FitResult
 from daskgmm._em.tables import Fittable, Held, Regrouped
-from daskgmm._engine.blocks import join_rows
+from daskgmm._engine.input.blocks import join_rows
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.bayes_rule import Bayes
 from daskgmm._estimators.members import Member

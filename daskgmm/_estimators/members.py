@@ -15,8 +15,8 @@ from sklearn.base import clone
 from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable
-from daskgmm._engine.memory import free_memory
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.warning import warn
 from daskgmm._families.family import Density, Family
 from daskgmm._families.mixture import Mixture

@@ -11,7 +11,7 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.online import online_update
 from daskgmm._em.spec import FitResult, FitSpec, Start
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.table import Table
+from daskgmm._engine.scan.table import Table
 from daskgmm._estimators import attributes
 from daskgmm._estimators.constraints import (
     AUTO,

@@ -22,13 +22,13 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine import outputs
-from daskgmm._engine.carrying import Carrier, chosen_columns
-from daskgmm._engine.filling import fill_holes
-from daskgmm._engine.outputs import Output
-from daskgmm._engine.schema import Schema
-from daskgmm._engine.source import beside
-from daskgmm._engine.table import open_table
+from daskgmm._engine.input.carrying import Carrier, chosen_columns
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.input.source import beside
+from daskgmm._engine.output import outputs
+from daskgmm._engine.output.filling import fill_holes
+from daskgmm._engine.output.outputs import Output
+from daskgmm._engine.scan.table import open_table
 from daskgmm._engine.warning import warn
 from daskgmm._estimators import attributes, questions
 from daskgmm._estimators.base import Estimator

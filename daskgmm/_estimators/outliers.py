@@ -18,12 +18,12 @@ from daskgmm._anomaly.scores import Formula, OddsScore, Score, Verdict
 from daskgmm._anomaly.thresholds import RULES, GroupProbability, Quantile, ThresholdRule
 from daskgmm._em.spec import FitSpec
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine import outputs
-from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.encoder import Encoder
-from daskgmm._engine.outputs import Output
-from daskgmm._engine.schema import Schema
-from daskgmm._engine.table import Table
+from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.encoder import Encoder
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.output import outputs
+from daskgmm._engine.output.outputs import Output
+from daskgmm._engine.scan.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._estimators import questions
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries

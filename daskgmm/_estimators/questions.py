@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine import outputs
-from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.lazy import array_as_frame
-from daskgmm._engine.outputs import Classes, Output
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.output import outputs
+from daskgmm._engine.output.lazy import array_as_frame
+from daskgmm._engine.output.outputs import Classes, Output
 from daskgmm._questions.explaining import Explainer
 from daskgmm._questions.predicting import Predictor
 from daskgmm._types import FLOAT, Data

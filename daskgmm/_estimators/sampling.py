@@ -14,11 +14,11 @@ from pandas.api.types import is_scalar
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.levels import Levels, keys_of
-from daskgmm._engine.blocks import LARGEST
-from daskgmm._engine.kinds import is_lazy_array
-from daskgmm._engine.lazy import generate, generate_frame, look_up
-from daskgmm._engine.outputs import Classes
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.blocks import LARGEST
+from daskgmm._engine.input.kinds import is_lazy_array
+from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.output.lazy import generate, generate_frame, look_up
+from daskgmm._engine.output.outputs import Classes
 from daskgmm._estimators.questions import feature_index, levels_of
 from daskgmm._families.mixture import Mixture, log
 from daskgmm._questions.drawing import ClassSampler, MixtureSampler

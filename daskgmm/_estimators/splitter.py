@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._em.spec import FitResult
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine import outputs
-from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.encoder import Encoder
-from daskgmm._engine.kinds import is_frame
-from daskgmm._engine.outputs import Output
-from daskgmm._engine.schema import Schema, as_table
+from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.encoder import Encoder
+from daskgmm._engine.input.kinds import is_frame
+from daskgmm._engine.input.schema import Schema, as_table
+from daskgmm._engine.output import outputs
+from daskgmm._engine.output.outputs import Output
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import (

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from daskgmm._engine.carrying import Carrier
-from daskgmm._engine.table import open_table
+from daskgmm._engine.input.carrying import Carrier
+from daskgmm._engine.scan.table import open_table
 from daskgmm._estimators.base import Estimator
 from daskgmm._summaries.queries import Position
 from daskgmm._summaries.sample import Sample

@@ -16,9 +16,10 @@ import pandas as pd
 import pytest
 from dask.task_spec import Task, TaskRef
 
-from daskgmm._engine import expressions, graphs
-from daskgmm._engine.kinds import example
-from daskgmm._engine.order import Order
+from daskgmm._engine import graphs
+from daskgmm._engine.input import expressions
+from daskgmm._engine.input.kinds import example
+from daskgmm._engine.input.order import Order
 from tests.helpers import counted, write_parts
 
 TABLE = pd.DataFrame({"a": np.arange(40) % 7, "b": np.arange(40.0), "c": 1.0})

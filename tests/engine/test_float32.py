@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import daskgmm
-from daskgmm._engine.blocks import Decoder
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.schema import Schema
 from tests.helpers import with_holes
 
 RNG = np.random.default_rng(0)

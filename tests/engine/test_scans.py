@@ -22,11 +22,11 @@ from threadpoolctl import threadpool_info
 
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture, GMMClassifier
-from daskgmm._engine.backend import Home
-from daskgmm._engine.blocks import Block
-from daskgmm._engine.memory import cgroup_limits
+from daskgmm._engine.input.blocks import Block
+from daskgmm._engine.scan.backend import Home
+from daskgmm._engine.scan.memory import cgroup_limits
+from daskgmm._engine.scan.tree import Leaf, _bundles
 from daskgmm._engine.threads import count_threads
-from daskgmm._engine.tree import Leaf, _bundles
 from daskgmm._summaries.columns import Columns
 from tests.helpers import assert_same_fit, chunked, counted, frame, textbook, write_parts
 

@@ -12,8 +12,8 @@ from dask.utils import key_split
 from distributed import Client, LocalCluster, SchedulerPlugin
 
 from daskgmm import GaussianMixture
-from tests.helpers import assert_same_fit, chunked, write_parts
 from tests.engine.test_cluster import IN_PROCESS, ROWS, TABLE, fit_with_pause, slow_fit
+from tests.helpers import assert_same_fit, chunked, write_parts
 
 
 class Recorder(SchedulerPlugin):

@@ -9,8 +9,8 @@ import pytest
 from scipy.stats import chi2, norm
 
 from daskgmm import GaussianMixture, GMMClassifier, GMMFeatureSplitter, GMMOutlierDetector, plot
-from tests.tables import blobs, customers
 from tests.plot.test_plot import assert_same_rows, inside, points, regions, scatters
+from tests.tables import blobs, customers
 
 TABLE, LABELS = customers(900)
 SPENDERS, PAIR = TABLE[TABLE["spend"] > 0], ["age", "spend"]

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from dask.task_spec import DataNode, Task, TaskRef
 
-from daskgmm._engine.backend import Local, unique_name
-from daskgmm._engine.blocks import NOT_ALIGNED, Column, aligned
 from daskgmm._engine.graphs import Graph, add_blocks, layers, untuned
-from daskgmm._engine.kinds import example, is_frame, is_lazy, is_lazy_array, is_series
-from daskgmm._engine.order import Order
+from daskgmm._engine.input.blocks import NOT_ALIGNED, Column, aligned
+from daskgmm._engine.input.kinds import example, is_frame, is_lazy, is_lazy_array, is_series
+from daskgmm._engine.input.order import Order
+from daskgmm._engine.scan.backend import Local, unique_name
 from daskgmm._types import Data
 
 
@@ -44,7 +44,7 @@ def join_series(X: Data, values: dict[str, Data]) -> tuple[Data, dict[str, Colum
     joined = X.map_partitions(
         _attach, *series.values(), to=columns, meta=meta, enforce_metadata=False
     )
-    from daskgmm._engine.expressions import planned_inputs
+    from daskgmm._engine.input.expressions import planned_inputs
 
     graph: Graph = {}
     with untuned():

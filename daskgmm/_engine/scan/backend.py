@@ -23,7 +23,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from daskgmm._engine.errors import not_installed
 from daskgmm._engine.graphs import Graph, cull, sealed
-from daskgmm._engine.memory import free_memory
+from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_blas
 
 # Of free memory. The rest is for partitions in flight, which take a few times their size to read.

@@ -11,15 +11,15 @@ from dask.utils import parse_bytes
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.levels import Levels
-from daskgmm._engine.backend import Local, open_backend, unique_name
-from daskgmm._engine.blocks import Block, Decoder, Digest, Scraps
-from daskgmm._engine.encoder import Encoder
 from daskgmm._engine.errors import scan_errors
 from daskgmm._engine.graphs import Graph, absorb
-from daskgmm._engine.kinds import is_chunked
-from daskgmm._engine.progress import Progress
-from daskgmm._engine.source import Source, count_pieces
-from daskgmm._engine.tree import Answer, Leaf, Query, Result, fan_in, plan
+from daskgmm._engine.input.blocks import Block, Decoder, Digest, Scraps
+from daskgmm._engine.input.encoder import Encoder
+from daskgmm._engine.input.kinds import is_chunked
+from daskgmm._engine.input.source import Source, count_pieces
+from daskgmm._engine.scan.backend import Local, open_backend, unique_name
+from daskgmm._engine.scan.progress import Progress
+from daskgmm._engine.scan.tree import Answer, Leaf, Query, Result, fan_in, plan
 from daskgmm._types import Data
 
 _LIGHT_SCAN = 2**22  # floats in the results of all tasks

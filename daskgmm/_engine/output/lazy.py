@@ -12,11 +12,11 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from daskgmm._engine import foreign
-from daskgmm._engine.backend import unique_name
+from daskgmm._engine.input import foreign
+from daskgmm._engine.scan.backend import unique_name
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.grid import is_xarray
-from daskgmm._engine.kinds import (
+from daskgmm._engine.input.grid import is_xarray
+from daskgmm._engine.input.kinds import (
     example,
     is_foreign,
     is_frame,
@@ -46,7 +46,7 @@ def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = 
 def map_numbered(X: Data, function: Callable[[Any, Sequence[int]], Any], dtype: Any) -> Data:
     """Apply `function(block, place)`, which keeps the shape. A block's place is its own alone."""
     if is_lazy_frame(X):
-        from daskgmm._engine.expressions import map_numbered
+        from daskgmm._engine.input.expressions import map_numbered
 
         return map_numbered(X, Opaque(function), function(example(X), (0,)))
     if is_lazy_array(X):

@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from daskgmm._engine.kinds import is_foreign, is_lazy
+from daskgmm._engine.input.kinds import is_foreign, is_lazy
 from daskgmm._types import BoolArray, Data
 
 

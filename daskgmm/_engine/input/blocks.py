@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from daskgmm._encoding.levels import Factorized, Levels
-from daskgmm._engine.encoder import Encoder
-from daskgmm._engine.foreign import with_missing
-from daskgmm._engine.schema import Schema, numbers
+from daskgmm._engine.input.encoder import Encoder
+from daskgmm._engine.input.foreign import with_missing
+from daskgmm._engine.input.schema import Schema, numbers
 from daskgmm._kernels.columns import add_power_sums
 from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
 

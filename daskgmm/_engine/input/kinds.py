@@ -9,7 +9,7 @@ from __future__ import annotations
 import narwhals as nw
 import pandas as pd
 
-from daskgmm._engine.grid import Grid
+from daskgmm._engine.input.grid import Grid
 from daskgmm._types import Data
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from dask.task_spec import DataNode, Task
 
 from daskgmm._engine.graphs import Graph
-from daskgmm._engine.kinds import is_lazy_array
+from daskgmm._engine.input.kinds import is_lazy_array
 from daskgmm._types import Data
 
 # Names of tasks. The order of their rows depends on which input arrives first.
@@ -146,7 +146,7 @@ def _sorted_by_index(collection: Data, graph: Graph, upstream: set[Hashable]) ->
     }
     if is_lazy_array(collection) and not parts:
         return False
-    from daskgmm._engine import expressions
+    from daskgmm._engine.input import expressions
 
     if not is_lazy_array(collection) and (found := expressions.was_sorted(collection)) is not None:
         return found

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from daskgmm._engine.blocks import Block, Column, Decoder, Digest, aligned, checked_weights
-from daskgmm._engine.kinds import is_grid
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.blocks import Block, Column, Decoder, Digest, aligned, checked_weights
+from daskgmm._engine.input.kinds import is_grid
+from daskgmm._engine.input.schema import Schema
 from daskgmm._types import Data, RowsWithColumns
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskgmm._encoding.encoding import Encoding, check_amounts
 from daskgmm._encoding.levels import Factorized
-from daskgmm._engine.schema import Schema
+from daskgmm._engine.input.schema import Schema
 from daskgmm._types import FloatArray, Rows
 
 

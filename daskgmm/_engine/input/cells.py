@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskgmm._engine.grid import Grid
-from daskgmm._engine.lazy import Opaque
+from daskgmm._engine.input.grid import Grid
+from daskgmm._engine.output.lazy import Opaque
 from daskgmm._types import Data
 
 Shape = tuple[int, ...]

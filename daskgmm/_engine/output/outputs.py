@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskgmm._engine import foreign
-from daskgmm._engine.blocks import Decoder
+from daskgmm._engine.input import foreign
+from daskgmm._engine.input.blocks import Decoder
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.kinds import is_foreign, is_frame, is_grid, is_lazy, is_lazy_frame
-from daskgmm._engine.lazy import map_column, map_table
-from daskgmm._engine.schema import Schema, as_floats
-from daskgmm._engine.source import slices, take
+from daskgmm._engine.input.kinds import is_foreign, is_frame, is_grid, is_lazy, is_lazy_frame
+from daskgmm._engine.output.lazy import map_column, map_table
+from daskgmm._engine.input.schema import Schema, as_floats
+from daskgmm._engine.input.source import slices, take
 from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
@@ -60,7 +60,7 @@ def predict_matrix(X: Data, decoder: Decoder, output: Output) -> Data:
     """Columns of floats: a frame for a Dask frame, a DataArray for a grid, else a 2-D array."""
     apply = _Apply(decoder, output)
     if is_grid(X):
-        from daskgmm._engine.cells import Cells
+        from daskgmm._engine.input.cells import Cells
 
         cells = Cells(X, decoder.schema.features)
         own = apply.array if cells.is_lazy else partial(_map_array, apply=apply)
@@ -82,7 +82,7 @@ def transform(X: Data, decoder: Decoder, output: Output, append: bool) -> Data:
         results = _map_frame(X, _Apply(decoder, output))
         return foreign.with_results(X, results, column_names(decoder.schema, output, append))
     if is_grid(X):
-        from daskgmm._engine.cells import as_dataset
+        from daskgmm._engine.input.cells import as_dataset
 
         results = _map_frame(X, _Apply(decoder, output))
         columns = [
@@ -239,7 +239,7 @@ def _frame_column(values: np.ndarray, kind: Any, kept: BoolArray | None, nullabl
 
 def _map_frame(X: Data, apply: _Apply) -> Data:
     if is_grid(X):
-        from daskgmm._engine.cells import Cells
+        from daskgmm._engine.input.cells import Cells
 
         cells = Cells(X, apply.decoder.schema.features)
         return cells.map_frame(apply.frame if cells.is_lazy else partial(_map_frame, apply=apply))
@@ -247,7 +247,7 @@ def _map_frame(X: Data, apply: _Apply) -> Data:
         with plain_errors(), own_threads() as mapper:
             return apply.frame(foreign.to_pandas(X, apply.decoder.schema.features), mapper)
     if apply.layout is None and not apply.decoder.schema.in_order:
-        from daskgmm._engine.expressions import select
+        from daskgmm._engine.input.expressions import select
 
         X = select(X, apply.decoder.schema.features)
     return map_table(X, apply.frame, apply.n_columns)

@@ -15,9 +15,9 @@ from pandas.api import types as pdtypes
 from scipy import sparse
 from sklearn.utils import check_array
 
-from daskgmm._engine import foreign
-from daskgmm._engine.grid import Grid, is_xarray
-from daskgmm._engine.kinds import (
+from daskgmm._engine.input import foreign
+from daskgmm._engine.input.grid import Grid, is_xarray
+from daskgmm._engine.input.kinds import (
     example,
     is_foreign,
     is_frame,

@@ -11,13 +11,13 @@ import pandas as pd
 from dask.task_spec import DataNode, TaskRef
 from sklearn.exceptions import DataConversionWarning
 
-from daskgmm._engine import foreign
-from daskgmm._engine.backend import Local
-from daskgmm._engine.blocks import LARGEST_PIECE, SMALLEST_PIECE, Column
 from daskgmm._engine.graphs import Graph, layers
-from daskgmm._engine.kinds import is_frame, is_grid, is_lazy, is_series
-from daskgmm._engine.pairing import Pairing, in_memory, join_series
-from daskgmm._engine.schema import Schema, locate
+from daskgmm._engine.input import foreign
+from daskgmm._engine.input.blocks import LARGEST_PIECE, SMALLEST_PIECE, Column
+from daskgmm._engine.input.kinds import is_frame, is_grid, is_lazy, is_series
+from daskgmm._engine.input.pairing import Pairing, in_memory, join_series
+from daskgmm._engine.input.schema import Schema, locate
+from daskgmm._engine.scan.backend import Local
 from daskgmm._engine.warning import warn
 from daskgmm._types import Data
 
@@ -118,7 +118,7 @@ class Source:
 
 def _flatten(X: Data, schema: Schema, weights: Data, labels: Data) -> tuple[Data, ...]:
     """A grid as frames, with the `Column` of its weights, that of its labels, and their type."""
-    from daskgmm._engine.cells import Cells
+    from daskgmm._engine.input.cells import Cells
 
     extras = {"sample_weight": weights, "y": labels}
     values = {
