@@ -1,8 +1,4 @@
-"""Categorical columns in a sweep: look up each level's log probability, and count the levels.
-
-Tables have a row for each slot and a column for each component, so a register's lanes are
-components.
-"""
+"""Categorical columns in an E-step: look up each level's log probability, and count the levels."""
 
 from __future__ import annotations
 
@@ -12,19 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from daskgmm._kernels.compiler import block, inlined
-from daskgmm._kernels.layout import TILE, Floats2, Integers2, pitch_of
-from daskgmm._kernels.vectors import LANES, load_register, store, zero_register
+from daskgmm._kernels.vectors import LANES
 from daskgmm._types import FloatArray, IntArray
 
 
 class LevelTables(NamedTuple):
-    """Each has a last row for holes, and is padded to whole registers."""
+    """Each has a row for each slot and a last one for missing values.
 
-    log_proba: Floats2  # (slots + 1, pitch)
-    counts: Floats2  # (slots + 1, pitch): gets Σ w r
-    slots: Integers2  # (TILE, c): room for those of a tile's rows
-    lanes: Floats2  # (TILE, LANES): room for some components of a tile's rows
+    There is a column for each component, and further columns that fill the last register.
+    """
+
+    log_proba: FloatArray
+    counts: FloatArray  # receives Σ w r; it has no rows if no counts are wanted
 
 
 class Lookup(NamedTuple):
@@ -37,8 +32,7 @@ class Lookup(NamedTuple):
     def of(cls, codes: FloatArray, log_proba: FloatArray, counted: bool) -> Lookup:
         """`log_proba` comes from `padded`."""
         counts = np.zeros((len(log_proba) if counted else 0, log_proba.shape[1]))
-        room = np.empty((TILE, codes.shape[1]), np.int64), np.empty((TILE, LANES))
-        return cls(codes, LevelTables(log_proba, counts, *room))
+        return cls(codes, LevelTables(log_proba, counts))
 
     # The same in NumPy, for an E-step that is no sweep.
 
@@ -73,47 +67,9 @@ def count_slots(slots: IntArray, resp: csr_array, n_slots: int) -> FloatArray:
 def padded(log_proba: FloatArray) -> FloatArray:
     """(k, slots) log probabilities as a table."""
     k, n_slots = log_proba.shape
-    table = np.zeros((n_slots + 1, pitch_of(k)))
+    table = np.zeros((n_slots + 1, k + -k % LANES))
     table[:-1, :k] = log_proba.T
     return table
 
 
 NO_LOOKUP = Lookup.of(np.empty((0, 0)), np.empty((0, 0)), counted=False)
-
-
-@inlined
-def find_slots(codes: FloatArray, row: int, tables: LevelTables, t: int) -> None:
-    """Those of one row, which is at t in its tile."""
-    hole = len(tables.log_proba) - 1
-    for i in range(codes.shape[1]):
-        code = codes[row, i]
-        tables.slots[t, i] = int(code) if 0 <= code < hole else hole
-
-
-@block
-def add_log_proba(tables: LevelTables, count: int, joint: FloatArray) -> None:
-    log_proba, _, slots, lanes = tables
-    for first in range(0, log_proba.shape[1], LANES):
-        for t in range(count):
-            total = zero_register()
-            for i in range(slots.shape[1]):
-                total += load_register(log_proba, slots[t, i], first)
-            store(lanes, t, 0, total)
-        for j in range(first, min(first + LANES, len(joint))):
-            for t in range(count):
-                joint[j, t] += lanes[t, j - first]
-
-
-@block
-def count_levels(tables: LevelTables, count: int, resp: FloatArray) -> None:
-    _, counts, slots, lanes = tables
-    for first in range(0, counts.shape[1] if len(counts) else 0, LANES):
-        for j in range(first, min(first + LANES, len(resp))):
-            for t in range(count):
-                lanes[t, j - first] = resp[j, t]
-        for t in range(count):
-            shares = load_register(lanes, t, 0)
-            for i in range(slots.shape[1]):
-                store(
-                    counts, slots[t, i], first, load_register(counts, slots[t, i], first) + shares
-                )

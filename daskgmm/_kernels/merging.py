@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
-from numba import types
-
-from daskgmm._kernels.compiler import given, kernel, written
 from daskgmm._types import FloatArray, IntArray
 
 
-@kernel(given(1, types.int64), given(1, types.int64), given(1), written(2))
 def add_overlaps(rows: IntArray, components: IntArray, resp: FloatArray, out: FloatArray) -> None:
     """out[a, b] += Σ H(rₐ, r_b) for a < b, over responsibilities sorted by row and component.
 
     H(p, q) = (p + q) log(p + q) - p log p - q log q.
     """
-    for first in range(len(rows)):
-        second = first + 1
-        while second < len(rows) and rows[second] == rows[first]:
-            p, q = resp[first], resp[second]
-            entropy = -p * math.log(p / (p + q)) - q * math.log(q / (p + q))
-            out[components[first], components[second]] += entropy
-            second += 1
+    own_terms, cells = resp * np.log(resp), np.zeros(out.size)
+    continues = np.append(rows[1:] == rows[:-1], False)
+    # Each turn pairs every entry with the next one of its row that it has not met yet.
+    first = second = np.flatnonzero(continues)
+    while len(first):
+        second = second + 1
+        both = resp[first] + resp[second]
+        entropies = both * np.log(both) - own_terms[first] - own_terms[second]
+        np.add.at(cells, components[first] * len(out) + components[second], entropies)
+        unfinished = np.flatnonzero(continues[second])
+        first, second = first[unfinished], second[unfinished]
+    out += cells.reshape(out.shape)

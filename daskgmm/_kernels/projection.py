@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
-from daskgmm._kernels.compiler import ANY_MATRIX, given, kernel, written
 from daskgmm._types import FloatArray
 
+_PIECE_VALUES = 2**16  # are handled at a time, so that their copy stays in the processor's cache
+_LEAST_PIECE_ROWS = 512  # with fewer, the work for each column would outweigh that for its values
 
-@kernel(ANY_MATRIX, given(1), given(1), written(1))
+
 def project(values: FloatArray, origin: FloatArray, slopes: FloatArray, out: FloatArray) -> None:
-    """Σᵢ slopeᵢ (xᵢ - originᵢ), to the same bits for equal rows. A hole counts as √(i + 2)."""
-    for row in range(len(values)):
-        total = 0.0
-        for i in range(values.shape[1]):
-            x = values[row, i]
-            total += math.sqrt(i + 2) if math.isnan(x) else slopes[i] * (x - origin[i])
-        out[row] = total
+    """Write Σᵢ slopeᵢ (xᵢ - originᵢ) to `out`. The term of a missing value is √(i + 2).
+
+    Equal rows must get the same bits, which a matrix product does not promise.
+    """
+    if_missing = np.sqrt(np.arange(len(slopes)) + 2)[:, None]
+    size = max(_PIECE_VALUES // max(len(slopes), 1), _LEAST_PIECE_ROWS)
+    for start in range(0, len(values), size):
+        rows = slice(start, start + size)
+        terms = np.subtract(values[rows].T, origin[:, None], order="C")
+        terms *= slopes[:, None]
+        np.copyto(terms, if_missing, where=np.isnan(terms))
+        totals = out[rows]
+        totals[:] = 0.0
+        for term in terms:
+            totals += term

@@ -1,34 +1,13 @@
-"""A quantile of each row's own mixture of normals, with a vector's lanes as rows.
-
-For z ≤ 0 the normal distribution function is Φ(z) = exp(-z²/2) t g(t), with t = 1 / (1 + |z|/c).
-g is smooth from t = 0 to 1, so one polynomial gives Φ with a small relative error in all the tail.
-"""
+"""A quantile of each row's own mixture of normals."""
 
 from __future__ import annotations
 
-import math
-from functools import cache
-from typing import Any
-
 import numpy as np
-from numba import types
-from numpy.polynomial import chebyshev
-from scipy.special import erfcx
 
-from daskgmm._kernels.bits import bits_not_less
-from daskgmm._kernels.compiler import given, inlined, kernel, written
 from daskgmm._kernels.conditionals import padded
-from daskgmm._kernels.softmax import exp
-from daskgmm._kernels.vectors import WIDTH, Vector, load, splat, store, where_less
+from daskgmm._kernels.loader import compiled
+from daskgmm._kernels.vectors import WIDTH
 from daskgmm._types import FloatArray
-
-_MOST_STEPS = 200  # bisection alone would end long before
-_SETTLED = 1e-13  # the error in a quantile's probability, as a share of it
-_KNEE, _N_TERMS = 5.0, 22  # c, and g's terms: an even number, with which Φ is right to 1e-14
-_PEAK, _UNIFORM_PEAK = 1 / math.sqrt(math.tau), 1 / math.sqrt(12)  # of densities with an sd of 1
-
-# Rows of a search's table.
-_TAIL, _LOW, _HIGH, _GUESS = range(4)
 
 
 def lower_quantiles(
@@ -47,77 +26,6 @@ def lower_quantiles(
         raise ValueError(f"Weights of shape {weights.shape} do not fit {len(tails)} mixtures.")
     table = np.array([tails, own.min(axis=0), own.max(axis=0), (weights * own).sum(axis=0)])
     found, n_normals = np.empty((1, max(len(tails), WIDTH))), len(weights) - ends_in_uniform
-    _search(*map(padded, (weights, means, 1 / sds, table)), n_normals, _tail_series(), found)
+    arrays = map(padded, (weights, means, 1 / sds, table))
+    compiled().search_quantiles(*arrays, n_normals=n_normals, found=found)
     return found[0, : len(tails)]
-
-
-@cache
-def _tail_series() -> FloatArray:
-    """g as a polynomial in 2t - 1, with the highest power first."""
-
-    def g(centred: Any) -> Any:
-        t = (centred + 1) / 2
-        return erfcx(_KNEE * (1 / t - 1) / math.sqrt(2)) / (2 * t)
-
-    return np.array(chebyshev.cheb2poly(chebyshev.chebinterpolate(g, _N_TERMS - 1))[::-1], float)
-
-
-@inlined
-def _abs(x: Vector) -> Vector:
-    return where_less(x, 0.0, 0.0 - x, x)
-
-
-@inlined
-def _normal(z: Vector, series: FloatArray) -> tuple[Vector, Vector]:
-    """The standard normal's distribution function and density."""
-    root = exp(-0.25 * z * z)  # its square reaches further into the tail than `exp` does
-    t = _KNEE / (_KNEE + _abs(z))
-    centred = 2.0 * t - 1.0
-    square, odd, even = centred * centred, splat(series[0]), splat(series[1])
-    for term in range(2, _N_TERMS, 2):  # two sums, so that neither waits for the other
-        odd, even = odd * square + series[term], even * square + series[term + 1]
-    tail = root * root * t * (odd * centred + even)
-    return where_less(z, 0.0, tail, 1.0 - tail), root * root * _PEAK
-
-
-@inlined
-def _uniform(z: Vector) -> tuple[Vector, Vector]:
-    below = z * _UNIFORM_PEAK + 0.5
-    density = where_less(_abs(below - 0.5), 0.5, _UNIFORM_PEAK, 0.0)
-    return where_less(below, 0.0, 0.0, where_less(below, 1.0, below, 1.0)), density
-
-
-@kernel(given(2), given(2), given(2), given(2), types.intp, given(1), written(2))
-def _search(
-    weights: FloatArray,
-    means: FloatArray,
-    scales: FloatArray,
-    table: FloatArray,
-    n_normals: int,
-    series: FloatArray,
-    found: FloatArray,
-) -> None:
-    """Newton's method, kept in its bracket by bisection. A settled lane waits, and stays put."""
-    k, n = weights.shape
-    for start in range(0, n, WIDTH):
-        t = min(start, n - WIDTH)
-        tail, x = load(table, _TAIL, t), load(table, _GUESS, t)
-        low, high = load(table, _LOW, t), load(table, _HIGH, t)
-        move = high - low
-        for _ in range(_MOST_STEPS):
-            if bits_not_less(splat(0.0), move) == 2**WIDTH - 1:
-                break
-            excess, slope = 0.0 - tail, splat(1e-300)
-            for j in range(k):
-                z = (x - load(means, j, t)) * load(scales, j, t)
-                below, density = _normal(z, series) if j < n_normals else _uniform(z)
-                excess += load(weights, j, t) * below
-                slope += load(weights, j, t) * load(scales, j, t) * density
-            low, high = where_less(excess, 0.0, x, low), where_less(excess, 0.0, high, x)
-            newton, middle = x - excess / slope, 0.5 * (low + high)
-            after = where_less(newton, low, middle, where_less(high, newton, middle, newton))
-            after = where_less(0.5 * move, _abs(newton - x), middle, after)
-            after = where_less(_SETTLED * tail, _abs(excess), after, x)
-            after = where_less(0.0, move, after, x)
-            x, move = after, _abs(after - x)
-        store(found, 0, t, x)

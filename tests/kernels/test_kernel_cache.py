@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from daskgmm import _kernels
+from daskgmm._kernels import compiled
 
 ENTRY = """
 from numba import types
-from daskgmm._kernels.callee import factor
-from daskgmm._kernels.compiler import kernel
+from daskgmm._kernels.compiled.callee import factor
+from daskgmm._kernels.compiled.compiler import kernel
 
 @kernel(types.intp)
 def scale(x):
     return x * factor()
 """
 CALLEE = """
-from daskgmm._kernels.compiler import block
+from daskgmm._kernels.compiled.compiler import block
 
 @block
 def factor():
@@ -28,18 +28,18 @@ def factor():
 """
 PROGRAM = """
 from numba.core import event
-from daskgmm._kernels.entry import scale
+from daskgmm._kernels.compiled.entry import scale
 with event.install_recorder("numba:compile") as recorder:
     print(scale(1), "compiled" if recorder.buffer else "loaded")
 """
-SOURCES = Path(_kernels.__file__).parent
+SOURCES = Path(compiled.__file__).parent
 
 
 class Installed:
     def __init__(self, root):
-        self.root, self.folder = root, root / "daskgmm" / "_kernels"
+        self.root, self.folder = root, root / "daskgmm" / "_kernels" / "compiled"
         self.folder.mkdir(parents=True)
-        for package in self.folder, self.folder.parent:
+        for package in self.folder, *self.folder.parents[:2]:
             (package / "__init__.py").touch()
         for name in "cache.py", "compiler.py":
             shutil.copy(SOURCES / name, self.folder)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 
-from daskgmm._kernels import rough, screening
+from daskgmm._kernels.compiled import rough, screening
 from daskgmm._kernels.launch import Kernel
 from daskgmm._types import Rows
 from tests.kernels.kernel_truth import FORMS, Gaussians, moments

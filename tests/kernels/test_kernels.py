@@ -14,9 +14,8 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from daskgmm._kernels.cholesky import factorize
-from daskgmm._kernels.columns import add_power_sums, describe
 from daskgmm._kernels.launch import Kernel, weighted_moments
+from daskgmm._kernels.loader import compiled
 from daskgmm._types import Rows
 from tests.kernels.kernel_truth import FORMS, Gaussians, in_layout, moments, with_holes
 
@@ -146,20 +145,6 @@ def test_float32_rows_give_the_bits_of_their_float64_copy(name, share):
     assert all(map(np.array_equal, narrow, wide))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_sums_by_column(dtype):
-    rng = np.random.default_rng(0)
-    X, weights = rng.normal(100, size=(3000, 130)).astype(dtype), rng.random(3000)
-    wide, sums, table = X.astype(float), np.zeros((2, 130)), np.zeros((5, 130))
-    table[3], table[4] = np.inf, -np.inf
-    add_power_sums(X, sums)
-    describe(X, weights, table)
-    mean = np.average(wide, axis=0, weights=weights)
-    assert_allclose(sums, [wide.sum(axis=0), (wide**2).sum(axis=0)], rtol=1e-13)
-    expected = [mean, weights @ (wide - mean) ** 2, X.min(axis=0), X.max(axis=0)]
-    assert_allclose(table[1:], expected, rtol=1e-12)
-
-
 @pytest.mark.parametrize("name", FORMS)
 def test_shapes_are_checked(name):
     mixture = Gaussians.random(np.random.default_rng(0), name, 3, 2)
@@ -186,22 +171,10 @@ def test_weighted_moments(name, n, d, k, share):
     rng = np.random.default_rng((n, d, k))
     X, centres = 1e9 + rng.normal(size=(n, d)), 1e9 + rng.normal(size=(k, d))
     resp = rng.random((n, k)) * (rng.random((n, k)) < share)
-    found = weighted_moments(FORMS[name], X, csr_array(resp.T), centres)
-    for ours, expected in zip(found, moments(name, X, resp, centres), strict=True):
-        assert_allclose(ours, expected, atol=1e-10)
-
-
-@pytest.mark.parametrize("d", [1, 2, 3, 8, 29, 30, 70])
-def test_factorize(d):
-    mixture = Gaussians.random(np.random.default_rng(d), "full", 3, d)
-    assert_allclose(factorize(mixture.covariances), mixture.arguments()[3], atol=1e-13)
-    assert not np.tril(factorize(np.asfortranarray(mixture.covariances)), -1).any()
-    for cell in (0, -1), (-1, -1):
-        for value in -100, np.nan, np.inf:
-            spoilt = mixture.covariances.copy()
-            spoilt[1][cell] = spoilt[1].T[cell] = value
-            with pytest.raises(np.linalg.LinAlgError, match="matrix 1 is not"):
-                factorize(spoilt)
+    for function in weighted_moments, compiled().sparse_moments:
+        found = function(FORMS[name], X, csr_array(resp.T), centres)
+        for ours, expected in zip(found, moments(name, X, resp, centres), strict=True):
+            assert_allclose(ours, expected, atol=1e-10)
 
 
 def test_narrow_vectors_without_fused_multiply_add():

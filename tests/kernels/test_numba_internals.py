@@ -15,7 +15,7 @@ from numba import types
 from numba.core import base, cgutils
 
 import daskgmm
-from daskgmm._kernels import compiler
+from daskgmm._kernels.compiled import compiler
 
 
 def test_private_modules_are_imported_in_one_file():

@@ -16,11 +16,11 @@ import math
 import numpy as np
 from numba import types
 
-from daskgmm._kernels.compiler import block, grouped, kernel, written
-from daskgmm._kernels.distances import PANEL
-from daskgmm._kernels.layout import ByRow, Components, SingleArray, Sums, scratch
-from daskgmm._kernels.levels import NO_LOOKUP
-from daskgmm._kernels.sweep import ROUNDED, SHARED, TRIANGULAR, sweep_in_float32
+from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
+from daskgmm._kernels.compiled.layout import ByRow, Components, SingleArray, Sums, scratch
+from daskgmm._kernels.compiled.levels import NO_LEVELS
+from daskgmm._kernels.compiled.sweep import ROUNDED, SHARED, TRIANGULAR, sweep_in_float32
+from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
 _ROUNDOFF = 2.0**-24
@@ -57,7 +57,7 @@ def sweep_roughly(
     """Sweep with float32 components, and tell whether nothing overflowed."""
     d = max(cells[0].shape[1], cells[1].shape[1])
     buffers = scratch.buffers(d, len(components.means), dtype=np.float32)
-    sweep_in_float32(*cells, weights, *NO_LOOKUP, components, buffers, sums, by_row, first_row)
+    sweep_in_float32(*cells, weights, *NO_LEVELS, components, buffers, sums, by_row, first_row)
     if components.form == TRIANGULAR:
         np.einsum("jii->ji", sums.second)[:] *= 1 + _SUM_ERROR
     else:

@@ -7,11 +7,11 @@ The blocks work in the precision of their arrays.
 
 from __future__ import annotations
 
-from daskgmm._kernels.compiler import block, inlined
-from daskgmm._kernels.vectors import Vector, load, store, width_for, zeros_for
+from daskgmm._kernels.compiled.compiler import block, inlined
+from daskgmm._kernels.compiled.vectors import Vector, load, store, width_for, zeros_for
+from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
-PANEL = 4  # features a register block
 NARROW = 2  # up to so many features, a block is mostly padding, and the formulas are written out
 
 

@@ -5,9 +5,8 @@
 
 from __future__ import annotations
 
-from daskgmm._kernels.compiler import block
-from daskgmm._kernels.distances import PANEL
-from daskgmm._kernels.vectors import (
+from daskgmm._kernels.compiled.compiler import block
+from daskgmm._kernels.compiled.vectors import (
     DEPTH,
     add_sums,
     load,
@@ -20,6 +19,7 @@ from daskgmm._kernels.vectors import (
     width_for,
     zeros_for,
 )
+from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
 

@@ -6,10 +6,10 @@ of a triangular component are gathered into a tile, for the blocks that a plain 
 
 from __future__ import annotations
 
-from daskgmm._kernels import distances, scatter
-from daskgmm._kernels.compiler import block, inlined
-from daskgmm._kernels.layout import TILE, Buffers, Components, Sums
-from daskgmm._kernels.vectors import (
+from daskgmm._kernels.compiled import distances, scatter
+from daskgmm._kernels.compiled.compiler import block, inlined
+from daskgmm._kernels.compiled.layout import TILE, Buffers, Components, Sums
+from daskgmm._kernels.compiled.vectors import (
     LANES,
     WIDTH,
     load_register,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from numba import types
 
-from daskgmm._kernels import scatter
-from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, given, grouped, kernel
-from daskgmm._kernels.layout import TILE, Buffers, SingleArray, Sums
-from daskgmm._kernels.softmax import WEIGHT
-from daskgmm._kernels.sweep import TRIANGULAR, is_dense, pad, take
+from daskgmm._kernels.compiled import scatter
+from daskgmm._kernels.compiled.compiler import ANY_MATRIX, ANY_SINGLES, given, grouped, kernel
+from daskgmm._kernels.compiled.layout import TILE, Buffers, SingleArray, Sums
+from daskgmm._kernels.compiled.softmax import WEIGHT
+from daskgmm._kernels.compiled.sweep import TRIANGULAR, is_dense, pad, take
 from daskgmm._types import FloatArray, IntArray
 
 

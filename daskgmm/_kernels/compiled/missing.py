@@ -21,9 +21,16 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from daskgmm._kernels import distances, scatter
-from daskgmm._kernels.compiler import ANY_MATRIX, ANY_SINGLES, block, grouped, kernel, written
-from daskgmm._kernels.layout import (
+from daskgmm._kernels.compiled import distances, scatter
+from daskgmm._kernels.compiled.compiler import (
+    ANY_MATRIX,
+    ANY_SINGLES,
+    block,
+    grouped,
+    kernel,
+    written,
+)
+from daskgmm._kernels.compiled.layout import (
     OVERHANG,
     Buffers,
     ByRow,
@@ -36,10 +43,10 @@ from daskgmm._kernels.layout import (
     SingleArray,
     Sums,
 )
-from daskgmm._kernels.levels import LevelTables, add_log_proba, count_levels, find_slots
-from daskgmm._kernels.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
-from daskgmm._kernels.sweep import ROWS_AND_LEVELS, SHARED, is_dense, pad, take
-from daskgmm._kernels.vectors import WIDTH, load, splat, store, where_less
+from daskgmm._kernels.compiled.levels import LevelTables, add_log_proba, count_levels, find_slots
+from daskgmm._kernels.compiled.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
+from daskgmm._kernels.compiled.sweep import ROWS_AND_LEVELS, SHARED, is_dense, pad, take
+from daskgmm._kernels.compiled.vectors import WIDTH, load, splat, store, where_less
 from daskgmm._types import FloatArray, IntArray
 
 # Columns of the `runs` buffer, which has a row for each run of like rows.

@@ -25,10 +25,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskgmm._kernels import distances
-from daskgmm._kernels.compiler import block, grouped, kernel, written
-from daskgmm._kernels.distances import PANEL
-from daskgmm._kernels.layout import (
+from daskgmm._kernels.compiled import distances
+from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
+from daskgmm._kernels.compiled.layout import (
     Buffers,
     Components,
     Floats1,
@@ -38,8 +37,17 @@ from daskgmm._kernels.layout import (
     Singles2,
     Singles4,
 )
+from daskgmm._kernels.compiled.vectors import (
+    SINGLE_WIDTH,
+    WIDTH,
+    load,
+    splat,
+    store,
+    where_less,
+    zeros_for,
+)
+from daskgmm._kernels.layout import PANEL
 from daskgmm._kernels.sweep import DIAGONAL, TRIANGULAR
-from daskgmm._kernels.vectors import SINGLE_WIDTH, WIDTH, load, splat, store, where_less, zeros_for
 from daskgmm._types import FloatArray
 
 # Rows of the `marks` buffer: ‖x‖², the least bound that passes, and the guessed component.

@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from daskgmm._kernels.bounds import Screen, fill_screen
-from daskgmm._kernels.distances import PANEL
-from daskgmm._kernels.layout import ByRow, Components, SingleArray, Sums, aligned, scratch
-from daskgmm._kernels.screened import Batch, Limits, sweep_screened
+from daskgmm._kernels.compiled.bounds import Screen, fill_screen
+from daskgmm._kernels.compiled.layout import ByRow, Components, SingleArray, Sums, aligned, scratch
+from daskgmm._kernels.compiled.screened import Batch, Limits, sweep_screened
+from daskgmm._kernels.compiled.vectors import LANES, SINGLE_WIDTH, WIDTH
+from daskgmm._kernels.layout import PANEL
 from daskgmm._kernels.sweep import DIAGONAL, SHARED, TRIANGULAR
-from daskgmm._kernels.vectors import LANES, SINGLE_WIDTH, WIDTH
 from daskgmm._types import FloatArray
 
 # Smaller jobs would feel the preparation and the trial batch, should these prove wasted.

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 
 from numba import njit, types
 
-from daskgmm._kernels.cache import compile_cached
+from daskgmm._kernels.compiled.cache import compile_cached
 
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

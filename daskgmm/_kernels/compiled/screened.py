@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from numba import types
 
-from daskgmm._kernels import bounds, pairs
-from daskgmm._kernels.bits import bits_not_less, count_bits, lowest_bit
-from daskgmm._kernels.bounds import FLOOR, GUESS, NORM, ROUNDOFF, Screen
-from daskgmm._kernels.compiler import block, grouped, kernel
-from daskgmm._kernels.layout import (
+from daskgmm._kernels.compiled import bounds, pairs
+from daskgmm._kernels.compiled.bits import bits_not_less, count_bits, lowest_bit
+from daskgmm._kernels.compiled.bounds import FLOOR, GUESS, NORM, ROUNDOFF, Screen
+from daskgmm._kernels.compiled.compiler import block, grouped, kernel
+from daskgmm._kernels.compiled.layout import (
     TILE,
     Buffers,
     ByRow,
@@ -28,10 +28,10 @@ from daskgmm._kernels.layout import (
     Singles2,
     Sums,
 )
-from daskgmm._kernels.pairs import ROW_BITS, component_of, row_of
-from daskgmm._kernels.softmax import exp, log
-from daskgmm._kernels.sweep import ROWS, TRIANGULAR
-from daskgmm._kernels.vectors import (
+from daskgmm._kernels.compiled.pairs import ROW_BITS, component_of, row_of
+from daskgmm._kernels.compiled.softmax import exp, log
+from daskgmm._kernels.compiled.sweep import ROWS, TRIANGULAR
+from daskgmm._kernels.compiled.vectors import (
     SINGLE_WIDTH,
     WIDTH,
     load,

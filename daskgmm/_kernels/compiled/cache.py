@@ -40,7 +40,9 @@ _PROCESSOR = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
 _TARGET = repr((_PROCESSOR, FEATURES, numba.__version__, sys.version)).encode()
 
 # Read on import: a process that outlives an upgrade still holds the old code.
-_FILES = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+# The folder above holds constants that are compiled into the kernels.
+_FOLDERS = map(resources.files, (__package__, __package__.rpartition(".")[0]))
+_FILES = [file for folder in _FOLDERS for file in sorted(folder.iterdir(), key=str)]
 _SOURCES = _digest(file.read_bytes() for file in _FILES if file.name.endswith(".py"))
 
 

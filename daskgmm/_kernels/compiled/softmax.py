@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from daskgmm._kernels.bits import exponent, power_of_two, rounder
-from daskgmm._kernels.compiler import block, inlined
-from daskgmm._kernels.vectors import (
+from daskgmm._kernels.compiled.bits import exponent, power_of_two, rounder
+from daskgmm._kernels.compiled.compiler import block, inlined
+from daskgmm._kernels.compiled.vectors import (
     WIDTH,
     Vector,
     load,
