@@ -1,13 +1,15 @@
 """The levels of one categorical column, and how often each occurs.
 
-A level's key is a float that stands for it in any block, whatever the column's type there.
+Each level has a key: a float that identifies it in every block, whatever type the column has there.
+Blocks store keys in place of levels, so they stay arrays of floats.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -17,27 +19,35 @@ import pandas as pd
 
 from daskgmm._types import FloatArray, InputError, IntArray
 
-MAX_LEVELS = 1000  # that a model tells apart; rarer ones are pooled
-_TALLIED_LEVELS = 20_000  # kept on the way, so that a level may be rare in some blocks
+# A model tells this many levels of a column apart, and pools the rarer ones.
+MAX_LEVELS = 1000
+# A scan counts more levels than that, since one that is rare in a block may be common overall.
+_TALLIED_LEVELS = 20_000
 
-_EXACT = 2**53  # floats hold all integers below it
-_LONE = 1.5  # rows: a level with fewer was seen once
-_RECURRING = 4.5  # and one with more will be seen again
-# Rows of a new level, beside those of the levels seen once. Good and Turing's estimate has none.
+# A float holds every integer below this exactly.
+_EXACT = 2**53
+# A level whose weight is less than this many rows counts as seen once.
+_SINGLETON_ROWS = 1.5
+# A level whose weight is more than this many rows is expected to occur again.
+_RECURRING_ROWS = 4.5
+# These rows are added to the Good-Turing estimate, so that a new level is never impossible.
 _UNSEEN_ROWS = 0.01
-_ID_SHARE, _ID_ROWS = 0.8, 20  # an ID has this share of lone rows, among at least so many
+# A column is an ID if more than this share of its rows have a level of their own.
+_ID_SHARE = 0.8
+# With fewer rows than this, an ordinary category could look like an ID.
+_ID_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Levels:
-    """A tally. Those of blocks join, in bounded memory."""
+    """The levels of a column with their weights. The counts of blocks join in bounded memory."""
 
-    labels: np.ndarray  # (L,): numbers, or objects
+    labels: np.ndarray  # (L,): numbers or objects
     weights: FloatArray  # (L,)
-    n_rows: float  # that have any level
+    n_rows: float  # the rows in which the column is not missing
     pooled: float = 0.0  # the weight of the levels that are not listed
-    pooled_lone: float = 0.0  # of those among them that were seen once
-    least_share: float = 0.0  # that a detector takes a recurring level to have
+    pooled_lone: float = 0.0  # the part of that weight from levels that were seen once
+    least_share: float = 0.0  # a detector takes a recurring level to be at least this common
 
     @classmethod
     def join(cls, parts: Sequence[Levels]) -> Levels:
@@ -75,32 +85,35 @@ class Levels:
 
     @property
     def unseen_proba(self) -> float:
-        """That a new row's level is not listed: about the share of lone and of pooled rows."""
-        weight = self._lone(self.weights) + self.pooled + _UNSEEN_ROWS * self.row_weight
+        """The Good-Turing estimate of the probability that a new row's level is not listed."""
+        weight = self._singleton_weight(self.weights) + self.pooled + _UNSEEN_ROWS * self.row_weight
         return weight / (self.weight + self.row_weight)
 
     @property
     def least_shares(self) -> FloatArray:
-        """(L,): however rare a level is, it makes a row no odder than this share would."""
-        recurs = self.weights > _RECURRING * self.row_weight
+        """(L,): the lowest share of rows that a detector assumes for each level."""
+        recurs = self.weights > _RECURRING_ROWS * self.row_weight
         return np.maximum(recurs * self.least_share, self.unseen_proba)
 
     @property
     def is_identifier(self) -> bool:
-        lone = self._lone(self.weights) + self.pooled_lone
+        lone = self._singleton_weight(self.weights) + self.pooled_lone
         return self.n_rows >= _ID_ROWS and lone > _ID_SHARE * self.weight
 
     def commonest(self, limit: int) -> Levels:
-        """With at most so many levels, in the same order. The rest is pooled."""
+        """The `limit` commonest levels, in the same order, with all others pooled."""
         if len(self) <= limit:
             return self
         order = np.lexsort([self.keys, -self.weights])
         kept, dropped = np.sort(order[:limit]), self.weights[order[limit:]]
-        pooled, lone = self.pooled + dropped.sum(), self.pooled_lone + self._lone(dropped)
+        pooled, lone = (
+            self.pooled + dropped.sum(),
+            self.pooled_lone + self._singleton_weight(dropped),
+        )
         return Levels(self.labels[kept], self.weights[kept], self.n_rows, pooled, lone)
 
     def ascending(self, name: Hashable) -> Levels:
-        """In an order that depends on neither the blocks nor the column's type."""
+        """The levels sorted, so that their order does not depend on the blocks."""
         try:
             order = np.argsort(self.labels, kind="stable")
         except TypeError:
@@ -117,65 +130,135 @@ class Levels:
         places[places < 0] = len(self)
         return places
 
+    def recognized_keys(self, labels: np.ndarray) -> FloatArray:
+        """The keys of new labels, where another spelling of a listed level gets that level's key.
+
+        A label that is not listed as it is may differ in the spaces around it, in case, or in the
+        width of its floats. It must then match exactly one level.
+        """
+        keys = keys_of(labels)
+        if not len(unlisted := np.flatnonzero(self.find(keys) == len(self))):
+            return keys
+        new = _stripped(labels[unlisted])
+        keys[unlisted] = keys_of(new)
+        listed = self._by_loose_spelling(new.dtype)
+        for at, spelling in zip(unlisted, _loose_spellings(new, self.labels.dtype), strict=True):
+            if len(matches := listed.get(spelling, ())) == 1:
+                keys[at] = self.keys[matches[0]]
+        return keys
+
+    @property
+    def case_variants(self) -> list[list[str]]:
+        """The groups of levels that differ only by case."""
+        if self.labels.dtype != object:
+            return []
+        groups = self._by_loose_spelling(self.labels.dtype).values()
+        return [sorted(self.labels[group].tolist()) for group in groups if len(group) > 1]
+
     def check_kind(self, labels: np.ndarray, name: Hashable) -> None:
-        """Labels of another kind would pass for unseen levels."""
-        if len(labels) and kind_of(labels[0]) != kind_of(self.labels[0]):
+        """Refuse labels of another kind than the fitted ones, which would all count as unseen."""
+        if len(labels) and len(self) and kind_of(labels[0]) != kind_of(self.labels[0]):
             new, fitted = (each[:1].tolist()[0] for each in (labels, self.labels))
             raise InputError(
                 f"Column {name!r} holds {new!r}, but its fitted levels are such as {fitted!r}. "
                 "Give it the type that it had in the fit, as with read_csv's dtype=, which is "
-                '"boolean" for flags with holes.'
+                '"boolean" for flags with missing values.'
             )
 
     @cached_property
     def _index(self) -> pd.Index:
         index = pd.Index(self.keys)
-        assert index.is_unique  # this builds its hash table, before any threads share it
+        assert index.is_unique  # This builds the hash table before threads share the index.
         return index
 
-    def _lone(self, weights: FloatArray) -> float:
-        return float(weights[weights < _LONE * self.row_weight].sum())
+    def _by_loose_spelling(self, other: np.dtype) -> dict[Hashable, list[int]]:
+        places = defaultdict(list)
+        for place, spelling in enumerate(_loose_spellings(self.labels, other)):
+            places[spelling].append(place)
+        return places
+
+    def _singleton_weight(self, weights: FloatArray) -> float:
+        return float(weights[weights < _SINGLETON_ROWS * self.row_weight].sum())
 
 
 @dataclass(frozen=True)
 class Factorized:
-    """One block's column, as positions among its labels. A hole has -1."""
+    """One block's column, as positions among its labels. A missing value has the position -1."""
 
     positions: IntArray
     labels: np.ndarray
 
     @classmethod
-    def of(cls, column: Any, name: Hashable) -> Factorized:
+    def of(cls, column: Any, name: Hashable, fitted: Levels | None = None) -> Factorized:
+        """Labels lose the spaces around them, and take the spelling of the `fitted` levels."""
         try:
-            positions, found = pd.factorize(column)
-        except TypeError as error:
-            raise InputError(f"Column {name!r} cannot be a category: {error}.") from None
+            # pandas would widen float16, and we need the width to compare the levels.
+            positions, found = pd.factorize(np.asarray(column) if column.dtype == "f2" else column)
+        except (TypeError, NotImplementedError) as error:
+            raise InputError(
+                f"Column {name!r} cannot be a category: {error}. Leave it out with `columns=`."
+            ) from None
         labels = plain_labels(found)
-        if (absent := pd.isna(labels)).any():  # Arrow tells NaN from null
+        if (absent := pd.isna(labels)).any():  # Arrow tells NaN from null, and we do not.
             positions = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[positions]
-        return cls(positions, labels[~absent])
+            labels = labels[~absent]
+        spelt = _stripped(labels) if fitted is None else _respelt(labels, fitted)
+        if spelt is labels:
+            return cls(positions, labels)
+        _, firsts, places = np.unique(keys_of(spelt), return_index=True, return_inverse=True)
+        return cls(np.append(places, -1)[positions], spelt[firsts])
 
     @property
     def keys(self) -> FloatArray:
-        """(n,), with NaN for a hole."""
+        """(n,): each row's key, or NaN where the value is missing."""
         return np.append(keys_of(self.labels), np.nan)[self.positions]
 
     def tally(self, weights: FloatArray | None) -> Levels:
-        """A row of weight 0 does not count."""
+        """The weight of each level. A row of weight 0 does not count."""
         sums = np.bincount(self.positions + 1, weights, len(self.labels) + 1)[1:].astype(float)
         present = self.positions >= 0 if weights is None else (self.positions >= 0) & (weights > 0)
         found = Levels(self.labels[sums > 0], sums[sums > 0], int(present.sum()))
         return found.commonest(_TALLIED_LEVELS)
 
 
+def _stripped(labels: np.ndarray) -> np.ndarray:
+    """The labels without spaces around their text. It is the same array if none has any."""
+    if labels.dtype != object or not any(isinstance(x, str) and x != x.strip() for x in labels):
+        return labels
+    return np.fromiter((x.strip() if isinstance(x, str) else x for x in labels), object)
+
+
+def _respelt(labels: np.ndarray, fitted: Levels) -> np.ndarray:
+    """The labels as the fitted levels spell them. It is the same array if none changes."""
+    keys = fitted.recognized_keys(labels)
+    if (keys == keys_of(labels)).all():
+        return labels
+    places = fitted.find(keys)
+    spelt = _stripped(labels).astype(np.result_type(labels, fitted.labels))
+    listed = places < len(fitted)
+    spelt[listed] = fitted.labels[places[listed]]
+    return spelt
+
+
+def _loose_spellings(labels: np.ndarray, other: np.dtype) -> list[Hashable]:
+    """What is compared of labels that do not match exactly those of the `other` type."""
+    if labels.dtype.kind != "f":
+        return [x.strip().casefold() if isinstance(x, str) else x for x in labels.tolist()]
+    width = np.float16 if np.float16 in (labels.dtype, other) else np.float32
+    with np.errstate(over="ignore"):
+        rounded = labels.astype(width)
+    # Whole numbers are codes, which rounding would confuse.
+    return np.where(labels == labels.round(), labels, rounded).tolist()
+
+
 def kind_of(label: Any) -> tuple[bool, ...]:
-    """Text never equals a number, a date a time, or a time without a zone one that has it."""
+    """Labels of different kinds are never equal: numbers, text, dates, naive and zoned times."""
     has_zone = getattr(label, "tzinfo", None) is not None
     return *(isinstance(label, kind) for kind in (str, date, datetime)), has_zone
 
 
 def plain_labels(found: Any) -> np.ndarray:
-    """As NumPy's numbers if they are numbers, and else as Python's objects."""
+    """Distinct values as an array of NumPy numbers if they are numbers, or else of objects."""
     if isinstance(found.dtype, np.dtype) and found.dtype.kind in "biuf":
         return np.asarray(found)
     objects = pd.Index(found, tupleize_cols=False).astype(object)
@@ -192,10 +275,15 @@ def keys_of(labels: np.ndarray) -> FloatArray:
     else:
         keys = np.array([float(x) if isinstance(x, Number | np.bool_) else np.inf for x in labels])  # type: ignore[arg-type]
     if (others := ~(abs(keys) < _EXACT)).any():
-        keys[others] = _hashes(np.array(list(map(str, labels[others])), object))
-    return keys + 0.0  # no -0.0
+        keys[others] = _hashes(np.array(list(map(_as_text, labels[others])), object))
+    return keys + 0.0  # This turns -0.0 into 0.0.
+
+
+def _as_text(label: Any) -> str:
+    """An instant has the same text in every time zone."""
+    return str(label.astimezone(UTC) if isinstance(label, datetime) and label.tzinfo else label)
 
 
 def _hashes(texts: np.ndarray) -> FloatArray:
-    """Of 52 bits, and beyond every number that is its own key."""
+    """Hashes of 52 bits, placed above every number that is its own key."""
     return (pd.util.hash_array(texts, categorize=False) >> 12) * 2.0 + _EXACT

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 from daskgmm._types import InputError
 
 _ABSENT_COLUMNS = ("] not in index", "are in the [columns]")  # how pandas' messages end
+
+
+def listed_problems(problems: Sequence[str]) -> str:
+    """One message for all the columns that need attention."""
+    if len(problems) == 1:
+        return problems[0]
+    return "\n- ".join(["Several columns need attention:", *problems])
 
 
 def not_installed(where: str) -> ModuleNotFoundError:

@@ -251,7 +251,7 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         declared = Declared.of(X, schema, *self._declarations())
         if self._continues():
             declared = declared.continuing(self._encoding)
-        decoder = self._decoder(schema, Encoder(declared.categorical))
+        decoder = self._decoder(schema, declared.encoder)
         decoder.check_types(X)
         self._check_width(len(schema.positions) - len(declared.categorical))
         for _, family in () if declared.is_plain else self._grid():
@@ -326,7 +326,7 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         """Open X for a fitted model to scan."""
         X, decoder = self._match_features(X)
         if not encoded:
-            decoder = replace(decoder, encoder=Encoder(decoder.encoder.categorical))
+            decoder = replace(decoder, encoder=replace(decoder.encoder, encoding=None))
         return open_table(X, decoder, beside(X, sample_weight, "sample_weight"), beside(X, y, "y"))
 
 

@@ -110,7 +110,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         verbose_interval: int = 10,
         accelerate: bool = True,
         columns: Any = None,
-        categorical_features: Any = "from_dtype",
+        categorical_features: Any = "auto",
         log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",

@@ -86,7 +86,7 @@ class GMMClassifier(ClassifierMixin, Composite):
         random_state: Any = None,
         verbose: int | str = "auto",
         columns: Any = None,
-        categorical_features: Any = "from_dtype",
+        categorical_features: Any = "auto",
         log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",

@@ -15,7 +15,7 @@ from daskgmm._estimators.constraints import (
     COUNT,
     COVARIANCE_TYPE,
 )
-from daskgmm._estimators.features import FROM_DTYPE
+from daskgmm._estimators.features import inherited_categories
 from daskgmm._estimators.members import (
     Member,
 )
@@ -62,8 +62,7 @@ class Composite(Estimator):
         """Where this estimator has the default, the template's."""
         categorical, logs = super()._declarations()
         if self.mixture is not None:
-            if isinstance(categorical, str) and categorical == FROM_DTYPE:
-                categorical = self.mixture.categorical_features
+            categorical = inherited_categories(categorical, self.mixture.categorical_features)
             logs = self.mixture.log_features if logs is None else logs
         return categorical, logs
 

@@ -73,8 +73,9 @@ class GaussianMixture(MixtureEstimator):
         accelerate: Whether to do most EM steps on a sample, and few on all rows.
         forgetting: The share of the earlier batches' weight that each `partial_fit` drops.
         columns: The names or positions of the features. None is all columns.
-        categorical_features: "from_dtype" takes the columns of a categorical type. Names, positions
-            or a mask add others, such as text or codes. None takes none.
+        categorical_features: "auto" takes text and the columns of a categorical type, and
+            refuses text that reads as numbers, dates or IDs. "from_dtype" takes only the columns of
+            a categorical type. Names, positions or a mask add others to those. None takes none.
         log_features: Non-negative columns to model on a log scale, with a probability of exactly
             0 in each component. "auto" takes those that are clearly right-skewed or often 0.
         missing: "raise", "skip" to leave incomplete rows out, or "marginalize" to use the values
@@ -148,7 +149,7 @@ class GaussianMixture(MixtureEstimator):
         accelerate: bool = True,
         forgetting: float = 0.0,
         columns: Any = None,
-        categorical_features: Any = "from_dtype",
+        categorical_features: Any = "auto",
         log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",

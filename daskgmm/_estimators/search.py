@@ -98,7 +98,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         random_state: Any = None,
         verbose: int | str = "auto",
         columns: Any = None,
-        categorical_features: Any = "from_dtype",
+        categorical_features: Any = "auto",
         log_features: Any = None,
         missing: str = "raise",
         cache_size: int | str = "auto",

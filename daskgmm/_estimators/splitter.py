@@ -171,7 +171,7 @@ class GMMFeatureSplitter(Composite):
         names = outputs.column_names(own, forward, append=False)
         layout = Schema(tuple(names), tuple(map(names.index, forward.columns)), own.named)
         schema = layout.match(X, "inverse_transform")
-        schema.check_types(X)
+        Decoder(schema, "marginalize").check_types(X)
         places = iter(schema.positions)
         replaces: dict[int, Sequence[Hashable]] = {}
         for position in own.positions:

@@ -48,6 +48,8 @@ class OldReader(Reader):
         layout = LAYOUTS[content["class"]]
         # A subclass's own parameters and attributes were written too. They meant nothing here.
         parameters = _declared(self.named(content["parameters"]), layout.parameters)
+        if "categorical_features" in layout.parameters:  # These versions refused text.
+            parameters.setdefault("categorical_features", "from_dtype")
         fields = _declared(fields, {*SETTINGS, *layout.fields})
         present = {name: value for name, value in fields.items() if value is not None}
         return Record(content["class"], parameters, present)

@@ -236,7 +236,7 @@ def test_a_missing_level_is_a_hole():
 
 def test_undeclared_text_is_refused_with_both_cures():
     with pytest.raises((TypeError, ValueError), match=r"'plan'.*decimal=.*categorical_features"):
-        GaussianMixture().fit(TEXT)
+        GaussianMixture(categorical_features="from_dtype").fit(TEXT)
     with pytest.raises(TypeError, match=r"'plan'.*categorical_features"):
         GaussianMixture(categorical_features=None).fit(TABLE)
 

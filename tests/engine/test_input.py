@@ -209,7 +209,7 @@ def test_object_arrays():
     mixed = TABLE.assign(note="x").to_numpy()
     assert_same_fit(fit(mixed, columns=[0, 1]), fit(X))
     with pytest.raises(ValueError, match="Column 2 holds text"):
-        fit(mixed)
+        fit(mixed, categorical_features="from_dtype")
 
 
 def test_an_array_whose_order_is_ambiguous():

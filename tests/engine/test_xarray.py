@@ -201,7 +201,7 @@ def test_the_last_dimension_is_matched_by_name_or_else_by_position():
         (GRID[["b"]], GRID.area[::-1], "sample_weight does not line up"),
         (GRID[["b"]], GRID.bounds, "sample_weight has the dimensions"),
         (GRID[["b"]], np.ones(7), "sample_weight has the shape"),
-        (GRID[["b"]].assign(text=GRID.kind.astype(str) + "m"), None, "'text' holds text"),
+        (GRID[["b"]].assign(text=GRID.kind.astype(str) + ",5"), None, "'text' holds text"),
         (GRID[["b"]].assign(day=GRID.time.variable), None, "'day' has type datetime"),
     ],
 )

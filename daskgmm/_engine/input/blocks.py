@@ -12,7 +12,8 @@ import pandas as pd
 from daskgmm._encoding.levels import Factorized, Levels
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.foreign import with_missing
-from daskgmm._engine.input.schema import Schema, numbers
+from daskgmm._engine.input.inspection import first_rows, with_other_problems
+from daskgmm._engine.input.schema import Schema, is_text, numbers, type_problem
 from daskgmm._kernels.columns import add_power_sums
 from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
 
@@ -154,7 +155,23 @@ class Decoder:
     encoder: Encoder = field(default_factory=Encoder)
 
     def check_types(self, X: Any) -> None:
-        self.encoder.numeric_part(self.schema).check_types(X)
+        """Refuse, before any scan, numeric features whose type cannot hold numbers."""
+        numeric = self.encoder.numeric_part(self.schema)
+        dtypes = numeric.dtypes_in(X)
+        suspects = [i for i, dtype in enumerate(dtypes) if dtype.kind not in "biuf"]
+        problems = [type_problem(numeric.features[i], dtypes[i]) for i in suspects]
+        if not any(problems) and not any(is_text(dtypes[i]) for i in suspects):
+            return
+        rows = first_rows(X, self.schema)
+        try:
+            if any(problems):
+                raise InputError(next(filter(None, problems)))
+            numeric.values(rows)  # A text column passes if all its values are missing.
+        except InputError as error:
+            raise TypeError(self._completed(error, rows)) from None
+
+    def _completed(self, error: InputError, block: Any) -> str:
+        return with_other_problems(error.args[0], block, self.schema, self.encoder, self.missing)
 
     def rows(self, block: Any) -> tuple[Rows, BoolArray | None]:
         """The rows to score and, if some were skipped, which are kept."""
@@ -172,6 +189,14 @@ class Decoder:
 
     def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block | Scraps:
         """Weights and labels are the block's own, or a `Column` that names them."""
+        try:
+            return self._decode(block, weights, labels)
+        except InputError as error:
+            if not error.args[0].startswith("Column "):
+                raise
+            raise InputError(self._completed(error, block)) from None
+
+    def _decode(self, block: Any, weights: Any, labels: Any) -> Block | Scraps:
         values, categorical = self.encoder.read(self.schema, block, compact=True)  # for the cache
         rows = Rows(values)
         kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from numbers import Integral
@@ -15,6 +15,7 @@ from pandas.api import types as pdtypes
 from scipy import sparse
 from sklearn.utils import check_array
 
+from daskgmm._encoding.text import AS_CATEGORY, AS_NUMBERS
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.grid import Grid, is_xarray
 from daskgmm._engine.input.kinds import (
@@ -22,7 +23,6 @@ from daskgmm._engine.input.kinds import (
     is_foreign,
     is_frame,
     is_grid,
-    is_lazy,
     is_lazy_array,
     is_series,
 )
@@ -35,7 +35,7 @@ _STORED_INDEX = re.compile(r"__null_dask_index__|__index_level_\d+__")
 
 def as_table(X: Data) -> Data:
     """X as a frame, a grid, or a 2-D array of numbers whose chunks span all columns."""
-    X = Grid(X) if is_xarray(X) else foreign.wrap(X)
+    X = Grid(X) if is_xarray(X) else foreign.wrap(_from_records(X))
     if is_frame(X) or is_grid(X):
         return X
     if sparse.issparse(example(X)):
@@ -61,6 +61,15 @@ def as_table(X: Data) -> Data:
     if np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes().")
     return X.rechunk({1: -1}) if is_lazy_array(X) and X.numblocks[1] > 1 else X
+
+
+def _from_records(X: Data) -> Data:
+    """A dict of one row, a dict of columns or a list of dicts as a frame. Other data is kept."""
+    if isinstance(X, Mapping):
+        return pd.DataFrame(dict(X) if any(map(pdtypes.is_list_like, X.values())) else [dict(X)])
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        return pd.DataFrame(list(map(dict, X)))
+    return X
 
 
 def _holds_text(X: Data) -> bool:
@@ -197,37 +206,10 @@ class Schema:
         elif is_foreign(X):
             dtypes = foreign.to_pandas(X.head(_EXAMPLE_ROWS), self.features).dtypes.tolist()
         elif is_frame(X):
-            dtypes = X.dtypes.iloc[list(self.positions)].tolist()
+            dtypes = list(map(X.dtypes.tolist().__getitem__, self.positions))
         else:
             dtypes = [X.dtype] * len(self.positions)
         return tuple(dtypes)
-
-    def check_types(self, X: Data) -> None:
-        """Refuse columns that hold no numbers, by their types."""
-        if not self.positions:
-            return
-        if is_grid(X):
-            self.narrowed().check_types(X.example(self.features))
-            return
-        if not is_frame(X):
-            return
-        if is_foreign(X):
-            self.narrowed().check_types(foreign.to_pandas(X.head(_EXAMPLE_ROWS), self.features))
-            return
-        dtypes = X.dtypes.tolist()
-        for position in self.positions:
-            name, dtype = self.columns[position], dtypes[position]
-            if dtype.kind in "biuf" or pdtypes.is_object_dtype(dtype):
-                continue
-            if pdtypes.is_string_dtype(dtype) and not is_categorical(dtype):
-                column = X[name].partitions[0].compute() if is_lazy(X) else X.iloc[:, position]
-                if column.notna().any():
-                    raise TypeError(_text_message(name, column))
-            elif dtype.kind == "c" or not (pdtypes.is_numeric_dtype(dtype) or _is_null(dtype)):
-                raise TypeError(
-                    f"Column {name!r} has type {dtype}, which is not numeric. "
-                    f"{_CURES.get(dtype.kind, _AS_CATEGORY)}, or leave it out with `columns=`."
-                )
 
     def values(self, block: Any, compact: bool = False) -> FloatArray:
         """The features of a block, with NaN for missing values. A view, where that can be.
@@ -260,12 +242,24 @@ class Schema:
         return column
 
 
-_EXAMPLE_ROWS = 1000  # in which to find text for a message; decoding checks all rows
-_AS_CATEGORY = "If it is a category, name it in `categorical_features`"
+# Polars and Arrow columns get their pandas types from this many rows.
+_EXAMPLE_ROWS = 1000
 _CURES = {
     "M": "Turn dates into numbers, such as (column - start).dt.total_seconds()",
     "m": "Turn durations into numbers with .dt.total_seconds()",
 }
+
+
+def type_problem(name: Hashable, dtype: Any) -> str | None:
+    """Why a column of this type holds no real numbers. For text and objects, the values decide."""
+    if dtype.kind in "biuf" or pdtypes.is_object_dtype(dtype) or is_text(dtype) or _is_null(dtype):
+        return None
+    if pdtypes.is_numeric_dtype(dtype) and dtype.kind != "c":  # such as Arrow's decimals
+        return None
+    return (
+        f"Column {name!r} has type {dtype}, which is not numeric. "
+        f"{_CURES.get(dtype.kind, AS_CATEGORY)}, or leave it out with `columns=`."
+    )
 
 
 def as_floats(block: np.ndarray, names: Sequence[Hashable]) -> FloatArray:
@@ -312,10 +306,13 @@ def _text_message(name: Hashable, column: pd.Series) -> str:
     unreadable = values[pd.to_numeric(values.astype(str), errors="coerce").isna()]
     shown = (unreadable if len(unreadable) else values).iloc[0]
     return (
-        f"Column {name!r} holds text or other objects, such as {shown!r}. If these are numbers, "
-        "read them as such (see read_csv's sep=, decimal=, thousands= and na_values=). "
-        f"{_AS_CATEGORY}. Or leave it out with `columns=`."
+        f"Column {name!r} holds text or other objects, such as {shown!r}. {AS_NUMBERS}. "
+        f"{AS_CATEGORY}. Or leave it out with `columns=`."
     )
+
+
+def is_text(dtype: Any) -> bool:
+    return isinstance(dtype, pd.StringDtype) or dtype.kind in "UT"
 
 
 def is_categorical(dtype: Any) -> bool:
