@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.blocks import Decoder
-from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input.kinds import example, is_foreign, is_frame, is_grid, is_lazy
-from daskgmm._engine.output.lazy import map_numbered
 from daskgmm._engine.input.schema import is_categorical
 from daskgmm._engine.input.source import slices, take
+from daskgmm._engine.output.lazy import map_numbered
 from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, Data, FloatArray, InputError, Rows
 

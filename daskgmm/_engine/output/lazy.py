@@ -12,9 +12,8 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from daskgmm._engine.input import foreign
-from daskgmm._engine.scan.backend import unique_name
 from daskgmm._engine.errors import plain_errors
+from daskgmm._engine.input import foreign
 from daskgmm._engine.input.grid import is_xarray
 from daskgmm._engine.input.kinds import (
     example,
@@ -24,6 +23,7 @@ from daskgmm._engine.input.kinds import (
     is_lazy_array,
     is_lazy_frame,
 )
+from daskgmm._engine.scan.backend import unique_name
 from daskgmm._types import FLOAT, INTEGER, Data
 
 Draw = Callable[[int, int], tuple[Any, Any]]  # from a chunk's index and size to rows and labels

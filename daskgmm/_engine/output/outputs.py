@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.blocks import Decoder
-from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input.kinds import is_foreign, is_frame, is_grid, is_lazy, is_lazy_frame
-from daskgmm._engine.output.lazy import map_column, map_table
 from daskgmm._engine.input.schema import Schema, as_floats
 from daskgmm._engine.input.source import slices, take
+from daskgmm._engine.output.lazy import map_column, map_table
 from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
