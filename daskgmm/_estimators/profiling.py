@@ -43,7 +43,7 @@ def _compared(own: Tally | None, whole: Tally | None) -> list[dict[str, Any]]:
     if isinstance(whole, Quantities):
         line = {"overall_median": whole.median, "overall_mean": whole.mean}
         if isinstance(own, Quantities):
-            standout = own.ranks.dominance(whole.ranks)
+            standout = own.dominance(whole)
             line |= {"median": own.median, "mean": own.mean, "standout": standout}
         return [line]
     if isinstance(own, Levels) and isinstance(whole, Levels) and not whole.is_identifier:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,41 +14,77 @@ import pandas as pd
 
 from daskgmm._encoding.levels import MAX_LEVELS, Factorized, Levels
 from daskgmm._summaries.queries import Position, collect
-from daskgmm._summaries.ranks import Ranks, RankScores
-from daskgmm._types import FloatArray, Groups, InputError, IntArray, Rows, RowsWithColumns
+from daskgmm._types import NOISE, FloatArray, Groups, InputError, IntArray, Rows, RowsWithColumns
 
-# More ranks and levels are more exact, and make larger results. All clusters share these budgets.
-_ALL_RANKS, _FEWEST_RANKS, _MOST_RANKS = 2**21, 2**7, 2**12
-_ALL_LEVELS = 2**17  # of one column
+# Keeping more distinct numbers is more exact, and takes more memory. All clusters and columns share
+# this budget, within the two limits below for each.
+_ALL_RANKS = 2**21
+_FEWEST_RANKS = 2**7
+_MOST_RANKS = 2**12
+# A block with too many distinct numbers to be exact keeps only this many. The errors of blocks
+# average out, and small tallies are quick to join.
+_SKETCH_RANKS = 2**9
+# All clusters share this budget for the levels of one column.
+_ALL_LEVELS = 2**17
 
-_NUMBERS = "floating", "integer", "mixed-integer-float", "decimal"  # as pandas infers them
-_MICROSECOND = np.timedelta64(1, "us")  # floats count them exactly for centuries
+# The kinds of numbers, as pandas infers them.
+_NUMBERS = "floating", "integer", "mixed-integer-float", "decimal"
+# A float counts microseconds exactly for centuries.
+_MICROSECOND = np.timedelta64(1, "us")
+# The shares just below and above a half, by more than any rounding.
+_AROUND_HALF = 0.5 + np.array([-1e-12, 1e-12])
 
 
 @dataclass(frozen=True)
 class Quantities:
     """A tally of numbers, or of times as microseconds from an origin."""
 
-    ranks: Ranks
+    values: FloatArray  # ascending
+    weights: FloatArray  # that each value stands for
     total: float  # Σ w x
     origin: pd.Timestamp | pd.Timedelta | None
 
     @classmethod
+    def of(
+        cls, values: FloatArray, weights: FloatArray | None, origin: Any, limit: int
+    ) -> Quantities:
+        """Of one block. It is exact for up to `limit` distinct values, and skips missing ones."""
+        values, weights = _ascending(values, weights)
+        total = float((values if weights is None else values * weights).sum())
+        return cls(*_thinned(values, weights, limit, min(limit, _SKETCH_RANKS)), total, origin)
+
+    @classmethod
     def join(cls, parts: Sequence[Quantities], limit: int) -> Quantities:
-        ranks = Ranks.join([part.ranks for part in parts], limit)
-        return cls(ranks, sum(part.total for part in parts), parts[0].origin)
+        values = np.concatenate([part.values for part in parts])
+        weights = np.concatenate([part.weights for part in parts])
+        total = sum(part.total for part in parts)
+        return cls(*_thinned(*_ascending(values, weights), limit, limit), total, parts[0].origin)
 
-    @property
+    @cached_property
     def weight(self) -> float:
-        return float(self.ranks.weights.sum())
+        return float(self.weights.sum())
 
-    @property
+    @cached_property
     def median(self) -> Any:
-        return self._in_own_type(self.ranks.median())
+        """It lies midway between two values if half of the weight is on each side."""
+        low, high = self.values[self._shares_below[1:].searchsorted(_AROUND_HALF)].tolist()
+        return self._in_own_type((low + high) / 2)
 
     @property
     def mean(self) -> Any:
         return self._in_own_type(self.total / self.weight)
+
+    def dominance(self, other: Quantities) -> float:
+        """Cliff's delta, P(x > y) - P(x < y), for x from these values and y from the others."""
+        below = other._shares_below[other.values.searchsorted(self.values, "left")]
+        above = 1 - other._shares_below[other.values.searchsorted(self.values, "right")]
+        return float(((below - above) * self.weights).sum() / self.weight)
+
+    @cached_property
+    def _shares_below(self) -> FloatArray:
+        """For each value, the share of the weight before it. A last entry is 1."""
+        cumulative = np.concatenate([[0.0], self.weights.cumsum()])
+        return cumulative / cumulative[-1]
 
     def _in_own_type(self, value: float) -> Any:
         return value if self.origin is None else self.origin + round(value) * _MICROSECOND
@@ -57,7 +95,7 @@ Tally = Quantities | Levels
 
 @dataclass(frozen=True)
 class Segment:
-    """Some rows, such as a cluster's."""
+    """The tallies of some rows, such as those of one cluster."""
 
     weight: float
     tallies: Mapping[int, Tally]  # by column, if it has any value here
@@ -81,23 +119,26 @@ class Profiles:
             return {}
         rows = groups[None]
         assert isinstance(rows, RowsWithColumns)
-        labels = pd.Series(self.clusters(rows))
-        members = labels.groupby(labels).indices
-        weights = {j: None if rows.weights is None else rows.weights[i] for j, i in members.items()}
-        tallies: dict[int, dict[int, Tally]] = {j: {} for j in members}
+        order, members = _grouped(self.clusters(rows))
+        weights = {
+            j: None if rows.weights is None else rows.weights[order[at]] for j, at in members
+        }
+        tallies: dict[int, dict[int, Tally]] = {j: {} for j in weights}
         for place, column in enumerate(rows.columns):
             values, origin = self._read(place, column)
-            for j, own in members.items():
-                if (tally := self._tally(values, origin, own, weights[j])).weight:
-                    tallies[j][place] = tally
-        sizes = rows.explicit_weights()
-        return {int(j): Segment(float(sizes[own].sum()), tallies[j]) for j, own in members.items()}
+            # A column that was not fitted may hold infinities.
+            with np.errstate(invalid="ignore", over="ignore"):
+                for j, at in members:
+                    if (tally := self._tally(values, origin, order[at], weights[j])).weight:
+                        tallies[j][place] = tally
+        sizes = rows.explicit_weights()[order]
+        return {j: Segment(float(sizes[at].sum()), tallies[j]) for j, at in members}
 
     def merge(self, results: Sequence[Mapping[int, Segment]]) -> dict[int, Segment]:
         return {j: self.join(parts) for j, parts in collect(results).items()}
 
     def join(self, parts: Sequence[Segment], n_clusters: int = 1) -> Segment:
-        """Of disjoint rows, with as much detail as so many clusters have."""
+        """Join segments that share no rows, and keep as much detail as `n_clusters` would."""
         tallies: dict[int, Tally] = {}
         columns: dict[int, list[Any]] = collect([part.tallies for part in parts])
         for place, own in columns.items():
@@ -149,14 +190,45 @@ class Profiles:
         if isinstance(values, Factorized):
             levels = Factorized(values.positions[own], values.labels).tally(weights)
             return levels.commonest(self._n_levels)
-        rows = Rows(values[own, None], weights, True).column(0)
-        with np.errstate(invalid="ignore", over="ignore"):  # a column that is not fitted may hold ∞
-            total = float((rows.values[:, 0] * rows.explicit_weights()).sum())
-        return Quantities(RankScores(_first, self._n_ranks)(rows), total, origin)
+        return Quantities.of(values[own], weights, origin, self._n_ranks)
 
 
-def _first(rows: Rows) -> FloatArray:
-    return rows.values[:, 0]
+def _ascending(
+    values: FloatArray, weights: FloatArray | None
+) -> tuple[FloatArray, FloatArray | None]:
+    """The values that are not missing, in ascending order, and their weights."""
+    if weights is None:
+        values = np.sort(values)
+    else:
+        order = values.argsort()
+        values, weights = values[order], weights[order]
+    present = slice(values.searchsorted(np.nan))  # NaN is sorted last.
+    return values[present], None if weights is None else weights[present]
+
+
+def _thinned(
+    values: FloatArray, weights: FloatArray | None, limit: int, size: int
+) -> tuple[FloatArray, FloatArray]:
+    """Each of up to `limit` distinct ascending values once, or else `size` evenly spaced ranks."""
+    is_first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_first[1:])
+    if np.count_nonzero(is_first) <= limit:
+        (firsts,) = is_first.nonzero()
+        own = np.ones(len(values)) if weights is None else weights
+        return values[firsts], np.add.reduceat(own, firsts)
+    step = (len(values) if weights is None else weights.sum()) / size
+    middles = (np.arange(size) + 0.5) * step
+    kept = middles.astype(int) if weights is None else weights.cumsum().searchsorted(middles)
+    return values[kept], np.full(size, step)
+
+
+def _grouped(labels: IntArray) -> tuple[IntArray, list[tuple[int, slice]]]:
+    """An order of the rows by label, and each label that occurs with its part of that order."""
+    shifted = labels - NOISE
+    # NumPy sorts small integers in linear time.
+    order = shifted.astype(np.min_scalar_type(shifted.max())).argsort(kind="stable")
+    bounds = pairwise([0, *np.bincount(shifted).cumsum().tolist()])
+    return order, [(j, slice(a, b)) for j, (a, b) in enumerate(bounds, NOISE) if b > a]
 
 
 def _as_times(column: pd.Series, kind: str) -> pd.DatetimeIndex | pd.TimedeltaIndex | None:

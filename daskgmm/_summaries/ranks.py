@@ -10,8 +10,6 @@ import numpy as np
 
 from daskgmm._types import FloatArray, Rows
 
-_BESIDE = np.array([-1e-12, 1e-12])  # a share, by more than its rounding
-
 
 @dataclass(frozen=True)
 class Ranks:
@@ -84,19 +82,6 @@ class Ranks:
         return max(
             (self.scores[n - 1] + self.scores[n]) / 2, np.nextafter(self.scores[n - 1], np.inf)
         )
-
-    def median(self) -> float:
-        """Midway between two scores if half of the weight lies on each side."""
-        cumulative = np.cumsum(self.weights)
-        low, high = self.scores[np.searchsorted(cumulative / cumulative[-1], 0.5 + _BESIDE)]
-        return (float(low) + float(high)) / 2
-
-    def dominance(self, other: Ranks) -> float:
-        """Cliff's delta, P(x > y) - P(x < y), for x of these scores and y of the others."""
-        shares = np.append(0.0, np.cumsum(other.weights)) / other.weights.sum()
-        below = shares[np.searchsorted(other.scores, self.scores, "left")]
-        above = 1 - shares[np.searchsorted(other.scores, self.scores, "right")]
-        return float(np.average(below - above, weights=self.weights))
 
     def mode(self) -> float:
         """The peak of a Gaussian kernel density, with Silverman's bandwidth from the quartiles."""

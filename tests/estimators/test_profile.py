@@ -185,6 +185,19 @@ def test_many_values_are_summarised_alike_on_every_scheduler(client):
         assert (own < medians[cluster]).mean() == pytest.approx(0.5, abs=0.001)
 
 
+def test_many_weighted_values_keep_their_median_and_standout():
+    table, labels = blobs(30_000)
+    rng = np.random.default_rng(0)
+    spend, weights = rng.lognormal(labels, 2), rng.integers(1, 4, len(table))
+    model = GaussianMixture(3, columns=["a", "b"], random_state=0).fit(table[:500])
+    found = model.profile(table.assign(spend=spend), ["spend"], weights).set_index("cluster")
+    everyone = spend.repeat(weights)
+    for cluster, own in pd.Series(everyone).groupby(np.repeat(model.predict(table).array, weights)):
+        delta = 2 * mannwhitneyu(own, everyone)[0] / len(own) / len(everyone) - 1
+        assert found.loc[cluster, "standout"] == pytest.approx(delta, abs=0.002)
+        assert (own < found.loc[cluster, "median"]).mean() == pytest.approx(0.5, abs=0.002)
+
+
 def test_awkward_columns(model):
     first = model.predict(TABLE) == 0
     table = FITTED.assign(
