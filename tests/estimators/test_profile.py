@@ -192,7 +192,7 @@ def test_many_weighted_values_keep_their_median_and_standout():
     model = GaussianMixture(3, columns=["a", "b"], random_state=0).fit(table[:500])
     found = model.profile(table.assign(spend=spend), ["spend"], weights).set_index("cluster")
     everyone = spend.repeat(weights)
-    for cluster, own in pd.Series(everyone).groupby(np.repeat(model.predict(table).array, weights)):
+    for cluster, own in pd.Series(everyone).groupby(np.repeat(model.predict(table), weights)):
         delta = 2 * mannwhitneyu(own, everyone)[0] / len(own) / len(everyone) - 1
         assert found.loc[cluster, "standout"] == pytest.approx(delta, abs=0.002)
         assert (own < found.loc[cluster, "median"]).mean() == pytest.approx(0.5, abs=0.002)
