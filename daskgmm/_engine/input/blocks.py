@@ -154,6 +154,11 @@ class Decoder:
     keeps_unlabelled: bool = False  # as the group None
     encoder: Encoder = field(default_factory=Encoder)
 
+    @property
+    def large(self) -> bool:
+        """Whether its model is so large that a graph should hold it once, for all tasks."""
+        return False
+
     def check_types(self, X: Any) -> None:
         """Refuse, before any scan, numeric features whose type cannot hold numbers."""
         numeric = self.encoder.numeric_part(self.schema)

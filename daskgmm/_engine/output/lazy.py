@@ -11,6 +11,8 @@ import dask
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
+from dask.task_spec import DataNode
 
 from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input import foreign
@@ -31,14 +33,18 @@ Draw = Callable[[int, int], tuple[Any, Any]]  # from a chunk's index and size to
 _LABELS = "daskgmm labels"
 
 
-def map_table(X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT) -> Data:
+def map_table(
+    X: Data, function: Callable[[Any], Any], width: int, dtype: Any = FLOAT, large: bool = False
+) -> Data:
     """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
     if is_lazy_frame(X):
         meta = function(example(X))
-        return X.map_partitions(Opaque(function), meta=meta, enforce_metadata=False)
+        return X.map_partitions(*_for_dask(function, large), meta=meta, enforce_metadata=False)
     if is_lazy_array(X):
         chunks = X.chunks[0], (width,)
-        return X.map_blocks(Opaque(function), chunks=chunks, meta=np.empty((0, 0), dtype))
+        return X.map_blocks(
+            *_for_dask(function, large), chunks=chunks, meta=np.empty((0, 0), dtype)
+        )
     with plain_errors():
         return function(X)
 
@@ -65,9 +71,21 @@ def array_as_frame(X: Data) -> Data:
         return X.to_dask_dataframe(columns=list(range(X.shape[1])))
 
 
-def map_column(X: Data, function: Callable[[Any], Any], dtype: Any) -> Data:
+def map_column(X: Data, function: Callable[[Any], Any], dtype: Any, large: bool = False) -> Data:
     """Apply a function from a Dask array's blocks to one value a row."""
-    return X.map_blocks(Opaque(function), drop_axis=1, meta=np.empty(0, dtype))
+    return X.map_blocks(*_for_dask(function, large), drop_axis=1, meta=np.empty(0, dtype))
+
+
+def _for_dask(function: Callable[[Any], Any], large: bool) -> tuple[Any, ...]:
+    """What Dask is to map. A large function is a node of its own, so it is sent only once."""
+    if not large:
+        return (Opaque(function),)
+    key = unique_name("model")
+    return Opaque(_apply_to), Delayed(key, {key: DataNode(key, function)})
+
+
+def _apply_to(block: Any, function: Callable[[Any], Any]) -> Any:
+    return function(block)
 
 
 def as_frame(result: Data, names: Sequence[Hashable], library: str = "pandas") -> Data:

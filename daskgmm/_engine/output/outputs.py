@@ -250,7 +250,7 @@ def _map_frame(X: Data, apply: _Apply) -> Data:
         from daskgmm._engine.input.expressions import select
 
         X = select(X, apply.decoder.schema.features)
-    return map_table(X, apply.frame, apply.n_columns)
+    return map_table(X, apply.frame, apply.n_columns, large=apply.decoder.large)
 
 
 def _map_array(X: Data, apply: _Apply, method: str, dtype: Any = FLOAT) -> Data:
@@ -259,5 +259,5 @@ def _map_array(X: Data, apply: _Apply, method: str, dtype: Any = FLOAT) -> Data:
         with plain_errors(), own_threads() as mapper:
             return function(foreign.to_pandas(X, apply.decoder.schema.features), mapper=mapper)
     if method == "matrix":
-        return map_table(X, function, apply.n_columns)
-    return map_column(X, function, dtype)
+        return map_table(X, function, apply.n_columns, large=apply.decoder.large)
+    return map_column(X, function, dtype, large=apply.decoder.large)

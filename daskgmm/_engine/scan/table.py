@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import call
 from typing import Any
 
-from dask.task_spec import Task
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.utils import parse_bytes
 
 from daskgmm._encoding.encoding import Encoding
@@ -46,7 +47,11 @@ class Table:
         self._backend = backend
         self._graph = source.graph
         name = unique_name("block")
-        tasks = [Task((name, index), decoder, *parts) for index, parts in enumerate(source.blocks)]
+        decode: tuple[Any, ...] = (decoder,)
+        if decoder.large and self._graph:
+            key = unique_name("decoder")
+            self._graph, decode = self._graph | {key: DataNode(key, decoder)}, (call, TaskRef(key))
+        tasks = [Task((name, index), *decode, *parts) for index, parts in enumerate(source.blocks)]
         # With fewer blocks than threads, the threads had better share the steps that make one.
         if self._graph and len(tasks) >= backend.layout(len(tasks)).n_threads:
             tasks = absorb(tasks, self._graph, backend.is_annotated_as_ours)
@@ -98,6 +103,19 @@ class Table:
         """
         with scan_errors():
             return self._backend.elsewhere(function, jobs, own_threads)
+
+    def map_shuffled(self, choose: Any, function: Callable[[Any], Any], n_parts: int) -> list[Any]:
+        """A pass that brings the `KeyedRows` of each key together. `shuffle.py` has the details."""
+        from daskgmm._engine.scan.shuffle import map_shuffled
+
+        blocks, width = [leaf.decode for leaf in self._leaves], len(self.encoding.column_names)
+        with scan_errors():
+            found = map_shuffled(
+                self._graph, blocks, self._backend, choose, width, function, n_parts
+            )
+        self.n_passes += 1
+        self.progress.count_pass()
+        return found
 
     def close(self) -> None:
         """Let go of the data, which a traceback would otherwise keep alive."""
