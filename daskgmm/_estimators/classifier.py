@@ -13,6 +13,11 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._classification.bayes_rule import Bayes, Hits, Rule
+from daskgmm._classification.class_mixtures import TRIAL_PARAMETERS
+from daskgmm._classification.ensemble import Ensemble, Stacked
+from daskgmm._classification.training import ClassRows, Plan, train
+from daskgmm._em.spec import FitResult
 from daskgmm._em.tables import Fittable
 from daskgmm._engine.input.blocks import Decoder
 from daskgmm._engine.input.encoder import Encoder
@@ -20,18 +25,19 @@ from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.output import outputs
 from daskgmm._engine.output.outputs import Classes, Output
 from daskgmm._engine.warning import warn
-from daskgmm._estimators.bayes_rule import Bayes, Hits
+from daskgmm._estimators.attributes import is_auto
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import (
+    AUTO,
     one_of,
 )
 from daskgmm._estimators.few_labels import deal_out, unlabelled_among, warn_of_minus_one
 from daskgmm._estimators.members import (
     Member,
     checked_summaries,
-    fit_members,
     warn_of_constants,
 )
+from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.sampling import Labels, Sampling, checked_given, name_of_labels
 from daskgmm._estimators.saving import saved
@@ -43,42 +49,56 @@ from daskgmm._types import FLOAT, Data, FloatArray, checked
 
 @saved
 class GMMClassifier(ClassifierMixin, Composite):
-    """One Gaussian mixture for each class, and Bayes' rule. All classes share the same scans.
+    """A classifier made of Gaussian mixtures, with calibrated probabilities.
 
-    `columns`, `missing`, `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and
-    override the template's, as `categorical_features` and `log_features` do if given. A row with a
-    missing label is an error, or left out of the fit if `missing` is not "raise", unless
-    `semi_supervised` is set.
+    By default it tries several kinds and sizes of mixture for each class on a sample, combines
+    those that help by their held-out probabilities, and fits them to all rows in shared scans.
 
     Args:
-        n_components: For each class, or a dict by class. None is the template's, or 1.
+        n_components: "auto" chooses and combines mixtures, unless `mixture` is given. A number, or
+            a dict by class, fixes the model to one mixture a class. None is the template's, or 1.
+        calibrate: Whether to correct the probabilities by cross-validation. False is plain Bayes'
+            rule on `gmms_`, which is also used where there are too few rows to hold any out.
         priors: "empirical", "uniform", a dict by class, or a sequence in the order of `classes_`.
         semi_supervised: Whether rows without a label take part in EM. The label -1 then means
             none too, unless other labels are negative.
-        covariance_type: None is the template's, or "full".
-        mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
+        covariance_type: If it is given, only mixtures of this type are used. "tied" shares one
+            covariance among all classes. None is the template's, or "full".
+        mixture: A template that fixes the model: a `GaussianMixture`, `BayesianGaussianMixture` or
             `GaussianMixtureSearch`, which is cloned for each class.
-        random_state: None is the template's.
+        random_state: Seeds the sample of a large table, and EM's starts. None is the template's.
+        verbose: Whether to show progress, as in `GaussianMixture`.
+        columns: The columns to use as features. None is all but the labels and the weights.
+        categorical_features: The columns that hold categories, as in `GaussianMixture`.
+        log_features: The columns to model on a log scale, as in `GaussianMixture`.
+        missing: "raise", "skip" or "marginalize", for rows with missing values. Unless it is
+            "raise" or `semi_supervised` is set, a row with a missing label is left out of the fit.
+        cache_size: The memory for keeping blocks between passes, as in `GaussianMixture`.
+        prefix: Starts the names of `transform`'s columns.
 
     Attributes:
         classes_: The sorted labels.
         priors_: Their probabilities before a row is seen.
-        gmms_: A dict from class to fitted mixture.
+        gmms_: A dict from class to its best single mixture, which `sample` and `summary` use.
         n_passes_: Scans over all rows.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **Composite._parameter_constraints,
+        "n_components": [*Composite._parameter_constraints["n_components"], AUTO],
+        "calibrate": ["boolean"],
         "priors": [one_of("empirical", "uniform"), dict, "array-like"],
         "semi_supervised": ["boolean"],
     }
     _default_components = 1
     _label_name: Hashable = None
+    _ensemble: Ensemble | None = None
 
     def __init__(
         self,
-        n_components: int | dict[Any, int] | None = None,
+        n_components: int | dict[Any, int] | str | None = "auto",
         *,
+        calibrate: bool = True,
         priors: Any = "empirical",
         semi_supervised: bool = False,
         covariance_type: str | None = None,
@@ -93,6 +113,7 @@ class GMMClassifier(ClassifierMixin, Composite):
         prefix: str = "",
     ) -> None:
         self.n_components = n_components
+        self.calibrate = calibrate
         self.priors = priors
         self.semi_supervised = semi_supervised
         self.covariance_type = covariance_type
@@ -122,6 +143,7 @@ class GMMClassifier(ClassifierMixin, Composite):
             self._check_keys(classes, "classes")
             members = [self._member(label) for label in classes]
             table: Fittable = given
+            labelled = [found[label] for label in classes]
             if len(classes) < len(found):
                 by_class = dict(zip(classes, members, strict=True))
                 table, found = deal_out(given, found, by_class, seed, self._sample_rows())
@@ -130,7 +152,10 @@ class GMMClassifier(ClassifierMixin, Composite):
             summaries = pooled(checked_summaries(table, members, summaries))
             warn_of_constants(summaries[0])
             members = list(map(_limited, members, summaries))
-            results = fit_members(table, members, summaries, seed)
+            rows = ClassRows(table, summaries, given, labelled, [[] for _ in classes])
+            results, self._ensemble = train(rows, self._plan(members, table is not given), seed)
+            if self._chooses:
+                members = list(map(_resized, members, results))
             self.gmms_ = {
                 label: member.fitted(result, self._schema)
                 for label, member, result in zip(classes, members, results, strict=True)
@@ -140,28 +165,28 @@ class GMMClassifier(ClassifierMixin, Composite):
     def predict(self, X: Data) -> Data:
         """Each row's likeliest class, in the labels' own type."""
         X, decoder = self._match_features(X)
-        output = Output({"prediction": self._classes()}, self._bayes().classes, len(self.gmms_))
+        output = Output({"prediction": self._classes()}, self._rule().classes, len(self.gmms_))
         return outputs.predict(X, decoder, output, skipped=None)
 
     def predict_proba(self, X: Data) -> Data:
         """The probability of each class, for each row."""
         X, decoder = self._match_features(X)
-        output = Output(self._columns("proba_"), self._bayes().proba)
+        output = Output(self._columns("proba_"), self._rule().proba)
         return outputs.predict_matrix(X, decoder, output)
 
     def predict_log_proba(self, X: Data) -> Data:
         """The log of `predict_proba`, which stays finite where that underflows."""
         X, decoder = self._match_features(X)
-        output = Output(self._columns("log_proba_"), self._bayes().log_proba)
+        output = Output(self._columns("log_proba_"), self._rule().log_proba)
         return outputs.predict_matrix(X, decoder, output)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The accuracy, in one scan. Skipped and unlabelled rows do not count."""
         check_is_fitted(self)
-        bayes = self._bayes()
-        ignored = [c for c in (None, -1) if self.semi_supervised and c not in bayes.densities]
+        rule = self._rule()
+        ignored = [c for c in (None, -1) if self.semi_supervised and c not in rule.labels]
         with self._open_for_scan(X, sample_weight, y) as table:
-            right, weight = table.scan(Hits(bayes, ignored))
+            right, weight = table.scan(Hits(rule, ignored))
         check_scored(weight)
         return float(right / weight)
 
@@ -196,6 +221,22 @@ class GMMClassifier(ClassifierMixin, Composite):
         """One row a component: its `class`, then its mixture's summary."""
         check_is_fitted(self)
         return stack_summaries({label: m.summary() for label, m in self.gmms_.items()}, "class")
+
+    @property
+    def _chooses(self) -> bool:
+        return is_auto(self.n_components) and self.mixture is None
+
+    def _given_components(self, key: Hashable) -> Any:
+        return None if is_auto(self.n_components) else super()._given_components(key)
+
+    def _plan(self, members: Sequence[Member], semi: bool) -> Plan:
+        first = members[0].estimator
+        tied = (
+            type(first) is GaussianMixture and first.covariance_type == "tied" and not first.noise
+        )
+        trial = self._member(**TRIAL_PARAMETERS) if self._chooses and not semi else None
+        with_discriminants = bool(trial) and self.calibrate and self.covariance_type is None
+        return Plan(members, trial, tied, self.calibrate and not semi, with_discriminants)
 
     def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
         return replace(super()._decoder(schema, encoder), keeps_unlabelled=self.semi_supervised)
@@ -244,8 +285,9 @@ class GMMClassifier(ClassifierMixin, Composite):
             raise ValueError("priors should not be negative, and should sum to 1.")
         return priors.copy()
 
-    def _bayes(self) -> Bayes:
-        return Bayes(log(self.priors_), {c: Member(gmm).density for c, gmm in self.gmms_.items()})
+    def _rule(self) -> Rule:
+        bayes = Bayes(log(self.priors_), {c: Member(gmm).density for c, gmm in self.gmms_.items()})
+        return bayes if self._ensemble is None else Stacked(bayes, self._ensemble)
 
     def _classes(self) -> Classes:
         return Classes(self.classes_, self._label_dtype)
@@ -255,10 +297,13 @@ class GMMClassifier(ClassifierMixin, Composite):
 
     def _output(self, schema: Schema) -> Output:
         columns = {f"{self.prefix}prediction": self._classes()}
-        return Output(columns | self._columns(f"{self.prefix}proba_"), self._bayes().everything)
+        return Output(
+            columns | self._columns(f"{self.prefix}proba_"), self._rule().classes_and_proba
+        )
 
     def _export_fields(self) -> dict[str, Any]:
         own = {"label_dtype": self._label_dtype, "label_name": self._label_name}
+        own["ensemble"] = self._ensemble and self._ensemble.to_fields()
         return super()._export_fields() | own
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
@@ -267,6 +312,16 @@ class GMMClassifier(ClassifierMixin, Composite):
         checked(self.priors_, "priors_", self.classes_.shape)
         checked(self.priors_, "priors_", (len(self.gmms_),))
         check_members(self.gmms_.values(), self.n_features_in_)
+        if "ensemble" in fields:
+            self._ensemble = Ensemble.from_fields(fields["ensemble"], len(self.gmms_))
+
+
+def _resized(member: Member, result: FitResult) -> Member:
+    """With the number of components that was chosen."""
+    k = result.mixture.k
+    return (
+        member if k == member.most_components else Member.of(member.estimator, {"n_components": k})
+    )
 
 
 def _limited(member: Member, summary: DataSummary) -> Member:

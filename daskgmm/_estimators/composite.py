@@ -46,9 +46,8 @@ class Composite(Estimator):
     def _member(self, key: Hashable = None, **parameters: Any) -> Member:
         """An unfitted mixture for one class or column."""
         default = GaussianMixture(self._default_components)
-        k = self.n_components
         own = {
-            "n_components": k.get(key) if isinstance(k, dict) else k,
+            "n_components": self._given_components(key),
             "covariance_type": self.covariance_type,
             "random_state": self.random_state,
         }
@@ -57,6 +56,11 @@ class Composite(Estimator):
         common["categorical_features"], common["log_features"] = self._declarations()
         template = default if self.mixture is None else self.mixture
         return Member.of(template, common | chosen | parameters)
+
+    def _given_components(self, key: Hashable) -> Any:
+        """The `n_components` for one class or column, or None for the template's."""
+        k = self.n_components
+        return k.get(key) if isinstance(k, dict) else k
 
     def _declarations(self) -> tuple[Any, Any]:
         """Where this estimator has the default, the template's."""

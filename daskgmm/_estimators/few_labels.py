@@ -15,6 +15,7 @@ from numbers import Real
 import numpy as np
 from scipy.special import logsumexp
 
+from daskgmm._classification.bayes_rule import Bayes
 from daskgmm._em.e_step import EStep
 from daskgmm._em.fit import fit_many
 from daskgmm._em.selection import criteria
@@ -22,7 +23,6 @@ from daskgmm._em.spec import FitResult
 from daskgmm._em.tables import Fittable, Held, Regrouped
 from daskgmm._engine.input.blocks import join_rows
 from daskgmm._engine.warning import warn
-from daskgmm._estimators.bayes_rule import Bayes
 from daskgmm._estimators.members import Member
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._families.family import DegenerateError

@@ -148,12 +148,13 @@ LAYOUTS = {
         },
     ),
     "GMMClassifier": Layout(
-        (*_COMMON, *_INPUT, "prefix", "mixture", "priors", "semi_supervised"),
+        (*_COMMON, *_INPUT, "prefix", "mixture", "priors", "semi_supervised", "calibrate"),
         _FITTED
         | {
             "classes_": Field(np.ndarray),
             "priors_": Field(np.ndarray),
             "gmms_": Field(dict),
+            "ensemble": _optional(dict),  # without it, the classifier is Bayes' rule on `gmms_`
             "label_name": _optional(Hashable),
             "label_dtype": Field(np.dtype | pd.api.extensions.ExtensionDtype),
         },

@@ -267,7 +267,7 @@ def _judge(model: GMMClassifier | GMMOutlierDetector, rows: Rows) -> tuple[IntAr
     if isinstance(model, GMMOutlierDetector):
         (margins,) = model._verdict().margins(rows)
         return (margins < 0).astype(np.int64), abs(margins)
-    joint = model._bayes().log_joint(rows)
+    joint = model._rule().log_joint(rows)
     ranked = np.sort(np.maximum(joint, joint.max(axis=0) - _FAR_BEHIND), axis=0)
     return joint.argmax(axis=0), ranked[-1] - ranked[-2] if len(joint) > 1 else np.ones(len(rows))
 

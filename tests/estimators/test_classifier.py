@@ -22,7 +22,7 @@ def test_one_component_is_quadratic_discriminant_analysis():
         + np.log(np.mean(y == c))
         for c in range(3)
     ]
-    model = GMMClassifier().fit(chunked(X, 40), chunked(y, 40))
+    model = GMMClassifier(1, calibrate=False).fit(chunked(X, 40), chunked(y, 40))
     assert_allclose(model.predict_log_proba(X), log_softmax(joint, axis=0).T, rtol=1e-6, atol=1e-7)
 
 

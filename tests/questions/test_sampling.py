@@ -155,7 +155,7 @@ def test_a_grid_is_found_and_gives_the_floats_that_decimals_name(step, decimals,
 def test_the_classifier_samples_by_bayes_rule(chunks, tmp_path):
     X, codes = frame(sizes=(300, 900), centres=((0, 0), (2, 5)))
     X["kind"] = pd.Categorical.from_codes(codes, ["rare", "usual"])
-    GMMClassifier(random_state=0).fit(X, "kind").save(tmp_path / "model")
+    GMMClassifier(1, calibrate=False, random_state=0).fit(X, "kind").save(tmp_path / "model")
     model = daskgmm.load(tmp_path / "model").set_params(missing="marginalize")
     rows, kinds = dask.compute(*model.sample(20_000, chunks, as_frame=True))
     assert (kinds.name, kinds.dtype) == ("kind", X["kind"].dtype)
