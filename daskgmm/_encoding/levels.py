@@ -6,7 +6,6 @@ Blocks store keys in place of levels, so they stay arrays of floats.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
@@ -143,7 +142,7 @@ class Levels:
         keys[unlisted] = keys_of(new)
         listed = self._by_loose_spelling(new.dtype)
         for at, spelling in zip(unlisted, _loose_spellings(new, self.labels.dtype), strict=True):
-            if len(matches := listed.get(spelling, ())) == 1:
+            if len(matches := listed.get(spelling, [])) == 1:
                 keys[at] = self.keys[matches[0]]
         return keys
 
@@ -153,7 +152,7 @@ class Levels:
         if self.labels.dtype != object:
             return []
         groups = self._by_loose_spelling(self.labels.dtype).values()
-        return [sorted(self.labels[group].tolist()) for group in groups if len(group) > 1]
+        return [sorted(self.labels[i] for i in group) for group in groups if len(group) > 1]
 
     def check_kind(self, labels: np.ndarray, name: Hashable) -> None:
         """Refuse labels of another kind than the fitted ones, which would all count as unseen."""
@@ -172,10 +171,17 @@ class Levels:
         return index
 
     def _by_loose_spelling(self, other: np.dtype) -> dict[Hashable, list[int]]:
-        places = defaultdict(list)
-        for place, spelling in enumerate(_loose_spellings(self.labels, other)):
-            places[spelling].append(place)
-        return places
+        """The levels' positions, by what is compared with labels of the `other` type."""
+        if (found := self._spellings.get(other)) is None:
+            found = {}
+            for place, spelling in enumerate(_loose_spellings(self.labels, other)):
+                found.setdefault(spelling, []).append(place)
+            self._spellings[other] = found
+        return found
+
+    @cached_property
+    def _spellings(self) -> dict[np.dtype, dict[Hashable, list[int]]]:
+        return {}
 
     def _singleton_weight(self, weights: FloatArray) -> float:
         return float(weights[weights < _SINGLETON_ROWS * self.row_weight].sum())

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import pickle
-import threading
+import uuid
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable
 from functools import partial
 from inspect import isfunction
 from operator import call, is_
 from typing import Any
 
 import cloudpickle
-import dask
 from dask._task_spec import convert_legacy_graph
 from dask._task_spec import cull as cull
 from dask.delayed import Delayed
@@ -25,17 +23,18 @@ from daskgmm._types import Data
 
 Graph = dict[Hashable, Any]
 
-_config_lock, _config = threading.Lock(), ExitStack()
-_n_config_users = 0
+
+def unique_name(kind: str) -> str:
+    """A new task name. Dask groups its timings by the part before the dash."""
+    return f"daskgmm_{kind}-{uuid.uuid4().hex}"
 
 
-def add_blocks(collection: Data, graph: Graph, optimize: bool) -> list[Hashable]:
+def add_blocks(collection: Data, graph: Graph, optimize: bool = False) -> list[Hashable]:
     """Add a collection's tasks to the graph, and return its blocks' keys in order."""
-    with untuned():
-        handles = collection.to_delayed(optimize_graph=optimize)
-        if is_lazy_array(collection):
-            handles = handles.ravel().tolist()
-        graph.update(convert_legacy_graph(dict(handles[0].dask)))
+    handles = collection.to_delayed(optimize_graph=optimize)
+    if is_lazy_array(collection):
+        handles = handles.ravel().tolist()
+    graph.update(convert_legacy_graph(dict(handles[0].dask)))
     return [handle.key for handle in handles]
 
 
@@ -120,24 +119,3 @@ def sealed(graph: Graph) -> Graph:
         return packed[id(value)]
 
     return {key: seal(node) if type(node) is Task else node for key, node in graph.items()}
-
-
-@contextmanager
-def untuned() -> Iterator[None]:
-    """Dask's tuning merges Parquet partitions: blocks would no longer pair, nor fit in memory.
-
-    The setting is process-wide, so threads share it. They must not wait for each other: optimising
-    may compute, and on a worker that needs a free thread.
-    """
-    global _n_config_users
-    with _config_lock:
-        if _n_config_users == 0:
-            _config.enter_context(dask.config.set({"optimization.tune.active": False}))
-        _n_config_users += 1
-    try:
-        yield
-    finally:
-        with _config_lock:
-            _n_config_users -= 1
-            if _n_config_users == 0:
-                _config.close()

@@ -19,15 +19,16 @@ from dask.task_spec import Task, TaskRef
 from daskgmm._engine import graphs
 from daskgmm._engine.input import expressions
 from daskgmm._engine.input.kinds import example
-from daskgmm._engine.input.order import Order
+from daskgmm._engine.input.lineage import Lineage
 from tests.helpers import counted, write_parts
 
 TABLE = pd.DataFrame({"a": np.arange(40) % 7, "b": np.arange(40.0), "c": 1.0})
 
 
-def order(collection):
+def lineage(collection):
     graph = {}
-    return Order.of(collection, graph, graphs.add_blocks(collection, graph, optimize=True))
+    plan = collection.optimize(fuse=False) if hasattr(collection, "expr") else collection
+    return Lineage.of(plan, graph, graphs.add_blocks(plan, graph))
 
 
 def test_private_modules_are_imported_in_two_files():
@@ -64,55 +65,57 @@ def test_a_collection_has_an_empty_example():
     assert example(dd.from_pandas(TABLE)).equals(TABLE[:0])
 
 
-def test_tuning_is_switched_off_by_its_setting(tmp_path):
-    column = write_parts(TABLE, tmp_path, 8)[["a"]] + 1
-    assert column.optimize().npartitions < 8
-    with graphs.untuned():
-        assert column.optimize().npartitions == 8
+@pytest.mark.parametrize("n_files", [5, 16])
+def test_a_fixed_read_has_the_partitions_of_a_fused_one(tmp_path, n_files):
+    files = write_parts(TABLE.assign(d=1, e=2), tmp_path, n_files)
+    rows = files[["a", "b"]] + 1
+    assert rows.optimize().npartitions < n_files
+    for plan in expressions.joint_plans(rows, ["b"], [files.c]):
+        lengths = [list(map(len, dask.compute(*each.to_delayed(False)))) for each in plan]
+        assert lengths == 2 * [list(map(len, dask.compute(*rows.to_delayed())))]
 
 
-def test_a_late_projection_reads_its_columns_and_keeps_partitions(tmp_path):
-    assert expressions.select(write_parts(TABLE, tmp_path, 8), ["a"]).optimize().npartitions == 8
+def test_only_the_needed_columns_are_read(tmp_path):
     rows, reads = counted(TABLE, 1)
-    expressions.select(rows, ["b"]).compute()
+    expressions.narrowed(rows, ["b"]).compute()
     assert reads == [(0, ["b"])]
+    files = write_parts(TABLE, tmp_path, 4)
+    assert expressions.narrowed(files[files.a > 1], ["b"]).columns.tolist() == ["b"]
+    TABLE[["b"]].to_parquet(tmp_path / "03.parquet")  # Reading another column would now fail.
+    (planned,) = next(expressions.joint_plans(files, ["b"], []))
+    assert len(planned.compute()) == 70
 
 
-def test_the_inputs_of_a_planned_step():
-    rows = dd.from_pandas(TABLE, npartitions=2)
-    joined = rows[["a"]].map_partitions(lambda frame, series: frame, rows.b)
-    assert [each.ndim for each in expressions.planned_inputs(joined)] == [2, 1]
+def test_every_listed_step_exists():
+    kinds, names = [expressions.Expr], set()
+    while kinds:
+        kinds += (kind := kinds.pop()).__subclasses__()
+        names.add(kind.__name__)
+    listed = expressions._ROW_BY_ROW | expressions._IN_ORDER | expressions._SAME_SET
+    assert listed | expressions._EXACT_REDUCTIONS <= names
 
 
 @pytest.mark.parametrize("sort", [True, False])
 def test_a_sort_by_from_pandas_shows(sort):
-    rows = dd.from_pandas(TABLE[::-1], npartitions=2, sort=sort)
+    rows = dd.from_pandas(TABLE.sample(frac=1, random_state=0), npartitions=2, sort=sort)
     for collection in (
         rows + 1,
         rows.values,
         rows[["c", "a"]].values,
         rows.values.to_dask_dataframe(),
     ):
-        assert bool(order(collection).sorted_by_index) is sort
+        assert bool(lineage(collection).sorted_indexes) is sort
 
 
 def test_a_lookup_table_does_not_count_as_a_source_of_the_order():
     kept, moved = (dd.from_pandas(rows, npartitions=1) for rows in (TABLE, TABLE[::-1]))
-    assert expressions.was_sorted(kept.merge(moved, on="a", how="left")) is False
-    assert expressions.was_sorted(kept.merge(moved, on="a", how="right")) is True
-    assert expressions.was_sorted(counted(TABLE)[0]) is None
-
-
-def test_a_sort_shows_in_an_array_after_its_frame_was_counted():
-    rows = dd.from_pandas(TABLE[::-1], npartitions=3)
-    assert len(rows) == len(TABLE)
-    assert order(rows[["b", "a"]].values).sorted_by_index
-    assert order(rows.b.values).sorted_by_index
+    assert lineage(kept.merge(moved, on="a", how="left")).conflict(Lineage(), "y") is None
+    assert lineage(kept.merge(moved, on="a", how="right")).conflict(Lineage(), "y")
 
 
 def test_a_partition_keeps_its_number_when_it_is_selected():
     def number(part, place):
-        return part.assign(number=place[0])
+        return part.assign(number=next(iter(place)))
 
     rows = dd.from_pandas(TABLE, npartitions=4)
     numbered = expressions.map_numbered(rows, number, number(TABLE[:0], (0,)))
@@ -131,16 +134,21 @@ def test_what_decides_whether_a_task_may_be_fused_or_moved():
 
 def test_every_reordering_shows_in_its_tasks(tmp_path):
     rows, small = write_parts(TABLE, tmp_path, 4), dd.from_pandas(TABLE[["a"]], npartitions=2)
-    assert order(rows.merge(TABLE[["a"]], on="a") + 1).repeatable.keys() == set()
-    assert order(rows.shuffle("a", shuffle_method="disk")).racing
+    for kept in rows.merge(TABLE[["a"]], on="a"), rows.ffill(), rows.cumsum(), rows.mean() - rows:
+        for collection in kept, kept.values:
+            assert lineage(collection).conflict(Lineage(), "y") is None
     with dask.config.set({"dataframe.shuffle.method": "p2p"}):
-        assert order(rows.shuffle("a")).racing
-        assert order(rows.merge(small, on="a", broadcast=False)).racing
-    for kind, moved in {
-        "taskshuffle": rows.shuffle("a", shuffle_method="tasks"),
-        "broadcastjoin": rows.merge(small, on="a", broadcast=True),
-        "blockwisemerge": small.repartition(npartitions=1).merge(rows, on="a"),
-        "sample": rows.sample(frac=1),
-        "pd_split": rows.random_split([0.5, 0.5])[0],
-    }.items():
-        assert {kind, "parquet"} <= order(moved + 1).repeatable.keys()
+        assert lineage(rows.shuffle("a").values).steps
+        assert lineage(rows.merge(small, on="a", broadcast=False).values).steps
+    for moved in (
+        rows.shuffle("a", shuffle_method="disk"),
+        rows.shuffle("a", shuffle_method="tasks"),
+        rows.merge(small, on="a", broadcast=True),
+        small.repartition(npartitions=1).merge(rows, on="a"),
+        rows.melt("a", "b")[["a"]],
+        rows.sort_values("b"),
+        rows.nlargest(5, "b"),
+    ):
+        assert lineage((moved + 1).values).steps
+    for drawn in rows.sample(frac=1), rows.random_split([0.5, 0.5])[0]:
+        assert len(lineage(drawn.values).draws) == 4

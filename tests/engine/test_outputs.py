@@ -44,10 +44,10 @@ def test_arrays_keep_their_chunks(model, method):
     assert (result.compute() == expected).all()
 
 
-def test_parquet_partitions_are_not_merged(model, tmp_path):
+def test_results_line_up_with_fused_parquet_files(model, tmp_path):
     trips = write_parts(TABLE.assign(c=1.0, d=2.0, e=3.0, f=4.0), tmp_path, 16)
     labels = model.predict(trips)
-    assert labels.to_dask_array(lengths=True).chunks == ((150,) * 16,)
+    assert labels.compute().index.equals(trips.compute().index)
     assert (labels.persist().compute().to_numpy() == model.predict(TABLE)).all()
     assigned = trips[["c"]].assign(cluster=labels).compute()
     assert (assigned.cluster.to_numpy() == model.predict(TABLE)).all()

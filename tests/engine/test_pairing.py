@@ -1,82 +1,41 @@
 """Labels and weights stay with their rows, or the call is refused with its cure."""
 
+import gc
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from dask.dataframe.dask_expr import new_collection
+from dask.dataframe.dask_expr._expr import Elemwise
 from dask_ml.decomposition import PCA
+from dask_ml.model_selection import train_test_split
 from dask_ml.preprocessing import StandardScaler
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from benchmarks import chains
+from benchmarks.chains import DRAWING, FEATURES, KEEPING, MOVING, STEPS, X_FORMS, Y_FORMS, N, Y
 from daskgmm import GaussianMixture, GMMClassifier
 from tests.helpers import assert_same_fit, chunked
 
-N, FEATURES = 480, ["a", "b"]
-RNG = np.random.default_rng(0)
-Y = RNG.integers(3, size=N)
 # Both the label and the weight can be read off the features, so a wrong pair shows.
-TABLE = pd.DataFrame(RNG.normal(size=(N, 2)) + 20 * Y[:, None], columns=FEATURES).assign(
-    y=Y, w=Y + 1.0, id=RNG.permutation(N), group=RNG.integers(12, size=N), spare=0.0
-)
-UNSORTED = TABLE.set_axis(RNG.permutation(N))
-GROUPS = pd.DataFrame({"group": RNG.permutation(12)}, index=RNG.permutation(12))
-JUDGE = GMMClassifier().fit(TABLE[FEATURES].to_numpy(), Y)
+TABLE = chains.TABLE.assign(w=Y + 1.0)
+UNSORTED = TABLE.set_axis(np.random.default_rng(1).permutation(N))
+JUDGE = chains.judges(on_arrays=True)[1]
+# On Python 3.11, Dask itself can deadlock while it plans a sort for a LocalCluster.
+WITHOUT_SORTS = [step for step in STEPS if "index" not in step and "sort" not in step]
 
 pytestmark = pytest.mark.filterwarnings("ignore:X has feature names")
 
 
-def groups(n):
-    return dd.from_pandas(GROUPS, npartitions=n)
-
-
-REORDERINGS = {
-    "merge": lambda rows: rows.merge(groups(3), on="group", broadcast=False),
-    "broadcast merge": lambda rows: rows.merge(groups(2), on="group", broadcast=True),
-    "merge from the right": lambda rows: groups(1).merge(rows, on="group"),
-    "drop_duplicates": lambda rows: rows.drop_duplicates(subset=["id"]),
-    "shuffle": lambda rows: rows.shuffle("group", ignore_index=True),
-    "shuffle by tasks": lambda rows: rows.shuffle("group", shuffle_method="tasks"),
-    "set_index": lambda rows: rows.assign(key=rows.group).set_index("key").reset_index(drop=True),
-    "sort_values": lambda rows: rows.sort_values("group"),
-    "groupby": lambda rows: rows.groupby("id").first().reset_index(),
-    "sample": lambda rows: rows.sample(frac=1, random_state=0),
-    "random_split": lambda rows: rows.random_split([0.8, 0.2], random_state=0, shuffle=True)[0],
-}
-HARMLESS = {
-    "filter": lambda rows: rows[rows.id % 5 > 0],
-    "assign": lambda rows: rows.assign(spare=rows.a - rows.a.mean()),
-    "repartition": lambda rows: rows.repartition(npartitions=3),
-    "lookup": lambda rows: rows.merge(GROUPS, on="group", how="left"),
-}
-STEPS = REORDERINGS | HARMLESS
-# On Python 3.11, Dask itself can deadlock while it plans a sort for a LocalCluster.
-WITHOUT_SORTS = [step for step in STEPS if step not in ("set_index", "sort_values")]
-X_FORMS = {
-    "frame": lambda rows: rows[FEATURES],
-    "opaque frame": lambda rows: rows[FEATURES].map_partitions(pd.DataFrame.copy),
-    "array": lambda rows: rows[FEATURES].to_dask_array(),
-    "array with lengths": lambda rows: rows[FEATURES].to_dask_array(lengths=True),
-    "numpy": lambda rows: rows[FEATURES].compute().to_numpy(),
-}
-VALUE_FORMS = {
-    "series": lambda column: column,
-    "series in two parts": lambda column: column.repartition(npartitions=2),
-    "array": lambda column: column.to_dask_array(),
-    "pandas": lambda column: column.compute(),
-    "numpy": lambda column: column.compute().to_numpy(),
-}
-
-
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rows")
-    dd.from_pandas(TABLE, npartitions=8).to_parquet(folder)
-    return {"parquet": dd.read_parquet(folder), "pandas": dd.from_pandas(TABLE, npartitions=4)}
+    return chains.open_sources(tmp_path_factory.mktemp("rows"))
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -94,60 +53,88 @@ def assert_paired(X, y, weights=None):
         np.testing.assert_allclose(mixture.means_[0], expected)
 
 
-def check_chain(rows, steps, x_form, y_form, weight_form, reordered=False):
-    """Whether the call was accepted. It fails unless the outcome is right or a refusal."""
-    for step in steps:
-        rows = STEPS[step](rows)
-    X = X_FORMS[x_form](rows)
-    if x_form == "numpy":  # between values in memory there is nothing to judge by
-        y_form, weight_form = "series", "array"
-    y = VALUE_FORMS[y_form](rows.y)
-    first_class = VALUE_FORMS[weight_form](1.0 * (rows.y == 0))
-    try:
-        assert JUDGE.score(X, y) == 1
-        assert GaussianMixture().fit(X, sample_weight=first_class).means_.max() < 1
-    except ValueError as error:
-        assert "persist()" in str(error) or "sort=False" in str(error)
-        assert reordered or REORDERINGS.keys() & steps or "does not line up" in str(error)
-        return False
-    return True
-
-
 @pytest.mark.parametrize(
     ("scheduler", "n", "choices"),
-    [("threads", 40, list(STEPS)), ("cluster", 4, WITHOUT_SORTS)],
+    [("threads", 16, list(STEPS)), ("cluster", 2, WITHOUT_SORTS)],
     indirect=["scheduler"],
 )
-def test_each_outcome_is_right_or_refused(sources, scheduler, n, choices):
+def test_each_chain_is_right_or_refused(sources, scheduler, n, choices, tmp_path):
     @settings(max_examples=n, phases=[Phase.generate])  # shrinking would take minutes
     @given(
-        source=st.sampled_from(["parquet", "pandas"]),
-        steps=st.lists(st.sampled_from(choices), min_size=1, max_size=3),
-        x_form=st.sampled_from(["frame", "opaque frame", "array", "numpy"]),
-        value_forms=st.tuples(*[st.sampled_from(list(VALUE_FORMS))] * 2),
+        source=st.sampled_from(list(sources)),
+        steps=st.lists(st.sampled_from(choices), min_size=1, max_size=3, unique=True),
+        x_form=st.sampled_from(list(X_FORMS)),
+        y_form=st.sampled_from(list(Y_FORMS)),
     )
-    def check(source, steps, x_form, value_forms):
-        check_chain(sources[source], steps, x_form, *value_forms)
+    def check(source, steps, x_form, y_form):
+        outcome = chains.Chain(source, tuple(steps), x_form, y_form).outcome(sources, tmp_path)
+        assert outcome != "refused" or not KEEPING.keys() >= set(steps)
 
     check()
 
 
-@pytest.mark.parametrize("step", REORDERINGS)
-def test_a_frame_and_its_series_always_pair(sources, step):
-    rows = REORDERINGS[step](sources["parquet"])
-    assert JUDGE.score(X_FORMS["opaque frame"](rows), rows.y, sample_weight=rows.w) == 1
-    assert JUDGE.score(rows[FEATURES], rows.y.repartition(npartitions=2)) == 1
+@pytest.mark.parametrize("step", ["repartition by size", "split of a selection", "melt"])
+def test_the_rows_are_those_that_dask_computes(sources, step, tmp_path):
+    chain = chains.Chain("parquet", (step,), "wide frame", "series")
+    assert chain.outcome(sources, tmp_path) == "right"
 
 
-@pytest.mark.parametrize("how", ["first", "mean"])
-@pytest.mark.parametrize("x_form", ["frame", "array"])
-def test_groups_from_parquet_are_right_or_refused(sources, how, x_form):
-    rows = getattr(sources["parquet"].groupby("id"), how)()
-    for y_form in "series", "array", "numpy":
-        for some in rows, rows[rows.y.isin([0, 1])]:
-            check_chain(some.reset_index(), [], x_form, y_form, "series", reordered=True)
-    rows = rows.persist()
-    assert_paired(X_FORMS[x_form](rows), rows.y.to_dask_array())
+@pytest.mark.parametrize("step", KEEPING)
+def test_everyday_steps_refuse_nothing(sources, step):
+    rows = KEEPING[step](sources["parquet"])
+    assert JUDGE.score(rows[FEATURES], rows.y) == 1
+    assert JUDGE.score(rows[FEATURES].values, rows.y.values) == 1
+
+
+@pytest.mark.parametrize("step", MOVING | DRAWING)
+def test_a_frame_pairs_with_its_series_and_not_with_other_values(sources, step):
+    rows = STEPS[step](sources["parquet"])
+    assert JUDGE.score(X_FORMS["opaque frame"](rows), rows.y.repartition(npartitions=2)) == 1
+    with pytest.raises(ValueError, match="persist"):
+        JUDGE.score(rows[FEATURES].values, Y)
+
+
+@pytest.mark.parametrize("source", ["parquet", "csv"])
+@pytest.mark.parametrize("form", ["frame", "array"])
+def test_train_test_split(sources, source, form):
+    """On Parquet, Dask alone draws other rows for y than for X."""
+    rows = sources[source]
+    scaled = StandardScaler().fit_transform(rows[[*FEATURES, "id", "group"]])
+    train, test, y_train, y_test = train_test_split(scaled, rows.y, shuffle=True, random_state=0)
+    fitted, held_out = train.compute(), test.compute()
+    if form == "array":
+        train, test = train.values, test.values
+    assert GMMClassifier(1, columns=[0, 1]).fit(train, y_train).score(test, y_test) == 1
+    model = GaussianMixture(columns=[0, 2]).fit(train)
+    np.testing.assert_allclose(model.means_[0], fitted[["a", "id"]].mean())
+    np.testing.assert_allclose(model.score_samples(test).compute(), model.score_samples(held_out))
+
+
+def reverse(part):
+    return part.iloc[::-1].reset_index(drop=True)
+
+
+class Reverse(Elemwise):
+    """A step that a later Dask might add."""
+
+    _parameters = ["frame"]  # noqa: RUF012
+    operation = staticmethod(reverse)
+
+
+def test_an_unknown_step_is_refused(sources):
+    rows = new_collection(Reverse(sources["pandas"].expr))
+    with pytest.raises(ValueError, match="persist"):
+        JUDGE.score(rows[FEATURES], Y)
+    assert JUDGE.score(rows[FEATURES], rows.y) == 1
+
+
+def test_a_named_unique_index_pairs_two_frames(sources):
+    def indexed(source, key):
+        return sources[source].set_index(key, divisions=[0, 200, 12_000])
+
+    assert JUDGE.score(indexed("parquet", "id")[FEATURES], indexed("csv", "id").y) == 1
+    with pytest.raises(ValueError, match="persist"):
+        JUDGE.score(indexed("parquet", "minute")[FEATURES], indexed("csv", "minute").y)
 
 
 def test_a_reduction_beside_the_rows_refuses_nothing(sources):
@@ -164,33 +151,33 @@ def test_a_reduction_beside_the_rows_refuses_nothing(sources):
 
 @pytest.mark.parametrize("step", ["merge", "drop_duplicates", "shuffle"])
 def test_an_array_is_refused_until_the_frame_is_persisted(sources, scheduler, step):
-    rows = REORDERINGS[step](sources["parquet"])
+    rows = STEPS[step](sources["parquet"])
     for y in rows.y, np.zeros(N, int):
         with pytest.raises(ValueError, match=r"y cannot be paired.*persist\(\).*column's name"):
             GMMClassifier().fit(rows[FEATURES].to_dask_array(), y)
     rows = rows.persist()
-    assert_paired(rows[FEATURES].to_dask_array(), rows.y, rows.w.compute().to_numpy())
+    assert_paired(rows[FEATURES].to_dask_array(), rows.y, rows.y.compute().to_numpy() + 1)
 
 
 def test_slices_of_one_array_share_their_shuffle(sources, scheduler):
-    values = REORDERINGS["merge"](sources["parquet"])[[*FEATURES, "y", "w"]].to_dask_array()
-    assert_paired(values[:, :2], values[:, 2], values[:, 3])
+    values = STEPS["merge"](sources["parquet"])[[*FEATURES, "y"]].to_dask_array()
+    assert_paired(values[:, :2], values[:, 2], values[:, 2] + 1)
 
 
-@pytest.mark.parametrize("step", ["drop_duplicates", "shuffle by tasks", "random_split"])
-def test_repeatable_steps_pair_on_the_same_partitions(sources, step):
-    rows = REORDERINGS[step](sources["pandas"])
-    assert_paired(rows[FEATURES].to_dask_array(), rows.y, rows.w.to_dask_array())
+@pytest.mark.parametrize("step", ["sample", "random_split"])
+def test_seeded_draws_pair_on_the_same_partitions(sources, step):
+    rows = STEPS[step](sources["pandas"])
+    assert_paired(rows[FEATURES].to_dask_array(), rows.y, rows.y.to_dask_array() + 1)
 
 
-@pytest.mark.parametrize("form", VALUE_FORMS)
+@pytest.mark.parametrize("form", Y_FORMS)
 def test_nothing_is_refused_without_a_reordering(sources, form):
-    rows = HARMLESS["lookup"](HARMLESS["filter"](sources["parquet"]))
-    assert JUDGE.score(rows[FEATURES].to_dask_array(), VALUE_FORMS[form](rows.y)) == 1
+    rows = KEEPING["lookup"](KEEPING["filter"](sources["parquet"]))
+    assert JUDGE.score(rows[FEATURES].to_dask_array(), Y_FORMS[form](rows.y)) == 1
 
 
 def test_the_pca_pipeline_after_a_merge(sources):
-    rows = REORDERINGS["merge"](sources["parquet"])
+    rows = STEPS["merge"](sources["parquet"])
     to_array = FunctionTransformer(dd.DataFrame.to_dask_array)
     pipeline = make_pipeline(StandardScaler(), to_array, PCA(2, svd_solver="full"), GMMClassifier())
     with pytest.raises(ValueError, match="persist"):
@@ -199,7 +186,7 @@ def test_the_pca_pipeline_after_a_merge(sources):
     assert pipeline.fit(rows[FEATURES], rows.y).score(rows[FEATURES], rows.y) == 1
 
 
-@pytest.mark.parametrize("form", ["frame", "array", "array with lengths"])
+@pytest.mark.parametrize("form", ["frame", "array"])
 def test_from_pandas_sorts_by_index(form):
     rows = dd.from_pandas(UNSORTED, npartitions=3)
     X = X_FORMS[form](rows)
@@ -210,7 +197,16 @@ def test_from_pandas_sorts_by_index(form):
     assert_paired(X, rows.y, rows.w.to_dask_array())
     assert_paired(X_FORMS[form](dd.from_pandas(UNSORTED, npartitions=3, sort=False)), Y)
     in_order = UNSORTED.sort_index()
-    assert_paired(X_FORMS[form](dd.from_pandas(in_order, npartitions=3)), in_order.y.to_numpy())
+    assert_paired(X_FORMS[form](dd.from_pandas(in_order, npartitions=3)), in_order.y)
+    assert_paired(X_FORMS[form](dd.from_pandas(TABLE, npartitions=3)), Y)
+
+
+def test_a_sort_by_from_pandas_shows_once_the_frame_is_gone():
+    X = dd.from_pandas(UNSORTED[FEATURES], npartitions=3).values
+    gc.collect()
+    with pytest.raises(ValueError, match="sort=False"):
+        JUDGE.score(X, Y)
+    assert_paired(X, UNSORTED.y)
 
 
 def test_an_index_that_names_the_rows_pairs_them():

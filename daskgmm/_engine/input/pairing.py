@@ -2,103 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from dask.task_spec import DataNode, Task, TaskRef
 
-from daskgmm._engine.graphs import Graph, add_blocks, layers, untuned
-from daskgmm._engine.input.blocks import NOT_ALIGNED, Column, aligned
+from daskgmm._engine.graphs import Graph, add_blocks, layers, unique_name
+from daskgmm._engine.input.blocks import NOT_ALIGNED
 from daskgmm._engine.input.kinds import example, is_frame, is_lazy, is_lazy_array, is_series
-from daskgmm._engine.input.order import Order
-from daskgmm._engine.scan.backend import Local, unique_name
-from daskgmm._types import Data
+from daskgmm._engine.input.lineage import Lineage, has_row_ids
+from daskgmm._types import Data, InputError
 
 
 def in_memory(X: Data, given: Data, name: str) -> Data:
-    """Values for rows in memory. They pair by position, as in scikit-learn."""
+    """Values for rows that are in memory. They pair by position, as in scikit-learn."""
     if is_lazy(given):
         graph: Graph = {}
-        order = Order.of(given, graph, add_blocks(given, graph, optimize=False))
+        plan = given if is_lazy_array(given) else given.optimize(fuse=False)
+        lineage = Lineage.of(plan, graph, add_blocks(plan, graph))
         given = given.compute()
-        proven = _has_row_ids(X) and is_series(given) and X.index.equals(given.index)
-        if not proven and (conflict := order.conflict(Order(), name)):
+        proven = has_row_ids(X) and is_series(given) and X.index.equals(given.index)
+        if not proven and (conflict := lineage.conflict(Lineage.in_memory(X), name)):
             raise ValueError(conflict)
     _check_length(name, len(X), len(given))
     return given.array if is_series(given) else given
 
 
-def join_series(X: Data, values: dict[str, Data]) -> tuple[Data, dict[str, Column]]:
-    """X with those Dask series as columns that can be: they are then read and planned with it."""
-    series = {
-        name: given
-        for name, given in values.items()
-        if is_lazy(given) and is_series(given) and given.npartitions == X.npartitions
-    }
-    if not series:
-        return X, {}
-    columns = {name: f"daskgmm {name}" for name in series}
-    meta = example(X).assign(**{columns[name]: example(series[name]) for name in series})
-    joined = X.map_partitions(
-        _attach, *series.values(), to=columns, meta=meta, enforce_metadata=False
-    )
-    from daskgmm._engine.input.expressions import planned_inputs
-
-    graph: Graph = {}
-    with untuned():
-        inputs = planned_inputs(joined)
-    keys = [add_blocks(each, graph, optimize=False) for each in inputs]
-    rows, *others = (Order.of(each, graph, own) for each, own in zip(inputs, keys, strict=True))
-    if any(rows.conflict(other, name) for name, other in zip(series, others, strict=True)):
-        return X, {}
-    return joined, {name: Column(column) for name, column in columns.items()}
-
-
 class Pairing:
     """The blocks of a Dask collection, in one graph with the values that go beside them."""
 
-    def __init__(self, X: Data, values: dict[str, Data], backend: Local) -> None:
+    def __init__(self, X: Data, columns: list[Hashable], values: dict[str, Data], run: Any) -> None:
+        """Of a frame, only the `columns` are needed. `run(graph, keys)` computes tasks."""
         self.n_passes = 0  # spent on counting rows
-        self._X, self._values, self._backend = X, values, backend
+        self._X, self._values, self._run = X, values, run
         self._lengths = _known_lengths(X)
-        # Unoptimised, frames read all their columns, but share each step that they have in common.
-        if self._plan(optimize=True) and (conflict := self._plan(optimize=False)):
-            raise ValueError(conflict)
+        self._conflicts: dict[str, str] = {}
+        for rows, planned in self._plans(columns):
+            self._adopt(rows, planned)
+            if not self._conflicts:
+                return
+        for name, conflict in self._conflicts.items():
+            if not self._has_named_index(name):
+                raise ValueError(conflict)
 
     def parts(self, name: str) -> list[Any]:
         """For each block, a task's argument that holds its values."""
         given = self._values[name]
-        return self._lazy_parts(given, name) if is_lazy(given) else self._cut_parts(given, name)
+        if not is_lazy(given):
+            return self._cut_parts(given, name)
+        if conflict := self._conflicts.get(name):
+            pairs = zip(self.keys, self._own_keys[name], strict=True)
+            return [Task(None, _matched, conflict, *map(TaskRef, pair)) for pair in pairs]
+        return self._lazy_parts(given, name)
 
-    def _plan(self, optimize: bool) -> str | None:
-        """Build the graph, and say why its values may not pair with its rows."""
+    def _plans(self, columns: list[Hashable]) -> Iterator[tuple[Data, dict[str, Data]]]:
+        """Ways to compute X and the Dask series among the values, the cheapest first."""
+        series = {name: v for name, v in self._values.items() if is_lazy(v) and is_series(v)}
+        if is_lazy_array(self._X) and not series:
+            yield self._X, {}
+            return
+        from daskgmm._engine.input import expressions
+
+        if is_frame(self._X):
+            for rows, *own in expressions.joint_plans(self._X, columns, list(series.values())):
+                rows = rows if self._values else expressions.fused(rows)
+                yield rows, dict(zip(series, own, strict=True))
+            return
+        # The plan of an array is fixed, so the series must read their files as it does.
+        graph: Graph = {}
+        rows = Lineage.of(self._X, graph, add_blocks(self._X, graph))
+        for n in *([rows.n_source_partitions] if rows.reads_parquet else []), None:
+            yield self._X, {name: expressions.planned_like(v, n) for name, v in series.items()}
+
+    def _adopt(self, rows: Data, planned: dict[str, Data]) -> None:
+        """Build the graph of one plan, and find the values that it cannot be shown to pair."""
         self.graph: Graph = {}
-
-        def add(data: Data) -> list[Hashable]:
-            if not is_lazy_array(data):
-                return add_blocks(data, self.graph, optimize)
-            # Fusing an array's tasks would repeat those that others share, and lose annotations.
-            annotated = any(layer.annotations for layer in layers(data))
-            return add_blocks(data, self.graph, not self._values and not annotated)
-
-        self.keys = add(self._X)
-        self._own_keys = {name: add(v) for name, v in self._values.items() if is_lazy(v)}
-        self._order = Order.of(self._X, self.graph, self.keys) if self._values else Order()
+        # Fusing an array's tasks would repeat those that others share, and lose annotations.
+        fuse = is_lazy_array(rows) and not self._values
+        fuse = fuse and not any(layer.annotations for layer in layers(rows))
+        self.keys = add_blocks(rows, self.graph, optimize=fuse)
+        if not self._values:
+            return
+        lazy = {name: v for name, v in (self._values | planned).items() if is_lazy(v)}
+        self._own_keys = {name: add_blocks(v, self.graph) for name, v in lazy.items()}
+        self._lineage = Lineage.of(rows, self.graph, self.keys)
+        self._own = {
+            name: Lineage.of(v, self.graph, self._own_keys[name]) for name, v in lazy.items()
+        }
+        self._conflicts = {}
         for name, given in self._values.items():
-            if is_frame(self._X) and _has_row_ids(given):
-                continue  # each task compares the indexes
-            own = Order.of(given, self.graph, self._own_keys[name]) if is_lazy(given) else Order()
-            if conflict := self._order.conflict(own, name):
-                return conflict
-        return None
+            if is_frame(self._X) and has_row_ids(given):
+                continue  # Each task compares the indexes.
+            own = self._own.get(name) or Lineage.in_memory(self._in_order_of_X(given))
+            if conflict := self._lineage.conflict(own, name):
+                self._conflicts[name] = conflict
+
+    def _has_named_index(self, name: str) -> bool:
+        """Whether an index such as `set_index` makes may still prove that the rows match."""
+        given = self._values[name]
+        if not (is_frame(self._X) and is_lazy(given) and is_series(given)):
+            return False
+        names = list(example(self._X).index.names)
+        is_named = None not in names and names == list(example(given).index.names)
+        return is_named and len(self._own_keys[name]) == len(self.keys)
+
+    def _in_order_of_X(self, given: Data) -> Data:
+        return given.sort_index() if self._lineage.sorted_indexes and has_row_ids(given) else given
 
     def _lazy_parts(self, given: Data, name: str) -> list[Any]:
         keys, lengths = self._own_keys[name], _known_lengths(given)
         parts = [TaskRef(key) for key in keys]
-        known_to_differ = lengths and self._lengths and lengths != self._lengths
-        if len(keys) == len(self.keys) and not known_to_differ:
+        if lengths and self._lengths:
+            are_alike = lengths == self._lengths
+        else:
+            are_alike = self._lineage.has_partitions_of(self._own[name])
+        if are_alike and len(keys) == len(self.keys):
             return parts
         wanted, lengths = self._block_lengths(), lengths or self._count_rows(keys)
         _check_length(name, sum(wanted), sum(lengths))
@@ -107,10 +127,11 @@ class Pairing:
     def _cut_parts(self, given: Data, name: str) -> list[Any]:
         lengths = self._block_lengths()
         _check_length(name, sum(lengths), len(given))
-        if is_frame(self._X) and _has_row_ids(given) and self._order != Order():
-            given = (given.sort_index() if self._order.sorted_by_index else given).iloc
-        elif is_series(given):  # the default index says nothing about the rows
-            given = given.array if given.index.equals(pd.RangeIndex(len(given))) else given.iloc
+        if is_series(given):  # The default index says nothing about the rows, so it is dropped.
+            given = self._in_order_of_X(given)
+            is_default = given.index.equals(pd.RangeIndex(len(given)))
+            is_proof = has_row_ids(given) and self._lineage.conflict(Lineage(), name)
+            given = given.array if is_default and not is_proof else given.iloc
         ends = np.cumsum(lengths)
         return [DataNode(None, given[end - n : end]) for end, n in zip(ends, lengths, strict=True)]
 
@@ -122,18 +143,14 @@ class Pairing:
     def _count_rows(self, keys: list[Hashable]) -> list[int]:
         name = unique_name("count")
         tasks: Graph = {(name, i): Task((name, i), len, TaskRef(key)) for i, key in enumerate(keys)}
-        return list(self._backend.run(self.graph | tasks, list(tasks)))
+        return list(self._run(self.graph | tasks, list(tasks)))
 
 
-def _has_row_ids(data: Data) -> bool:
-    """Whether data in memory has an index that tells its rows apart, and is not just positions."""
-    is_pandas = isinstance(data, pd.Series | pd.DataFrame)
-    return is_pandas and not isinstance(data.index, pd.RangeIndex) and data.index.is_unique
-
-
-def _attach(frame: pd.DataFrame, *series: pd.Series, to: dict[str, str]) -> pd.DataFrame:
-    pairs = zip(to, series, strict=True)
-    return frame.assign(**{to[name]: aligned(frame, own, name).array for name, own in pairs})
+def _matched(conflict: str, rows: pd.DataFrame, values: pd.Series) -> pd.Series:
+    """The values, if their index proves that they belong to these rows."""
+    if not (rows.index.is_unique and rows.index.equals(values.index)):
+        raise InputError(conflict)
+    return values
 
 
 def _known_lengths(X: Data) -> list[int] | None:

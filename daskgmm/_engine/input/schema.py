@@ -65,7 +65,7 @@ def as_table(X: Data) -> Data:
 
 def _from_records(X: Data) -> Data:
     """A dict of one row, a dict of columns or a list of dicts as a frame. Other data is kept."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         return pd.DataFrame(dict(X) if any(map(pdtypes.is_list_like, X.values())) else [dict(X)])
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         return pd.DataFrame(list(map(dict, X)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from daskgmm._engine.graphs import Graph, layers
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.blocks import LARGEST_PIECE, SMALLEST_PIECE, Column
 from daskgmm._engine.input.kinds import is_frame, is_grid, is_lazy, is_series
-from daskgmm._engine.input.pairing import Pairing, in_memory, join_series
+from daskgmm._engine.input.pairing import Pairing, in_memory
 from daskgmm._engine.input.schema import Schema, locate
 from daskgmm._engine.scan.backend import Local
 from daskgmm._engine.warning import warn
@@ -80,6 +81,7 @@ class Source:
 
     @classmethod
     def of(cls, X: Data, schema: Schema, weights: Data, labels: Data, backend: Local) -> Source:
+        wanted: list[Hashable] = []
         if is_grid(X):
             X, weights, labels, dtype = _flatten(X, schema, weights, labels)
         else:
@@ -102,12 +104,7 @@ class Source:
             return cls({}, blocks, dtype)
 
         backend.annotate([layer for data in (weights, labels, X) for layer in layers(data)])
-        if is_frame(X):
-            X = X if wanted == X.columns.tolist() else X[wanted]
-            X, joined = join_series(X, separate)
-            extras |= joined
-            separate = {name: given for name, given in separate.items() if name not in joined}
-        pairing = Pairing(X, separate, backend)
+        pairing = Pairing(X, wanted, separate, backend.run)
         columns = [
             pairing.parts(name) if name in separate else [DataNode(None, given)] * len(pairing.keys)
             for name, given in extras.items()

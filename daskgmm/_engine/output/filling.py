@@ -78,6 +78,7 @@ def _fill_cells(decoder: Decoder, fill: Fill, width: int, cells: pd.DataFrame) -
 
 def _fill_block(decoder: Decoder, fill: Fill, block: Any, place: Sequence[int]) -> Any:
     rows, _ = decoder.features(block)
+    place = [int(number) for number in place]
     filled, encoding = fill(decoder.encoder.encode(rows), place), decoder.encoder.encoding
     is_array = not isinstance(block, pd.DataFrame)
     result: Any = np.array(np.ma.getdata(block)) if is_array else block.copy()

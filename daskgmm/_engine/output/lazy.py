@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-import dask
 import narwhals as nw
 import numpy as np
 import pandas as pd
@@ -67,8 +65,9 @@ def array_as_frame(X: Data) -> Data:
         return pd.DataFrame(X, dtype=X.dtype, copy=False)
     if not is_lazy_array(X):
         return X
-    with _keeping_types():
-        return X.to_dask_dataframe(columns=list(range(X.shape[1])))
+    from daskgmm._engine.input.expressions import keeping_objects
+
+    return keeping_objects(X.to_dask_dataframe(columns=list(range(X.shape[1]))))
 
 
 def map_column(X: Data, function: Callable[[Any], Any], dtype: Any, large: bool = False) -> Data:
@@ -115,20 +114,22 @@ def generate_frame(draw: Draw, n: int, d: int, chunks: Any) -> tuple[Data, Data]
     """The same for a frame and a series. Their index numbers the rows."""
     import dask.dataframe as dd
 
+    from daskgmm._engine.input.expressions import keeping_objects
+
     sizes = [size for size in _chunk_sizes(n, d, chunks) if size]
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     rows, labels = draw(0, 0)
     function = Opaque(partial(_draw_frame, draw))
-    with _keeping_types():
-        both = dd.from_map(
-            function,
-            range(len(sizes)),
-            sizes,
-            starts,
-            meta=function(0, 0, 0),
-            divisions=(*starts, n - 1),
-            enforce_metadata=False,
-        )
+    both = dd.from_map(
+        function,
+        range(len(sizes)),
+        sizes,
+        starts,
+        meta=function(0, 0, 0),
+        divisions=(*starts, n - 1),
+        enforce_metadata=False,
+    )
+    both = keeping_objects(both)
     return both[rows.columns.tolist()], both[_LABELS].rename(labels.name)
 
 
@@ -156,11 +157,6 @@ def _draw_frame(draw: Draw, index: int, n_rows: int, start: int) -> pd.DataFrame
     rows, labels = draw(index, n_rows)
     both = pd.concat([rows, labels.rename(_LABELS)], axis=1)
     return both.set_axis(pd.RangeIndex(start, start + n_rows))
-
-
-def _keeping_types() -> AbstractContextManager[Any]:
-    """Dask would turn every column of objects into text."""
-    return dask.config.set({"dataframe.convert-string": False})
 
 
 class Opaque:

@@ -247,9 +247,9 @@ def _map_frame(X: Data, apply: _Apply) -> Data:
         with plain_errors(), own_threads() as mapper:
             return apply.frame(foreign.to_pandas(X, apply.decoder.schema.features), mapper)
     if apply.layout is None and not apply.decoder.schema.in_order:
-        from daskgmm._engine.input.expressions import select
+        from daskgmm._engine.input.expressions import narrowed
 
-        X = select(X, apply.decoder.schema.features)
+        X = narrowed(X, apply.decoder.schema.features)
     return map_table(X, apply.frame, apply.n_columns, large=apply.decoder.large)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -22,7 +21,7 @@ from dask.local import get_sync
 from dask.task_spec import DataNode, Task, TaskRef
 
 from daskgmm._engine.errors import not_installed
-from daskgmm._engine.graphs import Graph, cull, sealed
+from daskgmm._engine.graphs import Graph, cull, sealed, unique_name
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_blas
 
@@ -30,11 +29,6 @@ from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_bl
 _CACHE_SHARE = 0.25
 # Of a worker's memory. Blocks that a task is using cannot be spilled.
 _IN_USE_SHARE = 0.1
-
-
-def unique_name(kind: str) -> str:
-    """A new task name. Dask groups its timings by the part before the dash."""
-    return f"daskgmm_{kind}-{uuid.uuid4().hex}"
 
 
 @dataclass(frozen=True)
