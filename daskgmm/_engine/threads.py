@@ -33,7 +33,7 @@ class ThreadMap:
 
 
 def count_threads() -> int:
-    """For rows that the driver holds itself. A driver that is one of many jobs takes its share."""
+    """The threads for work in this process. If it is one of several jobs, it takes its share."""
     scheduler = dask.config.get("scheduler", None)
     if scheduler in ("sync", "synchronous", "single-threaded", get_sync):
         return 1
@@ -41,7 +41,7 @@ def count_threads() -> int:
         return chosen
     if _running_worker() is not None:
         return 1
-    if get_active_backend()[0].nesting_level:  # joblib tells its processes their share
+    if get_active_backend()[0].nesting_level:  # joblib sets this variable to a job's share.
         return min(int(os.environ.get("NUMBA_NUM_THREADS", 1)), CPU_COUNT)
     return CPU_COUNT
 
@@ -55,7 +55,7 @@ def own_threads() -> Iterator[Callable[..., Iterable[Any]]]:
 
 
 def threads_for_task(wanted: int) -> int:
-    """As many as wanted, if the worker that runs this task has them."""
+    """The wanted number of threads, or fewer if the worker that runs this task has fewer."""
     worker = _running_worker()
     return wanted if worker is None else min(wanted, worker.state.nthreads)
 
@@ -70,19 +70,46 @@ def _running_worker() -> Any:
         return None
 
 
-_blas_lock = threading.Lock()
-_blas_controller = cache(ThreadpoolController)
+class _BlasLimit:
+    """Keeps BLAS to one thread for as long as any of our calls runs, in whichever thread.
 
-
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Keep BLAS's spinning threads off our cores.
-
-    The limit is process-wide, and only the thread that set it can lift it. So of fits that
-    overlap, the first alone sets it.
+    The limit is process-wide, but threadpoolctl lets only the thread that set it lift it. So if the
+    first caller finishes before the others, it hands the limit to a thread that does nothing else.
     """
-    with ExitStack() as stack:
-        if _blas_lock.acquire(blocking=False):
-            stack.callback(_blas_lock.release)
-            stack.enter_context(_blas_controller().limit(limits=1, user_api="blas"))
-        yield
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._n_callers = 0
+        self._handed_over = ExitStack()
+        self._controller = cache(ThreadpoolController)
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            own = self._set() if self._n_callers == 0 else None
+            self._n_callers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._n_callers -= 1
+                if own is not None:
+                    own.close()
+                if self._n_callers == 0:
+                    self._handed_over.close()
+                elif own is not None:
+                    self._hand_over()
+
+    def _set(self) -> ExitStack:
+        limit = ExitStack()
+        limit.enter_context(self._controller().limit(limits=1, user_api="blas"))
+        return limit
+
+    def _hand_over(self) -> None:
+        keeper = self._handed_over.enter_context(ThreadPoolExecutor(1, "daskgmm"))
+        limit = keeper.submit(self._set).result()
+        self._handed_over.callback(lambda: keeper.submit(limit.close).result())
+
+
+# BLAS's threads spin while they wait, which would take the cores from ours.
+single_threaded_blas = _BlasLimit()

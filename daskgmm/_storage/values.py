@@ -24,6 +24,7 @@ _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _TEXTS: dict[str, tuple[type, Any]] = {  # values that their text restores; subclasses first
     "timedelta": (datetime.timedelta, pd.Timedelta),
     "date": (datetime.date, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.fromisoformat),
     "decimal": (Decimal, Decimal),
 }
 

@@ -144,6 +144,11 @@ def test_bad_tables(message, wrap):
         ("to_frame", lazy(TABLE).a, {}),
         ("2D", chunked(WEIGHTS), {}),
         ("not negative", X, {"sample_weight": -WEIGHTS}),
+        ("below the limit of 1e\\+100", X, {"sample_weight": 1e120 * WEIGHTS}),
+        ("flat list", TABLE, {"columns": [["a", "b"]]}),
+        (r"\(NaN\) for its name", TABLE.set_axis(["a", None], axis=1), {}),
+        ("'c' holds lists", TABLE.assign(c=[[1]] * len(X)), {}),
+        ("structured array", TABLE.to_records(), {}),
         ("zero", X, {"sample_weight": 0 * WEIGHTS}),
         ("does not line up", X, {"sample_weight": WEIGHTS[1:]}),
         ("does not line up", lazy(TABLE), {"sample_weight": WEIGHTS[1:]}),
@@ -203,6 +208,17 @@ def test_a_series_in_another_order_than_a_dask_frame(wrap):
     weights = pd.Series(WEIGHTS).sample(frac=1, random_state=0)
     with pytest.raises(ValueError, match="indexes differ"):
         fit(lazy(TABLE), wrap(weights))
+
+
+@pytest.mark.parametrize("missing", ["skip", "marginalize"])
+@pytest.mark.parametrize(("width", "bits"), [(8, 0x7FF00000000007A2), (4, 0x7F800001)])
+def test_a_signalling_nan_is_missing_without_a_warning(missing, width, bits):
+    quiet, signalling = X.astype(f"f{width}"), X.astype(f"f{width}")
+    quiet[::9, 0], signalling.view(f"u{width}")[::9, 0] = np.nan, bits
+    model = fit(signalling, missing=missing)
+    assert_same_fit(model, fit(quiet, missing=missing), 0)
+    np.testing.assert_array_equal(model.transform(signalling), model.transform(quiet))
+    np.testing.assert_array_equal(model.impute(signalling), model.impute(quiet))
 
 
 def test_object_arrays():

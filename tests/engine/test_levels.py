@@ -1,5 +1,7 @@
 """Text is a category by default, and another spelling of a level is the same level."""
 
+import datetime
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
+import daskgmm
 from daskgmm import GaussianMixture, GMMClassifier
 from daskgmm._encoding.levels import Factorized
 from daskgmm._encoding.text import why_not_a_category
@@ -138,6 +141,19 @@ def test_fitted_levels_that_differ_by_case_stay_apart():
     assert model.score(table.assign(plan=table.plan + " "), KIND) == 1
     ambiguous, unseen = (model.predict_proba(table.assign(plan=text)) for text in ("Us", "new"))
     assert (ambiguous == unseen).all()
+
+
+def test_times_of_day_can_be_saved(tmp_path):
+    table = TABLE.assign(plan=np.array([datetime.time(9), datetime.time(17, 30)])[KIND])
+    model = fit(table, categorical_features="plan")
+    model.save(tmp_path / "model")
+    assert daskgmm.load(tmp_path / "model").score(table) == model.score(table)
+
+
+@pytest.mark.parametrize("container", ["polars", "arrow", "xarray"])
+def test_the_only_feature_can_be_predicted(container):
+    found = GaussianMixture().fit(TABLE[["x"]]).predict_column(CONTAINERS[container](TABLE), "x")
+    np.testing.assert_allclose(np.asarray(found["x_mean"]), np.full(N, X.mean()), strict=True)
 
 
 def test_a_dict_is_one_row():

@@ -1,7 +1,11 @@
 """Reads, the cache, progress, and what a failed fit leaves behind."""
 
+import copy
 import gc
 import math
+import os
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +15,7 @@ import dask.array as da
 import dask.dataframe as dd
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
@@ -23,8 +28,8 @@ from threadpoolctl import threadpool_info
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture, GMMClassifier
 from daskgmm._engine.input.blocks import Block
-from daskgmm._engine.scan.backend import Home
-from daskgmm._engine.scan.memory import cgroup_limits
+from daskgmm._engine.scan.backend import Worker
+from daskgmm._engine.scan.memory import free_in_cgroups
 from daskgmm._engine.scan.tree import Leaf, _bundles
 from daskgmm._engine.threads import count_threads
 from daskgmm._summaries.columns import Columns
@@ -133,8 +138,8 @@ def test_thousands_of_partitions():
 )
 def test_bundles_keep_to_one_worker_and_its_room(places, n_threads, room):
     leaves = [Leaf(i, Task(i, list), 1, n_bytes=1) for i in range(len(places))]
-    homes = {i: Home(str(at), n_threads, room) if at else None for i, at in enumerate(places)}
-    bundles = [[leaf.index for leaf in bundle] for bundle in _bundles(leaves, homes, 8)]
+    holders = {i: Worker(str(at), n_threads, room) if at else None for i, at in enumerate(places)}
+    bundles = [[leaf.index for leaf in bundle] for bundle in _bundles(leaves, holders, 8)]
     assert sorted(i for bundle in bundles for i in bundle) == list(range(len(places)))
     for bundle in bundles:
         (place,) = {places[i] for i in bundle}
@@ -228,14 +233,79 @@ def test_progress(capsys):
 
 
 @pytest.mark.parametrize(
-    ("membership", "folder", "name"),
-    [("0::/job/step", "", "memory.max"), ("4:memory:/job/step", "memory", "memory.limit_in_bytes")],
+    ("membership", "files"),
+    [
+        (
+            "0::/job/step",
+            {
+                "job/memory.max": 3000,
+                "job/memory.high": 2000,
+                "job/memory.current": 1500,
+                "job/memory.stat": "anon 600\nactive_file 500\ninactive_file 400",
+                "job/step/memory.max": "max",
+            },
+        ),
+        (
+            "4:memory:/job/step",
+            {
+                "memory/job/memory.limit_in_bytes": 2000,
+                "memory/job/memory.usage_in_bytes": 1500,
+                "memory/job/memory.stat": "total_active_file 500\ntotal_inactive_file 400",
+            },
+        ),
+    ],
 )
-def test_limits_of_nested_control_groups(tmp_path, membership, folder, name):
-    (tmp_path / "proc/self").mkdir(parents=True)
-    (tmp_path / "proc/self/cgroup").write_text(f"1:cpu:/\n{membership}\n")
-    job = tmp_path / "sys/fs/cgroup" / folder / "job"
-    (job / "step").mkdir(parents=True)
-    (job / name).write_text("2000\n")
-    (job / "step" / name).write_text("max\n")
-    assert list(cgroup_limits(tmp_path)) == [2000]
+def test_a_control_group_counts_all_its_processes_and_no_files(tmp_path, membership, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": f"1:cpu:/\n{membership}"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert list(free_in_cgroups(tmp_path)) == [1400]
+
+
+def test_the_cache_does_not_keep_wide_partitions_alive():
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def read(number):
+        alive[len(most)] = values = np.tile(TABLE.to_numpy(), 10)
+        most.append(len(alive))
+        return pd.DataFrame(values, copy=False)
+
+    data = dd.from_delayed(list(map(dask.delayed(read), range(8))), meta=read(0)[:0].copy())
+    with dask.config.set(num_workers=1):
+        slow_fit(data, columns=[0, 1])
+    assert len(most) == 1 + 2 * 8
+    assert max(most) <= 2
+
+
+def test_blas_stays_limited_until_the_last_call_ends():
+    script = """
+import threading
+import numpy
+from threadpoolctl import threadpool_info
+from daskgmm._engine.threads import single_threaded_blas
+widths = lambda: {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+before, entered, may_leave = widths(), threading.Event(), threading.Event()
+def later():
+    with single_threaded_blas():
+        entered.set()
+        may_leave.wait()
+thread = threading.Thread(target=later, daemon=True)
+with single_threaded_blas():
+    thread.start()
+    entered.wait()
+assert widths() == {1}
+may_leave.set()
+thread.join()
+assert widths() == before and threading.active_count() == 1
+"""
+    settings = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=settings)
+
+
+def test_calls_from_several_threads_leave_the_configuration_alone():
+    model = GaussianMixture(2, random_state=0).fit(TABLE.assign(flag=pd.Categorical(LABELS)))
+    before = copy.deepcopy(dask.config.config)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: model.sample(100, chunks=50, as_frame=True), range(24)))
+    assert dask.config.config == before

@@ -56,6 +56,27 @@ def test_retries_outlast_a_failed_read(near, tmp_path, kind):
     assert_same_fit(slow_fit(flaky("retried", retries=2)), slow_fit(ROWS))
 
 
+@pytest.mark.parametrize("scope", ["input", "fit"])
+def test_each_partition_has_retries_of_its_own(near, tmp_path, scope):
+    def read(block, block_id):
+        return fail_once(block, tmp_path / str(block_id))
+
+    with dask.annotate(**{"retries": 1} if scope == "input" else {}):
+        X = chunked(ROWS, 60).map_blocks(read, meta=ROWS[:0])
+    with dask.annotate(**{"retries": 1} if scope == "fit" else {}):
+        np.testing.assert_allclose(GaussianMixture().fit(X).means_[0], ROWS.mean(axis=0))
+
+
+def test_partitions_on_different_workers_are_scanned_there(near):
+    recorder, parts = Recorder(near.cluster.scheduler), []
+    near.cluster.scheduler.add_plugin(recorder)
+    for number, rows in enumerate(np.split(ROWS, 8)):
+        with dask.annotate(workers=[number % 2]):
+            parts.append(da.from_delayed(dask.delayed(np.copy)(rows), rows.shape, float))
+    assert_same_fit(GaussianMixture().fit(da.concatenate(parts)), GaussianMixture().fit(ROWS))
+    assert {worker for worker, _ in recorder.runs} == {0, 1}
+
+
 @pytest.mark.parametrize("annotation", [{"workers": [1]}, {"resources": {"licence": 1}}])
 def test_our_tasks_run_where_the_input_must(near, annotation):
     near.sync(near.cluster.workers[1].set_resources, licence=1)

@@ -210,6 +210,20 @@ def test_bad_input(data, weights, message):
         GaussianMixture().fit(data, sample_weight=weights)
 
 
+@pytest.mark.parametrize("chunks", [None, 5])
+def test_a_fill_value_is_missing_and_a_categorical_variable_is_read(chunks):
+    values = np.random.default_rng(4).integers(100, size=(10, 20)).astype("int16")
+    values[0, :5] = -999
+    raw = xr.DataArray(values, dims=("y", "x"), attrs={"_FillValue": -999})
+    kinds = "x", pd.Categorical(["u", "v"] * 10)
+    grid = xr.Dataset({"a": raw.chunk(y=chunks) if chunks else raw, "kind": kinds})
+    model = GaussianMixture(missing="marginalize").fit(grid)
+    mean = values[values >= 0].mean()
+    assert model.means_[0, 0] == pytest.approx(mean, 1e-3)
+    assert model.categories_["kind"].tolist() == ["u", "v"]
+    np.testing.assert_allclose(model.impute(grid).a, np.where(values < 0, mean, values), 1e-3)
+
+
 def test_xarray_is_not_imported():
     program = "import sys, daskgmm; daskgmm.GaussianMixture().fit_transform([[0], [1], [3]]); "
     subprocess.run(

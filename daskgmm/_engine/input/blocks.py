@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,12 +18,18 @@ from daskgmm._engine.input.schema import Schema, is_text, numbers, type_problem
 from daskgmm._kernels.columns import add_power_sums
 from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
 
-LARGEST = 1e100  # squared distances must stay finite
+# Values and weights must be smaller than this, so that sums of their squares stay finite.
+LARGEST = 1e100
 
-# Each class of a block costs a call and a result. With fewer rows it is cheaper to move them, and
-# scan several partitions as one block.
-_FEW_ROWS_A_CLASS = 32
-SMALLEST_PIECE, LARGEST_PIECE = 2**18, 2**22  # values
+# Each class in a block costs a call and a result. With fewer rows than this in each, it is cheaper
+# to move the rows and scan several partitions as one block.
+_FEW_ROWS_PER_CLASS = 32
+# Threads share a block in pieces. Smaller pieces than this many values cost more than they gain.
+SMALLEST_PIECE = 2**18
+# A piece has at most this many values, which bounds the temporary arrays of a query.
+LARGEST_PIECE = 2**22
+# A cached block is copied if it is a view of arrays that are this many times its own size.
+_WASTEFUL_VIEW = 1.1
 
 NOT_ALIGNED = (
     "{name} does not line up with X: {detail}. Make it a column of X and pass the column's name, "
@@ -72,7 +79,7 @@ class Block:
     def n_values(self) -> int:
         return sum(rows.values.size for rows in self.groups.values())
 
-    def __sizeof__(self) -> int:  # Dask's workers account for memory by this
+    def __sizeof__(self) -> int:  # Dask's workers use this to account for memory.
         weights = sum(len(rows) for rows in self.groups.values() if rows.weights is not None)
         values = sum(rows.values.nbytes for rows in self.groups.values())
         return values + 8 * weights + 1000 * (1 + len(self.groups))
@@ -80,6 +87,14 @@ class Block:
     def encoded(self, encoder: Encoder) -> Block:
         groups = {label: encoder.encode(rows) for label, rows in self.groups.items()}
         return Block(groups, Digest(self.digest.sums))
+
+    def compacted(self) -> Block:
+        """The same block, without views that keep a wider partition in memory."""
+        arrays = [a for rows in self.groups.values() for a in (rows.values, rows.weights)]
+        owners = {id(owner): owner.nbytes for a in arrays if (owner := _owner(a)) is not None}
+        if sum(owners.values()) <= _WASTEFUL_VIEW * self.__sizeof__():
+            return self
+        return replace(self, groups=copy.deepcopy(self.groups))
 
     def piece(self, index: int, n_pieces: int) -> Groups:
         if n_pieces == 1:
@@ -92,8 +107,8 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Scraps:
-    """A decoded partition with so few rows of each class that it waits to be joined with others.
+class Fragment:
+    """A decoded partition with so few rows of each class that a scan joins it with others.
 
     It is no larger than the smallest piece, so a scan never cuts it.
     """
@@ -111,17 +126,17 @@ class Scraps:
     def __sizeof__(self) -> int:
         return self.rows.values.nbytes + 16 * len(self.rows) + 100 * (10 + len(self.classes))
 
-    def encoded(self, encoder: Encoder) -> Scraps:
+    def encoded(self, encoder: Encoder) -> Fragment:
         return replace(self, decoder=replace(self.decoder, encoder=encoder), levels={})
 
     @staticmethod
-    def are_few(parts: Sequence[Scraps]) -> bool:
+    def are_few(parts: Sequence[Fragment]) -> bool:
         n_classes = len(set().union(*(part.classes for part in parts)))
         n_rows, n_values = sum(len(p.rows) for p in parts), sum(p.n_values for p in parts)
-        return n_rows < _FEW_ROWS_A_CLASS * n_classes and n_values <= SMALLEST_PIECE
+        return n_rows < _FEW_ROWS_PER_CLASS * n_classes and n_values <= SMALLEST_PIECE
 
     @staticmethod
-    def join(parts: Sequence[Scraps]) -> Block:
+    def join(parts: Sequence[Fragment]) -> Block:
         places: dict[Hashable, int] = {}
         codes = [
             np.array([places.setdefault(label, len(places)) for label in part.classes])[part.codes]
@@ -130,6 +145,13 @@ class Scraps:
         rows, kept = join_rows([part.rows for part in parts]), np.ones(sum(map(len, codes)), bool)
         levels = _joined_levels([part.levels for part in parts])
         return parts[0].decoder.block(rows, kept, np.concatenate(codes), list(places), levels)
+
+
+def _owner(array: Any) -> Any:
+    """The array whose memory this one is a view of."""
+    while array is not None and isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def _joined_levels(parts: Sequence[Mapping[int, Levels]]) -> dict[int, Levels]:
@@ -151,7 +173,7 @@ class Decoder:
 
     schema: Schema
     missing: str
-    keeps_unlabelled: bool = False  # as the group None
+    keeps_unlabelled: bool = False  # whether rows without a label form the group None
     encoder: Encoder = field(default_factory=Encoder)
 
     @property
@@ -184,15 +206,17 @@ class Decoder:
         return self.encoder.encode(rows), kept
 
     def features(self, block: Any) -> tuple[Rows, BoolArray | None]:
-        """The same before they are encoded."""
+        """The same as `rows`, before categories and logarithms are encoded."""
         values, _ = self.encoder.read(self.schema, block)
-        holes = None if _all_ordinary(_power_sums(values)) else self._holes(values)
-        if holes is None or self.missing == "marginalize":
-            return Rows(values, None, holes is not None), None
-        kept = np.asarray(~holes.any(axis=1))
+        missing = None if _all_ordinary(_power_sums(values)) else self._find_missing(values)
+        if missing is None:
+            return Rows(values), None
+        if self.missing == "marginalize":
+            return Rows(_with_quiet_nans(values, missing), None, True), None
+        kept = np.asarray(~missing.any(axis=1))
         return Rows(values[kept]), kept
 
-    def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block | Scraps:
+    def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block | Fragment:
         """Weights and labels are the block's own, or a `Column` that names them."""
         try:
             return self._decode(block, weights, labels)
@@ -201,8 +225,8 @@ class Decoder:
                 raise
             raise InputError(self._completed(error, block)) from None
 
-    def _decode(self, block: Any, weights: Any, labels: Any) -> Block | Scraps:
-        values, categorical = self.encoder.read(self.schema, block, compact=True)  # for the cache
+    def _decode(self, block: Any, weights: Any, labels: Any) -> Block | Fragment:
+        values, categorical = self.encoder.read(self.schema, block, compact=True)
         rows = Rows(values)
         kept = np.ones(len(rows), bool) if weights is not None or labels is not None else None
         if kept is not None and weights is not None:
@@ -213,8 +237,8 @@ class Decoder:
             codes, classes = self._classes(aligned(block, labels, "y"))
             kept &= codes >= 0
         levels = self._tallies(categorical, rows, kept)
-        if codes is not None and Scraps.are_few([Scraps(self, rows, codes, classes)]):
-            return Scraps(self, rows[kept], codes[kept], classes, levels)
+        if codes is not None and Fragment.are_few([Fragment(self, rows, codes, classes)]):
+            return Fragment(self, rows[kept], codes[kept], classes, levels)
         return self.block(rows, kept, codes, classes, levels)
 
     def block(
@@ -241,7 +265,7 @@ class Decoder:
     def _tallies(
         self, columns: Mapping[int, Factorized], rows: Rows, kept: BoolArray | None
     ) -> dict[int, Levels]:
-        """The levels of the rows that count, if they are yet to be encoded."""
+        """The levels of the rows that the fit will use. An encoded table needs none."""
         if self.encoder.encoding or not columns:
             return {}
         if self.missing == "skip":
@@ -253,37 +277,38 @@ class Decoder:
     def _checked(self, rows: Rows) -> tuple[Rows, FloatArray]:
         """The rows under the policy for missing values, and their columns' Σx and Σx²."""
         powers = _power_sums(rows.values)
-        if _all_ordinary(powers) or (holes := self._holes(rows.values)) is None:
+        if _all_ordinary(powers) or (missing := self._find_missing(rows.values)) is None:
             return rows, powers
         if self.missing == "skip":
-            complete = rows[~holes.any(axis=1)]
+            complete = rows[~missing.any(axis=1)]
             return complete, _power_sums(complete.values)
-        return Rows(rows.values, rows.weights, True), _power_sums(np.where(holes, 0.0, rows.values))
+        values = _with_quiet_nans(rows.values, missing)
+        return Rows(values, rows.weights, True), _power_sums(np.where(missing, 0.0, values))
 
-    def _holes(self, values: FloatArray) -> BoolArray | None:
-        """Where values are missing, if they may be."""
+    def _find_missing(self, values: FloatArray) -> BoolArray | None:
+        """A mask of the missing values, or None if there are none. Bad values are refused."""
         if (huge := (abs(values) >= np.float64(LARGEST)).any(axis=0)).any():
             raise InputError(
                 f"Column {self.schema.features[huge.argmax()]!r} holds infinity or a value beyond "
                 f"±{LARGEST:g}. Drop those rows, or replace the values with NaN and set `missing`."
             )
-        holes = np.isnan(values)
-        if not holes.any():
+        missing = np.isnan(values)
+        if not missing.any():
             return None
         if self.missing == "raise":
-            if (empty := holes.all(axis=0)).any() and not empty.all() and len(holes) > 1:
+            if (empty := missing.all(axis=0)).any() and not empty.all() and len(missing) > 1:
                 raise InputError(
                     f"Column {self.schema.features[empty.argmax()]!r} has only missing values "
-                    f"(NaN) in {len(holes):,} rows. If it is empty, leave it out with `columns=`. "
-                    'Otherwise pass missing="skip" or missing="marginalize".'
+                    f"(NaN) in {len(missing):,} rows. If it is empty, leave it out with "
+                    '`columns=`. Otherwise pass missing="skip" or missing="marginalize".'
                 )
-            names = [self.schema.features[i] for i in np.flatnonzero(holes.any(axis=0))[:20]]
+            names = [self.schema.features[i] for i in np.flatnonzero(missing.any(axis=0))[:20]]
             raise InputError(
                 f"Column {', '.join(map(repr, names))} has missing values (NaN). Pass "
                 'missing="skip" to leave such rows out, or missing="marginalize" to use the values '
                 "that they have."
             )
-        return holes
+        return missing
 
     def _classes(self, labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
         if isinstance(labels.dtype, np.dtype) and not labels.dtype.isnative:  # as from netCDF
@@ -332,6 +357,11 @@ def aligned(block: Any, given: Any, name: str) -> pd.Series:
 
 def checked_weights(column: pd.Series) -> FloatArray:
     weights = numbers("sample_weight", column)
+    if (huge := np.isfinite(weights) & (weights >= LARGEST)).any():
+        raise InputError(
+            f"sample_weight holds {weights[huge][0]:g}, but weights must be below the limit of "
+            f"{LARGEST:g}, or their sums would overflow. Divide them all by the same number."
+        )
     if (wrong := ~((weights >= 0) & (weights < LARGEST))).any():
         raise InputError(
             "sample_weight must be finite and not negative, and none may be missing or masked, but "
@@ -350,6 +380,13 @@ def _split(rows: Rows, kept: BoolArray | None, codes: np.ndarray | None, n: int)
     return [ordered[bounds[code] : bounds[code + 1]] for code in range(n)]
 
 
+def _with_quiet_nans(values: FloatArray, missing: BoolArray) -> FloatArray:
+    """R's NA is a signalling NaN, on which all of NumPy's arithmetic would warn."""
+    values = values.copy(order="K")
+    np.putmask(values, missing, np.nan)
+    return values
+
+
 def _all_ordinary(powers: FloatArray) -> bool:
     """Whether the sums of squares rule out NaN and huge values, which saves looking for them."""
     return bool(powers[1].sum() < LARGEST**2)
@@ -357,5 +394,6 @@ def _all_ordinary(powers: FloatArray) -> bool:
 
 def _power_sums(values: FloatArray) -> FloatArray:
     sums = np.zeros((2, values.shape[1]))
-    add_power_sums(values, sums)
+    with np.errstate(invalid="ignore", over="ignore"):  # The values are not yet checked.
+        add_power_sums(values, sums)
     return sums

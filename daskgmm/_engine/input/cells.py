@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskgmm._engine.input.grid import Grid
+from daskgmm._engine.input.grid import Grid, decoded
 from daskgmm._engine.output.lazy import Opaque
 from daskgmm._types import Data
 
@@ -26,7 +26,7 @@ _RESULTS = "result"  # the last dimension of a matrix of results
 
 
 class Cells:
-    """Some columns of a grid. The one with most dimensions gives the cells; others repeat."""
+    """Some columns of a grid. The one with most dimensions defines the cells. Others repeat."""
 
     def __init__(
         self, grid: Grid, names: Sequence[Hashable], beside: Mapping[str, Data] | None = None
@@ -35,6 +35,8 @@ class Cells:
         self._grid, self._names = grid, list(names)
         if grid.is_dataset:
             parts = [([name], grid[name].variable) for name in names]
+            # A question may read no variable at all, and is then asked of every cell.
+            parts = parts or [([name], grid[name].variable) for name in _widest(grid)]
             self._dims = max((variable.dims for _, variable in parts), key=len)
             for (name,), variable in parts:
                 self._check_dims(f"Variable {name!r}", variable, "Leave one out with `columns=`.")
@@ -50,10 +52,11 @@ class Cells:
         self.is_lazy = bool(chunks)
         self._variables = []
         for _, variable in parts:
-            variable = variable.to_base_variable().transpose(
+            variable = decoded(variable.to_base_variable()).transpose(
                 *self._dims, ..., missing_dims="ignore"
             )
             if chunks and variable.chunks is None:
+                variable = variable.copy(data=variable.to_numpy())  # Dask has no categorical array.
                 variable = variable.chunk({dim: chunks.get(dim, -1) for dim in variable.dims})
             self._variables.append(variable)
         self._columns = [columns for columns, _ in parts]
@@ -144,6 +147,10 @@ def as_dataset(grid: Grid, names: Sequence[Hashable], columns: Sequence[Data]) -
     variables = {name: column.variable for name, column in zip(names, columns, strict=True)}
     dims = {dim for variable in variables.values() for dim in variable.dims}
     return xr.Dataset(variables, _coords(grid, dims), grid.data.attrs)
+
+
+def _widest(grid: Grid) -> list[Hashable]:
+    return [max(grid.columns, key=lambda name: grid[name].ndim)]
 
 
 def _coords(grid: Grid, dims: Collection[Hashable]) -> xr.Coordinates:

@@ -37,24 +37,27 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
     """A wrapped column, or these columns of a wrapped table, in pandas. Other data is kept."""
     if isinstance(data, nw.Series):
         if data.null_count() and (data.dtype.is_integer() or data.dtype == nw.Boolean):
-            filler = False if data.dtype == nw.Boolean else 0  # or the column would change type
+            filler = False if data.dtype == nw.Boolean else 0  # This keeps the column's type.
             return with_missing(data.fill_null(filler).to_pandas(), data.is_null().to_numpy())
         column = data.to_pandas()
-        if data.null_count():  # in an Arrow dictionary, they have become a level
+        if data.null_count():  # The nulls of an Arrow dictionary have become a level.
             column = column.mask(data.is_null().to_numpy())
-        if data.dtype == nw.Date:  # as pandas and Dask read it
+        if data.dtype == nw.Date:  # pandas and Dask read dates as Python objects.
             return pd.to_datetime(column).dt.date
         if (zone := getattr(data.dtype, "time_zone", None)) and column.dt.tz is None:
-            return column.dt.tz_localize("UTC").dt.tz_convert(zone)  # Arrow has dropped it
+            return column.dt.tz_localize("UTC").dt.tz_convert(zone)  # Arrow dropped the zone.
         return column.astype("category") if data.dtype == nw.Categorical else column
     if not is_foreign(data):
         return data
     names = data.columns if columns is None else columns
-    return pd.DataFrame({name: _cells(data.get_column(name)) for name in names}, copy=False)
+    cells = {name: _cells(data.get_column(name)) for name in names}
+    return pd.DataFrame(cells, pd.RangeIndex(len(data)), copy=False)
 
 
 def _cells(column: nw.Series[Any]) -> Data:
     """Plain numbers skip the detour through a pandas series, which is most of a small call."""
+    if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type.
+        column = column.cast(nw.Float64)
     if column.dtype.is_float() or (column.dtype.is_integer() and not column.null_count()):
         return column.to_numpy()
     return to_pandas(column)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,31 @@ from daskgmm._types import Data
 
 
 def is_xarray(data: Data) -> bool:
-    """Whoever has such an object has imported xarray, so this need not."""
+    """Whether this is xarray data. If so, xarray is already imported, so we never import it."""
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(data, xarray.Dataset | xarray.DataArray)
+
+
+def fill_values(variable: Data) -> list[Any]:
+    """What marks a missing cell in a variable that was opened without decoding."""
+    marks = (variable.attrs.get(name, []) for name in ("_FillValue", "missing_value"))
+    found = [mark for own in marks for mark in np.ravel(own) if not pd.isna(mark)]
+    return found if variable.dtype.kind in "iuf" else []
+
+
+def decoded_dtype(variable: Data) -> Any:
+    """The variable's type once its fill values are NaN."""
+    return np.promote_types(variable.dtype, "f4") if fill_values(variable) else variable.dtype
+
+
+def decoded(variable: Data) -> Data:
+    """The variable with NaN in place of its fill values."""
+    if not (marks := fill_values(variable)):
+        return variable
+    found = variable.astype(decoded_dtype(variable))
+    for mark in np.array(marks).astype(variable.dtype):
+        found = found.where(variable != mark)
+    return found
 
 
 @dataclass(frozen=True)
@@ -43,7 +66,7 @@ class Grid:
 
     @property
     def named(self) -> bool:
-        """Text and numbers are names. Dates are not: a model should serve for the next year."""
+        """Whether the columns have names. Dates are none, so that a model also fits next year."""
         if self.is_dataset:
             return True
         index = self.data.indexes.get(self.data.dims[-1])
@@ -75,5 +98,7 @@ class Grid:
     def example(self, names: Sequence[Hashable]) -> pd.DataFrame:
         """These columns, with no rows."""
         if not self.is_dataset:
-            return pd.DataFrame(np.empty((0, len(names)), self.data.dtype), columns=names)
-        return pd.DataFrame({name: pd.Series(dtype=self.data[name].dtype) for name in names})
+            return pd.DataFrame(np.empty((0, len(names)), decoded_dtype(self.data)), columns=names)
+        return pd.DataFrame(
+            {name: pd.Series(dtype=decoded_dtype(self.data[name])) for name in names}
+        )

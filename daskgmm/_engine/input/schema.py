@@ -44,6 +44,8 @@ def as_table(X: Data) -> Data:
         raise ValueError(
             "Expected 2D data, got a Series: pass X.to_frame(), or for one row X.to_frame().T."
         )
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        raise TypeError("X is a structured array: pass pandas.DataFrame(X).")
     if not is_lazy_array(X):
         if np.ma.isMaskedArray(X):
             X = np.ma.filled(X.astype(object if X.dtype.kind in "OU" else float), np.nan)
@@ -73,7 +75,7 @@ def _from_records(X: Data) -> Data:
 
 
 def _holds_text(X: Data) -> bool:
-    """NumPy would make text of the numbers beside it too."""
+    """Whether X holds any text, in which case NumPy would turn its numbers into text too."""
     return isinstance(X, np.ndarray | list | tuple) and np.asarray(X).dtype.kind == "U"
 
 
@@ -84,8 +86,8 @@ class Schema:
     columns: tuple[Hashable, ...]  # positions, for an array
     positions: tuple[int, ...]
     named: bool
-    # What synthetic rows imitate, if a fit has seen it: each feature's type and decimal grid,
-    # and the levels of the numeric ones that are flags.
+    # A fit records these so that sampled rows look like real ones: each feature's type, the
+    # decimal grid of its values, and the levels of numeric features that are flags.
     dtypes: tuple[Any, ...] | None = field(default=None, compare=False)
     grids: FloatArray | None = field(default=None, compare=False)
     flags: FloatArray | None = field(default=None, compare=False)
@@ -98,15 +100,20 @@ class Schema:
             wanted = [name for name in columns if name not in reserved]
             wanted = [name for name in wanted if not _STORED_INDEX.fullmatch(str(name))]
         else:
-            wanted = list(chosen) if pdtypes.is_list_like(chosen) else [chosen]
+            wanted = _as_names(chosen, "columns")
             known = set(columns)
-            if isinstance(chosen, set | frozenset):  # it has no order of its own
+            if isinstance(chosen, set | frozenset):  # A set has no order of its own.
                 wanted.sort(key=lambda name: columns.index(name) if name in known else -1)
             wanted = [name for name in _by_name(wanted, columns) if name not in reserved]
             if len(set(wanted)) < len(wanted):
                 raise ValueError(f"`columns` has duplicates, {_repeated(wanted)}: name each once.")
         if not wanted:
             raise ValueError("X has 0 feature(s): at least one column of numbers is required.")
+        if is_frame(X) and any(name is pd.NA or name != name for name in wanted):
+            raise ValueError(
+                "A column of X has a missing value (NaN) for its name, so it could not be found "
+                "again. Rename it, or leave it out with `columns=`."
+            )
         return cls(columns, locate(columns, wanted), is_frame(X))
 
     @property
@@ -121,7 +128,7 @@ class Schema:
         return [self.label(position) for position in self.positions]
 
     def renamed(self, names: Sequence[Hashable]) -> Schema:
-        """With these names for all columns, or for data that holds just the features."""
+        """The schema under new names, which are for all columns or for just the features."""
         if len(names) == len(self.columns) and not (self.named and list(names) == self.features):
             return Schema(tuple(names), self.positions, True)
         return Schema.plain(len(names), names)
@@ -154,7 +161,7 @@ class Schema:
 
     def indices(self, given: Any, parameter: str) -> list[int]:
         """The features that a parameter names: as `columns` does, or by a mask."""
-        wanted = list(given) if pdtypes.is_list_like(given) else [given]
+        wanted = _as_names(given, parameter)
         if wanted and all(isinstance(each, bool | np.bool_) for each in wanted):
             if len(wanted) != len(self.columns):
                 raise ValueError(f"A mask in {parameter} needs {len(self.columns)} values.")
@@ -211,6 +218,7 @@ class Schema:
             dtypes = [X.dtype] * len(self.positions)
         return tuple(dtypes)
 
+    @np.errstate(invalid="ignore")  # Converting a signalling NaN would warn.
     def values(self, block: Any, compact: bool = False) -> FloatArray:
         """The features of a block, with NaN for missing values. A view, where that can be.
 
@@ -303,6 +311,11 @@ def columns_of(X: Data) -> tuple[Any, ...]:
 
 def _text_message(name: Hashable, column: pd.Series) -> str:
     values = column.dropna().head(100_000).astype(object)
+    if pdtypes.is_list_like(values.iloc[0]):
+        return (
+            f"Column {name!r} holds lists or other nested values, such as {values.iloc[0]!r}. Give "
+            "each of their numbers a column of its own, or leave it out with `columns=`."
+        )
     unreadable = values[pd.to_numeric(values.astype(str), errors="coerce").isna()]
     shown = (unreadable if len(unreadable) else values).iloc[0]
     return (
@@ -320,8 +333,18 @@ def is_categorical(dtype: Any) -> bool:
     return is_dictionary or isinstance(dtype, pd.CategoricalDtype)
 
 
+def _as_names(given: Any, parameter: str) -> list[Any]:
+    names = list(given) if pdtypes.is_list_like(given) else [given]
+    if unusable := [name for name in names if not pdtypes.is_hashable(name)]:
+        raise TypeError(
+            f"`{parameter}` holds {unusable[0]!r}, which cannot be a column's name. Pass a flat "
+            "list of names or positions."
+        )
+    return names
+
+
 def _by_name(wanted: Sequence[Any], columns: Sequence[Hashable]) -> list[Any]:
-    """Whole numbers that are no names are positions."""
+    """The wanted columns' names. Whole numbers that are not names are taken as positions."""
     if not set(columns).issuperset(wanted) and all(_is_position(c, len(columns)) for c in wanted):
         return [columns[position] for position in wanted]
     return list(wanted)

@@ -1,4 +1,4 @@
-"""From X, weights and labels in any form to one task for each block, which decodes it."""
+"""Cuts X, its weights and its labels into blocks, whatever form they come in."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from daskgmm._types import Data
 
 
 def count_pieces(n_values: int, total: int, d: int, largest: int = LARGEST_PIECE) -> int:
-    """Into how many pieces to cut a block. It ignores the cores, so results do too."""
+    """Into how many pieces to cut a block. The cores play no part, so results do not vary."""
     size = max(min(max(total // 16, SMALLEST_PIECE), largest), 2048 * d)
     if n_values <= size:
         return 1
@@ -32,7 +32,7 @@ def count_pieces(n_values: int, total: int, d: int, largest: int = LARGEST_PIECE
 
 
 def slices(X: Data, width: int, largest: int = LARGEST_PIECE) -> list[slice]:
-    """Rows in memory, cut so that all cores have work."""
+    """Slices of rows in memory, enough for all cores to have work."""
     n_pieces = count_pieces(len(X) * width, len(X) * width, width, largest)
     return [slice(len(X) * i // n_pieces, len(X) * (i + 1) // n_pieces) for i in range(n_pieces)]
 
@@ -42,7 +42,7 @@ def take(X: Data, rows: slice) -> Data:
 
 
 def beside(X: Data, given: Data, name: str) -> Data:
-    """Labels or weights as None, a `Column`, or something 1-D."""
+    """Labels or weights in one of three forms: None, a `Column` of X, or 1-D values."""
     if given is None:
         return None
     if is_grid(X) and isinstance(given, str) and given in X.data.coords:
@@ -52,7 +52,7 @@ def beside(X: Data, given: Data, name: str) -> Data:
             raise ValueError(f"{name}={given!r} names a column, but X is an array: pass values.")
         locate(list(X.columns), [given])
         return Column(given)
-    if is_grid(X):  # only the features tell which dimensions the values need
+    if is_grid(X):  # Only the features tell which dimensions the values need.
         return given
     given = foreign.to_pandas(foreign.wrap(given))
     if isinstance(given, pd.Index | pd.api.extensions.ExtensionArray):
@@ -77,7 +77,7 @@ class Source:
     graph: Graph
     blocks: list[tuple[Any, ...]]
     label_dtype: Any
-    counting_passes: int = 0
+    counting_passes: int = 0  # the passes that were spent on counting rows
 
     @classmethod
     def of(cls, X: Data, schema: Schema, weights: Data, labels: Data, backend: Local) -> Source:
@@ -103,8 +103,9 @@ class Source:
                 blocks.append(tuple(DataNode(None, v) for v in (take(X, rows), *own.values())))
             return cls({}, blocks, dtype)
 
-        backend.annotate([layer for data in (weights, labels, X) for layer in layers(data)])
         pairing = Pairing(X, wanted, separate, backend.run)
+        own_layers = [layer for data in (weights, labels, X) for layer in layers(data)]
+        backend.annotate(own_layers, pairing.graph, pairing.keys)
         columns = [
             pairing.parts(name) if name in separate else [DataNode(None, given)] * len(pairing.keys)
             for name, given in extras.items()
@@ -129,7 +130,7 @@ def _flatten(X: Data, schema: Schema, weights: Data, labels: Data) -> tuple[Data
 
 
 def _label_dtype(labels: Data) -> Any:
-    """The labels' type. A categorical whose categories Dask does not know gets none."""
+    """The labels' type. It lists no categories if Dask does not know them."""
     if labels is None:
         return None
     if isinstance(labels.dtype, pd.CategoricalDtype) and is_lazy(labels) and not labels.cat.known:

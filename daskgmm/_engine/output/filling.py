@@ -13,6 +13,7 @@ import pandas as pd
 from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.blocks import Decoder
+from daskgmm._engine.input.grid import decoded_dtype
 from daskgmm._engine.input.kinds import example, is_foreign, is_frame, is_grid, is_lazy
 from daskgmm._engine.input.schema import is_categorical
 from daskgmm._engine.input.source import slices, take
@@ -20,7 +21,8 @@ from daskgmm._engine.output.lazy import map_numbered
 from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, Data, FloatArray, InputError, Rows
 
-# From a block's encoded rows and its place to the features. A category is its level's position.
+# Takes a block's encoded rows and numbers that identify the block, and returns the filled features.
+# A category is given as its level's position.
 Fill = Callable[[Rows, Sequence[int]], np.ndarray]
 
 
@@ -58,20 +60,20 @@ def _fill_grid(X: Data, decoder: Decoder, fill: Fill) -> Data:
     }
     cells, function = Cells(X, names, places), partial(_fill_cells, decoder, fill, len(names))
     if not X.is_dataset:
-        filled = cells.map_matrix(function, names, X.data.dtype).data
+        filled = cells.map_matrix(function, names, decoded_dtype(X.data)).data
         if X.data.chunks:
             filled = filled.rechunk(X.data.chunks)
         return X.data.copy(deep=False, data=filled)
     result = X.data.copy()
     for name, column in cells.map_frame(function).items():
-        if (own := X[name]).dtype.kind not in "biu":  # those cannot hold a hole
+        if decoded_dtype(own := X[name]).kind not in "biu":  # These cannot be missing.
             result[name] = column.variable.transpose(..., *own.dims)
             result[name].attrs, result[name].encoding = own.attrs, own.encoding
     return result
 
 
 def _fill_cells(decoder: Decoder, fill: Fill, width: int, cells: pd.DataFrame) -> pd.DataFrame:
-    """After a chunk's own columns come its cells' places, of which the first is the chunk's."""
+    """The last columns hold each cell's position. The first cell's identifies the chunk."""
     place = cells.iloc[:1, width:].to_numpy().ravel().tolist()
     return _fill_block(decoder, fill, cells.iloc[:, :width], place)
 
@@ -83,20 +85,20 @@ def _fill_block(decoder: Decoder, fill: Fill, block: Any, place: Sequence[int]) 
     is_array = not isinstance(block, pd.DataFrame)
     result: Any = np.array(np.ma.getdata(block)) if is_array else block.copy()
     for i, position in enumerate(decoder.schema.positions):
-        holes, levels = np.isnan(rows.values[:, i]), encoding and encoding.categories.get(i)
-        new = levels.labels[filled[holes, i].astype(np.int64)] if levels else filled[holes, i]
+        missing, levels = np.isnan(rows.values[:, i]), encoding and encoding.categories.get(i)
+        new = levels.labels[filled[missing, i].astype(np.int64)] if levels else filled[missing, i]
         if is_array:
-            result[holes, position] = new
+            result[missing, position] = new
             continue
         column = block.iloc[:, position]
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
-            continue  # it cannot hold a hole
+            continue  # Its values cannot be missing.
         if levels:
             cells = _able_to_hold(column, levels.labels)
         else:
             cells = _as_floats(column, rows.values[:, i], decoder.schema.features[i])
-        if holes.any():
-            cells.iloc[holes] = pd.Series(new).astype(cells.dtype).array
+        if missing.any():
+            cells.iloc[missing] = pd.Series(new).astype(cells.dtype).array
         result.isetitem(position, cells)
     return result
 
@@ -107,7 +109,7 @@ def _able_to_hold(column: pd.Series, labels: np.ndarray) -> pd.Series:
         cells = column if hasattr(column, "cat") else column.astype(object).astype("category")
         lacking = labels[~pd.Index(labels).isin(cells.cat.categories)].tolist()
         return (cells.cat.add_categories(lacking) if lacking else cells).copy()
-    lacks_type = labels.dtype == object and column.dtype.kind == "f"  # it has only holes
+    lacks_type = labels.dtype == object and column.dtype.kind == "f"  # All its values are missing.
     return column.astype(object if lacks_type else column.dtype).copy()
 
 
@@ -116,7 +118,7 @@ def _as_floats(column: pd.Series, values: FloatArray, name: Hashable) -> pd.Seri
     if dtype.kind in "iu" and (abs(values) >= 2**53).any():
         raise InputError(
             f"Column {name!r} holds integers that floats cannot hold exactly, so filling it would "
-            "change them. Convert it first: to int64 if it has no holes, else to float64."
+            "change them. Convert it first: to int64 if no value is missing, else to float64."
         )
     if dtype.kind != "f":
         dtype = FLOAT if isinstance(dtype, np.dtype) else "Float64"

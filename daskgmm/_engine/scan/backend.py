@@ -1,4 +1,4 @@
-"""Where tasks run: on the active Dask scheduler, with what a fit needs of it."""
+"""Runs tasks and caches blocks on whichever Dask scheduler is active."""
 
 from __future__ import annotations
 
@@ -25,14 +25,17 @@ from daskgmm._engine.graphs import Graph, cull, sealed, unique_name
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_blas
 
-# Of free memory. The rest is for partitions in flight, which take a few times their size to read.
+# The cache may take this share of the free memory. The rest is for the partitions that are being
+# read, which takes a few times their size.
 _CACHE_SHARE = 0.25
-# Of a worker's memory. Blocks that a task is using cannot be spilled.
+# The blocks that tasks are using may take this share of a worker's memory. They cannot be spilled.
 _IN_USE_SHARE = 0.1
+# These annotations name the workers that may run a task.
+_PLACEMENT = ("workers", "allow_other_workers")
 
 
 @dataclass(frozen=True)
-class Home:
+class Worker:
     """A worker that holds cached blocks."""
 
     address: str
@@ -42,11 +45,13 @@ class Home:
 
 @dataclass(frozen=True)
 class Layout:
-    """Who will run a scan."""
+    """The threads that will run a scan, and where the cached blocks are."""
 
-    n_threads: int  # in all
-    # Of the blocks that a cluster caches. None for one that is still to be computed.
-    homes: Mapping[Hashable, Home | None] = field(default_factory=dict)
+    n_threads: int  # of all workers together
+    # The worker that holds each block that a cluster caches, or None if it is not yet computed.
+    holders: Mapping[Hashable, Worker | None] = field(default_factory=dict)
+    # Dask counts retries by task, so partitions that may be retried must not share one.
+    retries: bool = False
 
 
 class Local:
@@ -54,12 +59,16 @@ class Local:
 
     def __init__(self, get: Callable[..., Any], n_threads: int) -> None:
         self.get = get
-        self.n_threads = n_threads  # that share one copy of a block
+        self.n_threads = n_threads  # the threads that share one copy of a block
         self.pinned: dict[Hashable, Any] = {}
         self._width = count_threads()
 
-    def annotate(self, layers: list[Layer]) -> None:
-        """Take up the annotations of the input's layers. Only a cluster has a use for them."""
+    def annotate(self, layers: list[Layer], graph: Graph, blocks: list[Hashable]) -> None:
+        """Adopt the annotations of the input's layers. Only a cluster has a use for them."""
+
+    def memory_per_thread(self) -> float | None:
+        """The least memory that a thread of a cluster's worker has. None on this machine."""
+        return None
 
     def is_annotated_as_ours(self, key: Hashable) -> bool:
         """Whether this task of the input would keep its annotations inside one of ours."""
@@ -78,7 +87,7 @@ class Local:
     def elsewhere(
         self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
     ) -> list[Any] | None:
-        """Only a cluster has cores that the driver cannot use itself."""
+        """Run the jobs on workers, or return None if this process would do as well."""
         return None
 
     def cache_budget(self) -> int:
@@ -99,7 +108,7 @@ class Local:
 
 
 class Threads(Local):
-    """Dask's default scheduler, on threads of our own."""
+    """Dask's default scheduler, on a thread pool that lasts as long as the call."""
 
     def __init__(self, pool: Executor, n_threads: int) -> None:
         get = partial(dask.threaded.get, pool=pool)
@@ -107,7 +116,7 @@ class Threads(Local):
         self.pool = pool
 
     def run_light(self, graph: Graph, root: Hashable) -> Any:
-        """Level by level. Dask's 0.2 ms a task would double a small pass."""
+        """Run the tasks without Dask, whose 0.2 ms for each would double a small pass."""
         done: dict[Hashable, Any] = {}
 
         def call(task: Task) -> Any:
@@ -126,17 +135,40 @@ class Cluster(Local):
     def __init__(self, client: Any) -> None:
         self.client = client
         self._check_installed()
-        # One task a block: the scheduler would spread its pieces, and copy it to every worker.
+        # A block gets one task. Given several, the scheduler would copy it to every worker.
         super().__init__(client.get, 1)
         self._annotations: dict[Hashable, Any] = {}  # of the input's tasks, by key
         self._inherited: dict[str, Any] = {}  # by all other tasks
-        self._homes: dict[str, Home] = {}  # by address
+        self._known_workers: dict[str, Worker] = {}  # by address
 
-    def annotate(self, layers: list[Layer]) -> None:
-        """The input's tasks keep theirs. Ours get the last, but no function of the input's keys."""
+    def annotate(self, layers: list[Layer], graph: Graph, blocks: list[Hashable]) -> None:
+        """The input's tasks keep their annotations, and ours inherit those that were set last.
+
+        They do not inherit a function of the input's keys, nor workers that differ by partition.
+        """
         if annotated := [layer.annotations for layer in layers if layer.annotations]:
             self._annotations = {key: layer.annotations for layer in layers for key in layer}
             self._inherited = {k: v for k, v in annotated[-1].items() if not callable(v)}
+            wanted = self._inherited.get("workers")
+            if any(workers != wanted for workers in self._workers_named_for(graph, blocks)):
+                self._inherited = {k: v for k, v in self._inherited.items() if k not in _PLACEMENT}
+
+    def _workers_named_for(self, graph: Graph, blocks: list[Hashable]) -> Iterator[Any]:
+        """The nearest `workers` annotations upstream of the blocks, and None for a path without."""
+        waiting, seen = list(blocks), set()
+        while waiting:
+            if (key := waiting.pop()) in seen or key not in graph:
+                continue
+            seen.add(key)
+            workers = (self._annotations.get(key) or {}).get("workers")
+            if workers is None and graph[key].dependencies:
+                waiting += graph[key].dependencies
+            else:
+                yield workers
+
+    def memory_per_thread(self) -> float | None:
+        shares = (each["memory_limit"] / each["nthreads"] for each in self._workers().values())
+        return min(shares, default=None)
 
     def is_annotated_as_ours(self, key: Hashable) -> bool:
         return (self._annotations.get(key, self._inherited) or {}) == self._inherited
@@ -161,7 +193,7 @@ class Cluster(Local):
     def elsewhere(
         self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
     ) -> list[Any] | None:
-        """The jobs travel as one, since they share most of what they hold."""
+        """The jobs are pickled together, since they share most of what they hold."""
         n_tasks = min(len(jobs), sum(self.client.nthreads().values()))
         if n_tasks < max(min(own_threads, self._width), 2):
             return None
@@ -171,7 +203,7 @@ class Cluster(Local):
             for i in range(n_tasks)
         }
         graph = tasks | {shared: Task(shared, bytes, cloudpickle.dumps(jobs))}
-        with warnings.catch_warnings():  # scattered, they would not outlive a lost worker
+        with warnings.catch_warnings():  # Scattered jobs would be lost with their worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             parts = self.run(graph, list(tasks))
         return [parts[i % n_tasks][i // n_tasks] for i in range(len(jobs))]
@@ -184,7 +216,7 @@ class Cluster(Local):
         }
 
     def _check_installed(self) -> None:
-        def importable() -> bool:  # nested, so that it travels by value
+        def importable() -> bool:  # It is nested, so that it is pickled by value.
             try:
                 importlib.import_module("daskgmm")
             except ImportError:
@@ -192,7 +224,7 @@ class Cluster(Local):
             return True
 
         found = self.client.run(importable, on_error="ignore")
-        if not found:  # an adaptive cluster starts its first worker for a task
+        if not found:  # An adaptive cluster starts its first worker only for a task.
             key = unique_name("check")
             found["a new worker"] = self.client.get({key: Task(key, importable)}, key)
         found["the scheduler"] = self.client.run_on_scheduler(importable)
@@ -214,16 +246,20 @@ class Cluster(Local):
         return self.pinned.get(key)
 
     def layout(self, n_blocks: int) -> Layout:
-        holders = self.client.who_has(list(self.pinned.values())) if self.pinned else {}
-        # Asking is a tenth of a short pass, and a scan of cached blocks goes where they are.
-        if sum(bool(at) and at[0] in self._homes for at in holders.values()) < n_blocks:
-            self._homes = {
-                address: Home(address, each["nthreads"], _IN_USE_SHARE * each["memory_limit"])
+        addresses = self.client.who_has(list(self.pinned.values())) if self.pinned else {}
+        # Listing the workers takes a tenth of a short pass, so we skip it if we know every holder.
+        if sum(bool(at) and at[0] in self._known_workers for at in addresses.values()) < n_blocks:
+            self._known_workers = {
+                address: Worker(address, each["nthreads"], _IN_USE_SHARE * each["memory_limit"])
                 for address, each in self._workers().items()
             }
-        homes = {key: self._homes.get(at[0]) if at else None for key, at in holders.items()}
-        n_threads = sum(worker.n_threads for worker in self._homes.values())
-        return Layout(max(n_threads, 1), dict.fromkeys(self.pinned) | homes)
+        holders = {
+            key: self._known_workers.get(at[0]) if at else None for key, at in addresses.items()
+        }
+        n_threads = sum(worker.n_threads for worker in self._known_workers.values())
+        annotations = dask.get_annotations(), *self._annotations.values()
+        retries = any(each and each.get("retries") for each in annotations)
+        return Layout(max(n_threads, 1), dict.fromkeys(self.pinned) | holders, retries)
 
     def release(self) -> None:
         for future in self.pinned.values():
@@ -232,14 +268,14 @@ class Cluster(Local):
 
 
 def _do_jobs(function: Callable[[Any], Any], pickled: bytes, own: slice) -> list[Any]:
-    """Each task opens its own copy, which it may change."""
+    """Each task unpickles its own copy of the jobs, so it may change them."""
     with single_threaded_blas():
         return list(map(function, cloudpickle.loads(pickled)[own]))
 
 
 @contextmanager
 def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any]]]]:
-    """The backend and a parallel `map` for the driver. Nothing of either outlives the block.
+    """The backend and a parallel `map` for the driver. Both are shut down at the end.
 
     Rows in this process's memory are never sent elsewhere, whatever scheduler is active.
     """
@@ -260,7 +296,7 @@ def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any
             backend = Local(get, 1)
         elif get is dask.threaded.get:
             backend = Threads(threads, width)
-        elif get is dask.multiprocessing.get:  # left alone, it starts processes for each scan
+        elif get is dask.multiprocessing.get:  # Dask would start new processes for each scan.
             backend = Local(partial(_get_on_processes, own(_process_pool(width))), 1)
         else:
             backend = Local(get, 1)

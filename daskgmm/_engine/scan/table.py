@@ -14,16 +14,17 @@ from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.levels import Levels
 from daskgmm._engine.errors import scan_errors
 from daskgmm._engine.graphs import Graph, absorb
-from daskgmm._engine.input.blocks import Block, Decoder, Digest, Scraps
+from daskgmm._engine.input.blocks import Block, Decoder, Digest, Fragment
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.kinds import is_chunked
 from daskgmm._engine.input.source import Source, count_pieces
 from daskgmm._engine.scan.backend import Local, open_backend, unique_name
 from daskgmm._engine.scan.progress import Progress
-from daskgmm._engine.scan.tree import Answer, Leaf, Query, Result, fan_in, plan
+from daskgmm._engine.scan.tree import Answer, Leaf, Query, Result, fan_in, plan, scan_alone
 from daskgmm._types import Data
 
-_LIGHT_SCAN = 2**22  # floats in the results of all tasks
+# A scan whose results together have at most this many floats may hold them all at once.
+_LIGHT_SCAN = 2**22
 
 
 class Table:
@@ -52,13 +53,14 @@ class Table:
             key = unique_name("decoder")
             self._graph, decode = self._graph | {key: DataNode(key, decoder)}, (call, TaskRef(key))
         tasks = [Task((name, index), *decode, *parts) for index, parts in enumerate(source.blocks)]
-        # With fewer blocks than threads, the threads had better share the steps that make one.
+        # With fewer blocks than threads, the steps that make a block should run in parallel.
         if self._graph and len(tasks) >= backend.layout(len(tasks)).n_threads:
             tasks = absorb(tasks, self._graph, backend.is_annotated_as_ours)
         self._leaves = [Leaf(index, task) for index, task in enumerate(tasks)]
-        self._cache_size: int | str | None = cache_size  # None once it is spent
+        self._cache_size: int | str | None = cache_size  # None once the cache is filled
         self._digest: Digest | None = None  # of the first scan
         self._sizes: list[tuple[int, int]] = []  # each block's values and bytes
+        self._only_block: Block | Fragment | None = None  # of a small table in memory
 
     def scan(self, query: Query[Result]) -> Result:
         with scan_errors():
@@ -66,7 +68,7 @@ class Table:
         if self._digest is None:
             self._digest = answer.digest
             self._measure(answer.sizes)
-        elif not answer.digest.matches(self._digest):
+        elif self._only_block is None and not answer.digest.matches(self._digest):
             raise ValueError(
                 "The rows of X changed between two passes. Is there an unseeded random step "
                 "upstream, or a file that was replaced? Seed the step, or fix the rows first with "
@@ -83,7 +85,7 @@ class Table:
         return self._digest.levels
 
     def encode(self, encoding: Encoding) -> None:
-        """Let every scan after the first see the model's columns in the place of the features."""
+        """Give every later scan the model's columns in place of the user's features."""
         if encoding.is_plain:
             return
         self.encoding, encoder = encoding, Encoder.of(encoding)
@@ -91,6 +93,8 @@ class Table:
             Leaf(leaf.index, Task(leaf.decode.key, _encoded, encoder, leaf.decode))
             for leaf in self._leaves
         ]
+        if self._only_block is not None:
+            self._only_block = self._only_block.encoded(encoder)
         growth = len(encoding.column_names) / len(encoding.names)
         self._measure([(int(n * growth), int(max(b, 8 * n) * growth)) for n, b in self._sizes])
 
@@ -117,11 +121,18 @@ class Table:
         self.progress.count_pass()
         return found
 
+    def memory_per_thread(self) -> float | None:
+        """The least memory that a thread of a cluster's worker has. None on this machine."""
+        return self._backend.memory_per_thread()
+
     def close(self) -> None:
         """Let go of the data, which a traceback would otherwise keep alive."""
-        self._graph, self._leaves = {}, []
+        self._graph, self._leaves, self._only_block = {}, [], None
 
     def _answer(self, query: Query[Any]) -> Answer:
+        if not self._graph and self.n_blocks == 1 and (leaf := self._leaves[0]).n_pieces <= 1:
+            self._only_block = self._only_block or leaf.decode({})
+            return scan_alone(query, self._only_block, leaf)
         size, step = query.size, fan_in(query.size)
         if self._digest is not None:
             self._fill_cache()
@@ -142,7 +153,7 @@ class Table:
         ]
 
     def _fill_cache(self) -> None:
-        """Pin a fixed set of blocks: on a cyclic scan, evicting the oldest would never hit."""
+        """Keep a fixed set of blocks. A cache that evicted the oldest would never be hit."""
         size, self._cache_size = self._cache_size, None
         if size is None:
             return
@@ -150,14 +161,20 @@ class Table:
         chosen: Graph = {}
         for leaf in self._leaves:
             if leaf.n_bytes <= room:
-                chosen[leaf.decode.key] = leaf.decode
+                # A view of rows in memory costs nothing, but one of a partition keeps all of it.
+                compact = Task(leaf.decode.key, _compacted, leaf.decode)
+                chosen[leaf.decode.key] = compact if self._graph else leaf.decode
                 room -= leaf.n_bytes
         if chosen:
             self._backend.pin(self._graph | chosen, list(chosen))
 
 
-def _encoded(encoder: Encoder, block: Block | Scraps) -> Block | Scraps:
+def _encoded(encoder: Encoder, block: Block | Fragment) -> Block | Fragment:
     return block.encoded(encoder)
+
+
+def _compacted(block: Block | Fragment) -> Block | Fragment:
+    return block.compacted() if isinstance(block, Block) else block
 
 
 @contextmanager
@@ -169,7 +186,7 @@ def open_table(
     cache_size: int | str = 0,
     progress: Progress | None = None,
 ) -> Iterator[Table]:
-    """Leaving the block, also by an error, frees every cached block and thread."""
+    """Open X for scans. On exit, also by an error, every cached block and thread is freed."""
     with open_backend(is_chunked(X)) as (backend, mapper), progress or Progress(0) as shown:
         with scan_errors():
             source = Source.of(X, decoder.schema, weights, labels, backend)

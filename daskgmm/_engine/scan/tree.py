@@ -18,20 +18,26 @@ from typing import Any, Protocol, TypeVar
 from dask.task_spec import Task, TaskRef
 
 from daskgmm._engine.graphs import Graph, postponed
-from daskgmm._engine.input.blocks import LARGEST_PIECE, Block, Digest, Scraps
-from daskgmm._engine.scan.backend import Home, Local, unique_name
+from daskgmm._engine.input.blocks import LARGEST_PIECE, Block, Digest, Fragment
+from daskgmm._engine.scan.backend import Local, Worker, unique_name
 from daskgmm._engine.threads import threads_for_task
 from daskgmm._types import Groups
 
 Result = TypeVar("Result")
 
-_LARGE_RESULT = 2**19  # floats; such results merge two at a time
-_TASKS_A_THREAD = 4  # fewer leave threads idle at the end of a scan; more burden the scheduler
-_MANY_TASKS = 1000  # seconds of the scheduler's time, which is more than idle threads cost
-_MOST_READS = 8  # in one task, which cannot be interrupted, and is repeated if its worker is lost
+# Results with more floats than this are merged two at a time, to bound the memory.
+_LARGE_RESULT = 2**19
+# With fewer tasks for each thread, some would be idle at the end of a scan.
+_TASKS_PER_THREAD = 4
+# Scheduling this many tasks takes about a second, which is more than idle threads cost.
+_MANY_TASKS = 1000
+# A task reads at most this many partitions, since it is repeated in full if its worker is lost.
+_MOST_READS = 8
 
 
 class Query(Protocol[Result]):
+    """What a scan computes. `size` is the number of floats in one result."""
+
     @property
     def size(self) -> int: ...
 
@@ -43,12 +49,14 @@ class Query(Protocol[Result]):
 
 @dataclass(frozen=True)
 class Answer:
-    result: Any  # None while all rows are scraps
+    """The result for some blocks, with what the scan itself needs to know of them."""
+
+    result: Any  # None while all rows are fragments
     digest: Digest
     sizes: list[tuple[int, int]]  # values and bytes of each block, in the first scan only
-    scraps: dict[int, Scraps] = field(default_factory=dict)  # not yet in the result, by index
+    fragments: dict[int, Fragment] = field(default_factory=dict)  # not yet in the result, by index
 
-    def __sizeof__(self) -> int:  # by this Dask's workers spill, and merges go to the larger part
+    def __sizeof__(self) -> int:  # Dask uses this to spill results and to place merges.
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(self, protocol=5, buffer_callback=arrays.append)
         return len(rest) + sum(array.raw().nbytes for array in arrays)
@@ -78,10 +86,10 @@ def plan(
     """A graph that merges `step` results at a time, and the key of its root."""
     graph: Graph = {}
     names = {kind: unique_name(kind) for kind in ("scan", "merge")}
-    few_blocks = backend.n_threads > 1 and len(leaves) < _TASKS_A_THREAD * backend.n_threads
+    few_blocks = backend.n_threads > 1 and len(leaves) < _TASKS_PER_THREAD * backend.n_threads
     layout = backend.layout(len(leaves))
-    n_tasks = max(min(_TASKS_A_THREAD * layout.n_threads, _MANY_TASKS), layout.n_threads)
-    bundle_size = min(math.ceil(len(leaves) / n_tasks), _MOST_READS)
+    n_tasks = max(min(_TASKS_PER_THREAD * layout.n_threads, _MANY_TASKS), layout.n_threads)
+    bundle_size = 1 if layout.retries else min(math.ceil(len(leaves) / n_tasks), _MOST_READS)
     n_bytes = sum(leaf.n_bytes for leaf in leaves)
 
     def add(kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
@@ -106,9 +114,9 @@ def plan(
         return add("merge", _fold_pieces, leaf.index, *pieces)
 
     def scan(family: Sequence[Leaf]) -> list[TaskRef]:
-        if few_blocks and step > 2:  # threads share blocks, or some would have no work
+        if few_blocks and step > 2:  # Threads must share blocks, or some would have no work.
             return [scan_pieces(one) if one.n_pieces > 1 else scan_whole([one]) for one in family]
-        return [scan_whole(bundle) for bundle in _bundles(family, layout.homes, bundle_size)]
+        return [scan_whole(bundle) for bundle in _bundles(family, layout.holders, bundle_size)]
 
     families = [scan(leaves[at : at + step]) for at in range(0, len(leaves), step)]
     while len(families) > 1:
@@ -118,33 +126,38 @@ def plan(
 
 
 def _bundles(
-    leaves: Sequence[Leaf], homes: Mapping[Hashable, Home | None], size: int
+    leaves: Sequence[Leaf], holders: Mapping[Hashable, Worker | None], size: int
 ) -> Iterator[list[Leaf]]:
     """Blocks that one task scans.
 
-    Those cached on a worker are dealt out to its threads. Of the others, up to `size` go together
+    Those cached on a worker are divided among its threads. Of the others, up to `size` go together
     if they wait for the same inputs, or none: a task holds all its inputs at once.
     """
-    by_home: dict[Home, list[Leaf]] = defaultdict(list)
+    by_worker: dict[Worker, list[Leaf]] = defaultdict(list)
     by_inputs: dict[frozenset[Hashable], list[Leaf]] = defaultdict(list)
     for leaf in leaves:
-        if home := homes.get(leaf.decode.key):
-            by_home[home].append(leaf)
-        elif leaf.decode.key in homes:  # the task will go to wherever the block is computed
+        if worker := holders.get(leaf.decode.key):
+            by_worker[worker].append(leaf)
+        elif leaf.decode.key in holders:  # the task will go to wherever the block is computed
             yield [leaf]
         else:
             by_inputs[leaf.decode.dependencies].append(leaf)
     for own in by_inputs.values():
         n_tasks = math.ceil(len(own) / size)
         yield from (own[task::n_tasks] for task in range(n_tasks))
-    for home, own in by_home.items():
-        rounds = math.ceil(sum(leaf.n_bytes for leaf in own) / home.room)
-        n_tasks = min(rounds * home.n_threads, len(own))
+    for worker, own in by_worker.items():
+        rounds = math.ceil(sum(leaf.n_bytes for leaf in own) / worker.room)
+        n_tasks = min(rounds * worker.n_threads, len(own))
         yield from (own[task::n_tasks] for task in range(n_tasks))
 
 
+def scan_alone(query: Query[Any], block: Block | Fragment, leaf: Leaf) -> Answer:
+    """The answer for a table of one small block, without the cost of making any task."""
+    return _merge(query, True, {0: _map_block(query, block, 0, leaf.n_pieces, 1)})[0]
+
+
 def _map_blocks(query: Query[Any], places: list[tuple[int, int, int]], *blocks: Any) -> Answers:
-    """A block that is not cached comes as a function: each is read once the last one is gone."""
+    """A block that is not cached comes as a function, so that only one is in memory at a time."""
     return {
         place[0]: _map_block(query, block() if callable(block) else block, *place)
         for place, block in zip(places, blocks, strict=True)
@@ -152,13 +165,13 @@ def _map_blocks(query: Query[Any], places: list[tuple[int, int, int]], *blocks: 
 
 
 def _map_block(
-    query: Query[Any], block: Block | Scraps, index: int, n_pieces: int, n_threads: int
+    query: Query[Any], block: Block | Fragment, index: int, n_pieces: int, n_threads: int
 ) -> Answer:
     sizes = []
     if n_pieces == 0:  # the first scan, which measures the block
         sizes = [(block.n_values, block.__sizeof__())]
         n_pieces = 1 + block.n_values // (LARGEST_PIECE + 1)
-    if isinstance(block, Scraps):
+    if isinstance(block, Fragment):
         return Answer(None, Digest({}), sizes, {index: block})
 
     def map_piece(piece: int) -> Any:
@@ -186,17 +199,19 @@ def _fold(query: Query[Result], results: Iterator[Result]) -> Result:
 
 
 def _merge(query: Query[Any], is_root: bool, *parts: Answers) -> Answers:
-    """Scraps go up the tree until they are worth a block."""
+    """Merge results. Fragments are passed up the tree until together they make a block."""
     found = {index: answer for part in parts for index, answer in part.items()}
     answers = [found[index] for index in sorted(found)]
-    scraps = {index: each for answer in answers for index, each in answer.scraps.items()}
-    if scraps and (is_root or not Scraps.are_few(list(scraps.values()))):
-        block = Scraps.join(list(scraps.values()))
-        result = query.map(block.groups, (min(scraps), 0, len(scraps)))
-        answers, scraps = [*answers, Answer(result, block.digest, [])], {}
+    if len(answers) == 1 and not answers[0].fragments:
+        return found
+    fragments = {index: each for answer in answers for index, each in answer.fragments.items()}
+    if fragments and (is_root or not Fragment.are_few(list(fragments.values()))):
+        block = Fragment.join(list(fragments.values()))
+        result = query.map(block.groups, (min(fragments), 0, len(fragments)))
+        answers, fragments = [*answers, Answer(result, block.digest, [])], {}
     merged, *others = [answer.result for answer in answers if answer.result is not None] or [None]
     if others:
         merged = query.merge([merged, *others])
     digest = Digest.join([answer.digest for answer in answers])
     sizes = [size for answer in answers for size in answer.sizes]
-    return {min(found): Answer(merged, digest, sizes, scraps)}
+    return {min(found): Answer(merged, digest, sizes, fragments)}
