@@ -1,6 +1,6 @@
 """Seeded data for the benchmarks and the tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -61,6 +61,8 @@ class Case:
     labels: np.ndarray  # -1 is in no cluster
     k: int
     covariance_type: str = "full"
+    options: dict = field(default_factory=dict)  # further parameters of the estimator
+    sample_weight: np.ndarray | None = None
 
     def solved_by(self, model):
         """Whether each cluster has a component of its own, which holds 97% of its rows."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,13 +28,16 @@ class Rows:
     values: FloatArray  # (n, d), in any memory order
     weights: FloatArray | None = None  # (n,); None is a weight of 1 for each row
     has_holes: bool = False  # whether `values` may hold NaN
+    # (n, k): added to each row's log-odds of each cluster. A known label is -inf for all others.
+    offsets: FloatArray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> Rows:
         weights = None if self.weights is None else self.weights[rows]
-        return Rows(self.values[rows], weights, self.has_holes)
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Rows(self.values[rows], weights, self.has_holes, offsets=offsets)
 
     def explicit_weights(self) -> FloatArray:
         return np.ones(len(self)) if self.weights is None else self.weights

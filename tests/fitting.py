@@ -7,6 +7,7 @@ from daskgmm._em.spec import Candidate, FitSpec
 from daskgmm._engine.input.blocks import Decoder
 from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.scan.table import open_table
+from daskgmm._model.registry import ModelType
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import survey
@@ -19,10 +20,11 @@ def surveyed(X, sample_rows=2000):
         yield table, survey(table, 0, sample_rows)[None]
 
 
-def spec_of(summary, family, starts, **options):
+def spec_of(summary, model, starts, **options):
     """A start may be just its number of components, for the automatic one."""
     partitioner, candidates = Partitioner(summary, 0, 1000), []
     for given in starts:
         start = Automatic(given, partitioner) if isinstance(given, int) else given
-        candidates.append(Candidate(MStep(family.regularized(summary, start.k, "auto")), start))
+        own = model.for_rows(summary, start.k) if isinstance(model, ModelType) else model
+        candidates.append(Candidate(MStep(own), start))
     return FitSpec(summary, candidates, seed=0, **options)

@@ -11,12 +11,12 @@ import numpy as np
 from daskgmm._anomaly.ensemble import UNEQUAL, Families
 from daskgmm._anomaly.group_start import CRISP, crispness
 from daskgmm._anomaly.scores import lightest
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import squarem
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Start
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.mixture import Mixture
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import DataSummary
@@ -51,7 +51,7 @@ def find_group_among_clusters(
     if not light.any() or (~light).sum() == 1:
         return None
     members = mixture.density.responsibilities(batch.rows)[light].sum(axis=0)
-    enough = members @ batch.counts >= mixture.family.rows_needed(summary.d)
+    enough = members @ batch.counts >= mixture.model.rows_needed
     return Found(mixture.k, mixture) if enough and crispness(members, batch) >= CRISP else None
 
 

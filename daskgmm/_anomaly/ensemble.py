@@ -22,8 +22,9 @@ from daskgmm._em.accelerate import evaluate, squarem
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import FitResult
-from daskgmm._families.family import Density, Family
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
@@ -44,7 +45,7 @@ _TAIL_OPTIMISM = 10
 
 
 class Families(Protocol):
-    def __call__(self, summary: DataSummary, **parameters: Any) -> Family:
+    def __call__(self, summary: DataSummary, **parameters: Any) -> Model:
         """The family that a `GaussianMixture` with these parameters fits to these rows."""
 
 
@@ -127,11 +128,12 @@ class Ensemble:
     def _fit_one(self, summary: DataSummary, view: _View, k: int, seed: int) -> Fit:
         """From k-means on standardised columns, which sets far groups apart."""
         parameters = {**view.parameters, "n_components": k, "tol": _TOL}
-        m_step = MStep(self.families(summary, **parameters).blurred(summary, view.blur))
+        model = self.families(summary, **parameters)
+        m_step = MStep(replace(model, prior=model.prior.blurred(summary, view.blur)))
         partitioner = Partitioner(summary, seed, view.batch_rows)
         batch = partitioner.batch
         start = partitioner.mixture(m_step, partitioner.kmeans("standard", k, _KMEANS_STEPS), k)
-        cheap = Effort(m_step.family, k, summary.d).cheap_steps(len(batch))
+        cheap = Effort(m_step.model, k).cheap_steps(len(batch))
         steps = min(max(cheap, _FEWEST_STEPS), _MOST_STEPS)
         point = squarem(m_step, batch, start, _TOL, steps)
         last = evaluate(m_step, batch, m_step.update(point.statistics, point.mixture))

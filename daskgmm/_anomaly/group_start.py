@@ -14,11 +14,12 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._anomaly.scores import Score, quantile
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import Iterate, evaluate, squarem
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Start
-from daskgmm._families.family import DegenerateError, Family
-from daskgmm._families.mixture import Mixture, count_parameters
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.kmeans import kmeans, one_hot
 from daskgmm._starts.partitioner import Partitioner
@@ -60,16 +61,16 @@ class GroupStart(Start):
     k: int
     partitioner: Partitioner
     score: Score
-    tied: Family  # whose components share one covariance
+    tied: Model  # whose components share one covariance
     most: float  # the largest share of the weight that the group may have
 
     def initialize(self, m_step: MStep) -> Mixture:
-        family = m_step.family
-        free = self._follow(Automatic(self.k, self.partitioner).initialize(MStep(family)))
+        model = m_step.model
+        free = self._follow(Automatic(self.k, self.partitioner).initialize(MStep(model)))
         guesses = [free]
-        for group in self._groups(family):
+        for group in self._groups(model):
             with suppress(DegenerateError):
-                guesses.extend(self._guesses_from(group, family))
+                guesses.extend(self._guesses_from(group, model))
         real = [g for g in guesses if g.weight <= self.most and self._is_real(g, free)]
         return m_step.update((_choose(real) if real else free).point.statistics)
 
@@ -86,40 +87,40 @@ class GroupStart(Start):
         ordinary = quantile(self._scores, self._batch.rows, self.most)
         return np.clip(ordinary - self._scores, -_MOST_ANOMALY, _MOST_ANOMALY)
 
-    def _groups(self, family: Family) -> Iterator[BoolArray]:
+    def _groups(self, model: Model) -> Iterator[BoolArray]:
         batch, scores = self._batch, self._scores
         groups = [scores <= quantile(scores, batch.rows, share * self.most) for share in _SHARES]
         for k in _CLUSTERS:
             if len(batch) >= _ROWS_A_CLUSTER * k:
-                clusters = Automatic(k, self.partitioner).initialize(MStep(family)).density
+                clusters = Automatic(k, self.partitioner).initialize(MStep(model)).density
                 labels = clusters.labels(batch.rows)
                 groups += [labels == j for j in np.unique(labels)]
         for group in {np.packbits(group).tobytes(): group for group in groups}.values():
             if not group.all() and batch.weights[group].sum() <= self.most * batch.weight:
                 yield group
 
-    def _guesses_from(self, group: BoolArray, family: Family) -> Iterator[_Guess]:
+    def _guesses_from(self, group: BoolArray, model: Model) -> Iterator[_Guess]:
         batch, rng = self._batch, self.partitioner.rng("normal rows")
         labels = np.full(len(batch), self.k - 1)
         normal = self.partitioner.view("scaled")[~group], batch.weights[~group]
         labels[~group] = kmeans(*normal, self.k - 1, rng, _KMEANS_STEPS)
         resp = one_hot(labels, self.k, np.ones(len(labels))).toarray()
-        guess = self._follow(self._mixture(family, resp))
+        guess = self._follow(self._mixture(model, resp))
         yield guess
         if guess.rows < _ENOUGH:  # with its own covariance, it neither gains nor loses a member
             start = self._mixture(self.tied, resp)
             moved = squarem(MStep(self.tied), batch, start, _TIED_TOL, _TIED_STEPS).mixture
-            yield self._follow(self._mixture(family, moved.density.responsibilities(batch.rows)))
+            yield self._follow(self._mixture(model, moved.density.responsibilities(batch.rows)))
 
     def _follow(self, start: Mixture) -> _Guess:
-        batch, family = self._batch, start.family
-        point = squarem(MStep(family), batch, start, _TOL, _STEPS)
+        batch, model = self._batch, start.model
+        point = squarem(MStep(model), batch, start, _TOL, _STEPS)
         resp = point.mixture.density.responsibilities(batch.rows)
         members = resp[point.mixture.sizes.argmin()]
         return _Guess(
             point,
             members,
-            rows=members @ batch.counts / family.rows_needed(self.partitioner.summary.d),
+            rows=members @ batch.counts / model.rows_needed,
             crispness=crispness(members, batch),
             anomaly=(members * batch.weights) @ self._anomalies,
             cohesion=self._log_likelihood(self.tied, resp),
@@ -128,7 +129,7 @@ class GroupStart(Start):
     def _is_real(self, guess: _Guess, free: _Guess) -> bool:
         """Whether the group adds more to the `free` fit than an ordinary cluster's tail would."""
         batch, d, members = self._batch, self.partitioner.summary.d, guess.members
-        density, family = free.point.mixture.density, free.point.mixture.family
+        density, model = free.point.mixture.density, free.point.mixture.model
         resp = density.responsibilities(batch.rows) * batch.weights
         others = resp @ members <= resp.sum(axis=1) / 2  # the free fit may have the group already
         if not others.any():
@@ -136,21 +137,21 @@ class GroupStart(Start):
         without = density.only(others).responsibilities(batch.rows)
         with_group = np.vstack([without * (1 - members), members])
 
-        def gain(family: Family) -> float:
-            return self._log_likelihood(family, with_group) - self._log_likelihood(family, without)
+        def gain(model: Model) -> float:
+            return self._log_likelihood(model, with_group) - self._log_likelihood(model, without)
 
-        added = count_parameters(family, 2, d) - count_parameters(family, 1, d)
+        added = model.n_parameters(2) - model.n_parameters(1)
         penalty = added * np.log(batch.counts.sum()) / 2  # BIC's
         return gain(self.tied) > d + _CHANCE_GAIN or (
-            guess.rows >= _ENOUGH and gain(family) > penalty
+            guess.rows >= _ENOUGH and gain(model) > penalty
         )
 
-    def _mixture(self, family: Family, resp: FloatArray) -> Mixture:
-        return MStep(family).update_from(self.partitioner.values, resp * self._batch.weights)
+    def _mixture(self, model: Model, resp: FloatArray) -> Mixture:
+        return MStep(model).update_from(self._batch.values, resp * self._batch.weights)
 
-    def _log_likelihood(self, family: Family, resp: FloatArray) -> float:
+    def _log_likelihood(self, model: Model, resp: FloatArray) -> float:
         """Of the batch's rows in all, after an M-step from these responsibilities."""
-        point = evaluate(MStep(family), self._batch, self._mixture(family, resp))
+        point = evaluate(MStep(model), self._batch, self._mixture(model, resp))
         return point.objective * self._batch.counts.sum()
 
 

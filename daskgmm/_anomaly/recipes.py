@@ -17,7 +17,7 @@ from daskgmm._anomaly.scores import Formula, Score, lightest
 from daskgmm._em.fit import fit_many, rescored
 from daskgmm._em.spec import FitSpec
 from daskgmm._engine.scan.table import Table
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.mixture import Mixture
 from daskgmm._starts.automatic import Automatic
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray
@@ -135,6 +135,6 @@ def _marked(fit: Fit, light: BoolArray) -> tuple[list[Fit], Formula]:
 def _without_spikes(summary: DataSummary, mixture: Mixture) -> Mixture:
     """Drop components on a few far rows, which would score those as the most normal of all."""
     rows = np.round(mixture.weights * summary.counted_rows)
-    starved = (rows < mixture.family.rows_needed(summary.d)) & (mixture.weights <= _SPIKE_SHARE)
+    starved = (rows < mixture.model.rows_needed) & (mixture.weights <= _SPIKE_SHARE)
     kept = np.flatnonzero(~starved & (rows > 1))
     return mixture[kept] if len(kept) else mixture

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._families.family import Density
+from daskgmm._model.density import Density
 from daskgmm._types import BoolArray, FloatArray, Rows, checked
 
 Score = Callable[[Rows], FloatArray]  # higher is more normal

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskgmm._encoding.levels import kind_of
 from daskgmm._engine.input.blocks import join_rows
-from daskgmm._families.family import Density
+from daskgmm._model.density import Density
 from daskgmm._summaries.queries import Position
 from daskgmm._types import FloatArray, Groups, InputError, Rows
 

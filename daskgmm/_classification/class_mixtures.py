@@ -11,13 +11,13 @@ import numpy as np
 from daskgmm._classification.bayes_rule import Bayes
 from daskgmm._classification.folds import Folds
 from daskgmm._classification.stacking import HeldOut, evidence
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.fit import fit_many
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import Mixture, count_parameters
+from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary, pooled, survey
 from daskgmm._types import BoolArray, FloatArray, Groups
@@ -67,7 +67,7 @@ def chosen_starts(
     The components are doubled for as long as the held-out rows are classified better. A class
     follows only if its own held-out rows become likelier. `single` is a spec for one component.
     """
-    n_parameters = count_parameters(single.candidates[0].m_step.family, 1, single.summary.d)
+    n_parameters = single.candidates[0].m_step.model.n_parameters(1)
     held, n_classes = folds.folds == 0, len(folds.class_weights)
     rows = replace(folds.rows, weights=folds.weights * folds.rows_per_weight[folds.classes])
     groups: Groups = {c: rows[~held & (folds.classes == c)] for c in range(n_classes)}

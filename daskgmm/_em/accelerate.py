@@ -12,15 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.m_step import MStep
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.statistics import Statistics
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 
 
@@ -29,7 +28,7 @@ class Iterate:
     """A mixture after its E-step."""
 
     mixture: Mixture
-    statistics: Any  # the family's
+    statistics: ModelStatistics
     objective: float  # per row
 
 
@@ -64,7 +63,7 @@ def control_variate_step(
         scanned.statistics - EStep(m_step.density(scanned.mixture)).on(sample).statistics * trust
     )
 
-    def surrogate(mixture: Mixture) -> tuple[Statistics, float]:
+    def surrogate(mixture: Mixture) -> tuple[ModelStatistics, float]:
         density = m_step.density(mixture)
         totals = EStep(density).on(sample)
         value = trust * totals.log_likelihood + density.expected_log_joint(correction)
@@ -121,7 +120,7 @@ def _extrapolate(
     return point
 
 
-def _norm(change: Statistics, mixture: Mixture) -> float:
+def _norm(change: ModelStatistics, mixture: Mixture) -> float:
     """The size of a change in statistics, in each component's own units."""
-    squares = mixture.family.squared_change(change, mixture.parameters)
+    squares = change.squared_size(mixture.parameters)
     return float(np.sqrt((squares / (mixture.sizes + 1e-6 * mixture.sizes.sum())).sum()))

@@ -12,15 +12,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._em.effort import Effort
-from daskgmm._families.family import Density
-from daskgmm._families.statistics import Statistics
+from daskgmm._model.density import Density
+from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray, IntArray, Rows
 
 Result = TypeVar("Result")
 
-_MINOR = 0.02  # a share of a row that no split or merge turns on
-_PROBABILITIES = 2**19  # that are held at once
+_MINOR = 0.02  # a cluster's smaller share of a row decides no split or merge, and is dropped
+_PROBABILITIES = 2**19  # the most that are held at once
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class WorstRows:
 class Totals:
     """What an E-step adds up over rows."""
 
-    statistics: Any  # the family's
+    statistics: ModelStatistics
     log_likelihood: float  # Σ w log p(x)
     entropy: float  # -Σ w log max r
     worst: WorstRows | None = None
@@ -68,13 +68,12 @@ class EStep:
     density: Density
     n_worst: int = 0
     cutoff: float = -np.inf
-    rough: bool = False  # whether errors of 0.01 nats a row will do
+    rough: bool = False  # whether errors of 0.01 in a row's log density will do
 
     @property
     def size(self) -> int:
-        family = self.density.family
-        k, d = family.means(self.density.parameters).shape
-        return family.n_values(k, d) + self.n_worst * d
+        model = self.density.model
+        return model.cost(len(self.density.offsets)).n_values + self.n_worst * model.d
 
     def __call__(self, rows: Rows) -> Totals:
         found, worst = (
@@ -102,18 +101,18 @@ class EStep:
 
 
 @dataclass(frozen=True)
-class Responsibilities:
-    """A rough E-step that keeps the responsibilities that matter, sorted by row and component."""
+class SparseResponsibilities:
+    """A rough E-step that keeps the responsibilities that matter, sorted by row and cluster."""
 
-    statistics: Statistics
+    statistics: ModelStatistics
     scores: FloatArray  # (n,): unit-free
     rows: IntArray
-    components: IntArray
+    clusters: IntArray
     shares: FloatArray  # of the row
     weights: FloatArray  # the share, times the row's weight
 
     @classmethod
-    def of(cls, density: Density, batch: Sample) -> Responsibilities:
+    def of(cls, density: Density, batch: Sample) -> SparseResponsibilities:
         k = len(density.offsets)
 
         def evaluate(rows: Rows) -> tuple[Any, ...]:
@@ -124,19 +123,22 @@ class Responsibilities:
         parts = list(_in_slices(evaluate, density, batch, most_rows=_PROBABILITIES // k))
         statistics, scores, places, weights = zip(*parts, strict=True)
         offsets = np.cumsum([0, *map(len, scores)]) * k
-        rows, components = np.divmod(np.concatenate(list(map(np.add, places, offsets))), k)
+        rows, clusters = np.divmod(np.concatenate(list(map(np.add, places, offsets))), k)
         weighted = np.concatenate(weights)
         shares = weighted / batch.weights[rows]
         total = reduce(operator.add, statistics)
-        return cls(total, np.concatenate(scores), rows, components, shares, weighted)
+        return cls(total, np.concatenate(scores), rows, clusters, shares, weighted)
+
+    def matrix(self, k: int) -> csr_array:
+        return responsibility_matrix(self.clusters, self.rows, self.weights, (k, len(self.scores)))
 
 
 def responsibility_matrix(
-    components: IntArray, rows: IntArray, weights: FloatArray, shape: tuple[int, int]
+    clusters: IntArray, rows: IntArray, weights: FloatArray, shape: tuple[int, int]
 ) -> csr_array:
     """(k, n), from its entries."""
-    order = np.argsort(components.astype(np.min_scalar_type(shape[0])), kind="stable")
-    starts = np.append(0, np.cumsum(np.bincount(components, minlength=shape[0])))
+    order = np.argsort(clusters.astype(np.min_scalar_type(shape[0])), kind="stable")
+    starts = np.append(0, np.cumsum(np.bincount(clusters, minlength=shape[0])))
     return csr_array((weights[order], rows[order], starts), shape=shape)
 
 
@@ -144,8 +146,9 @@ def _in_slices(
     function: Callable[[Rows], Result], density: Density, sample: Sample, most_rows: int = 2**31
 ) -> Iterable[Result]:
     """The slices do not depend on the number of threads, so nor do the results."""
-    k, d = len(density.offsets), sample.values.shape[1]
-    effort = Effort(density.family, k, d)
+    if density.model.small:
+        return [function(sample.rows)]
+    effort = Effort(density.model, len(density.offsets))
     n_slices = max(effort.slices(len(sample)), -(-len(sample) // most_rows))
     if n_slices == 1:
         return [function(sample.rows)]

@@ -1,53 +1,57 @@
-"""What a step of EM costs, and what it can still gain. Effort follows the ratio of the two.
+"""What a step of EM costs, and what it can still gain. A fit's effort follows their ratio.
 
-Work is counted, never timed, so that a fit is the same on any machine. Its unit is about one
-multiplication in the kernel.
+Work is counted and never timed, so that a fit is the same on any machine. Its unit is about one
+multiplication in the compiled kernel.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from daskgmm._families.family import Family
-from daskgmm._families.mixture import count_parameters
+from daskgmm._components.component import Cost
+from daskgmm._model.model import Model
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 
-_CALL_WORK = 3e6  # what Python adds to each step
-_SOFTMAX_WORK = 16  # for each row and component
-_CHEAP_WORK = 5e8  # a few hundredths of a second: too little for anyone to want it saved
-_TINY_STEPS = 120  # that are cheap on a tiny table
-_MOST_SLICES = 8
-_LARGE_MODEL, _MOST_PAIRS = 2**19, 2**23  # floats
-_AMPLE_WORK = 3e10  # about a second: a stage that costs more must be worth a few passes
-_STAGE_PASSES = 3
-_SLIGHT_NOISE = 8.0  # nats: charging a small cluster for less would lose real ones
-_CHEAP_FITS = 4  # classes or columns that may each have all that is cheap
-_ROWS_A_PARAMETER = 4  # of one column: only a covariance that all components share needs more
-_BATCH_ROWS = 4096  # that even the smallest model needs no more of
+_CALL_WORK = 3e6  # what Python's overhead adds to each step
+_SOFTMAX_WORK = 16  # for each row and cluster
+_CHEAP_WORK = 5e8  # a few hundredths of a second, which a fit may spend on what rarely gains
+_CHEAP_FITS = 4  # so many classes or columns may each spend that; more share it
+_TINY_STEPS = 120  # a table is tiny if this many steps on it are cheap
+_AMPLE_WORK = 3e10  # about a second, which any stage on the driver may take
+_STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many passes
+_MOST_SLICES = 8  # that an E-step on the driver is cut into, for threads to share
+_LARGE_MODEL = 2**19  # floats in the statistics, beyond which copies of them are too costly
+_MOST_PAIRS = 2**23  # of clusters, in a table of their overlaps
+_SLIGHT_OVERFIT = 8.0  # log-likelihood; charging small clusters for less would lose real ones
+_BATCH_ROWS = 4096  # a batch grows to this size while its rows cost less than the call
 
 
 @dataclass(frozen=True)
 class Effort:
-    family: Family
+    model: Model
     k: int
-    d: int
-    share: float = 1.0  # of what is cheap, where many fits are made at once
+    share: float = 1.0  # of the cheap work, where many fits are made at once
     frugal: bool = False  # whether nothing is done merely because it is cheap
 
     @classmethod
-    def of(cls, family: Family, k: int, summary: DataSummary) -> Effort:
-        return cls(family, k, summary.d, min(_CHEAP_FITS / summary.n_alike, 1.0))
+    def of(cls, model: Model, k: int, summary: DataSummary) -> Effort:
+        return cls(model, k, min(_CHEAP_FITS / summary.n_alike, 1.0))
+
+    @cached_property
+    def _cost(self) -> Cost:
+        return self.model.cost(self.k)
 
     @property
     def row_work(self) -> int:
-        return self.family.row_work(self.k, self.d) + _SOFTMAX_WORK * self.k
+        return self._cost.row_work + _SOFTMAX_WORK * self.k
 
     def step_work(self, n_rows: int) -> float:
-        """Of an E-step over this many rows, and an M-step, which costs as some rows more do."""
-        return _CALL_WORK + self.row_work * (n_rows + 8 * self.family.rows_needed(self.d))
+        """Of an E-step over this many rows, and an M-step, which costs as much as some rows do."""
+        return _CALL_WORK + self.row_work * (n_rows + 8 * self._cost.rows_needed)
 
     def cheap_steps(self, n_rows: int) -> int:
         return 0 if self.frugal else int(self.share * _CHEAP_WORK / self.step_work(n_rows))
@@ -67,45 +71,50 @@ class Effort:
 
     @property
     def judging_rows(self) -> int:
-        """With fewer, a wide component errs by more on a new row than clusters may differ.
+        """A cluster with fewer rows fits any of them so well that partitions cannot be compared.
 
-        For a full covariance it is a row for every two parameters.
+        For a full covariance it is one row for every two parameters.
         """
-        return self.family.rows_needed(self.d) ** 2 // 4
+        return self._cost.rows_needed**2 // 4
 
-    @property
+    @cached_property
     def batch_rows(self) -> int:
-        """Enough rows to place every component, and to be worth a call."""
-        needed = self.k * max(30 + 3 * self.family.rows_needed(self.d), self.judging_rows)
-        shared = _ROWS_A_PARAMETER * self.family.n_parameters(self.k, self.d) // max(self.d, 1)
-        return max(needed, shared, min(int(_CALL_WORK / self.row_work), _BATCH_ROWS))
+        """Enough rows to place every cluster, to relate many columns, and to repay a call."""
+        needed = self.k * max(30 + 3 * self._cost.rows_needed, self.judging_rows)
+        by_column = 4 * self.model.n_parameters(self.k) // self.model.d
+        cheap = min(int(_CALL_WORK / self.row_work), _BATCH_ROWS)
+        return max(needed, by_column, 2 * len(self.model.encoding.coded), cheap)
 
     def slices(self, n_rows: int) -> int:
         """Into how many parts an E-step on the driver is worth cutting, for threads to share."""
         worth = self.row_work * n_rows / (2 * _CALL_WORK)
-        return 1 if worth < 2 else 2 if worth < 32 or self.large else _MOST_SLICES
+        return 1 if worth < 2 else 2 if worth < 4 * _MOST_SLICES or self.large else _MOST_SLICES
 
     @property
     def large(self) -> bool:
         """Whether memory forbids the copies of the statistics that extrapolation takes."""
-        return self.family.n_values(self.k, self.d) > _LARGE_MODEL
+        return self._cost.n_values > _LARGE_MODEL
 
     @property
     def can_merge(self) -> bool:
-        """Whether memory allows a table of the overlaps of twice as many components."""
+        """Whether memory allows a table of the overlaps of twice as many clusters."""
         return (2 * self.k) ** 2 <= _MOST_PAIRS and not self.large
 
     def noise(self, n_rows: float) -> float:
-        """The nats a row that a fit of this many rows gains by chance, and loses on new ones."""
-        return count_parameters(self.family, self.k, self.d) / (2 * n_rows)
+        """The log-likelihood per row that a fit of so many rows gains by chance: p / 2n."""
+        return self._n_parameters / (2 * n_rows)
 
-    def excess_noise(self, rows: FloatArray) -> FloatArray:
-        """The nats that components with these few rows gain by chance, beyond what any one does.
+    def overfit(self, rows: FloatArray) -> FloatArray:
+        """The log-likelihood that clusters of so few rows gain by chance, beyond `noise`.
 
-        That follows the mean log determinant of a sample covariance. It peaks where a component
+        The curve follows the mean log determinant of a sample covariance. It peaks where a cluster
         has somewhat fewer rows than it needs.
         """
-        x = rows / self.family.rows_needed(self.d)
+        x = rows / self._cost.rows_needed
         singular = 2 * x * (1 - x) * (1 + np.log1p(rows / 2)) + 2 * x**2 - 1
         excess = np.where(x < 1, singular, 1 / (3 * np.maximum(x, 1) - 2))
-        return np.maximum(excess * self.noise(1) / self.k - _SLIGHT_NOISE, 0)
+        return np.maximum(excess * self.noise(1) / self.k - _SLIGHT_OVERFIT, 0)
+
+    @cached_property
+    def _n_parameters(self) -> int:
+        return self.model.n_parameters(self.k)

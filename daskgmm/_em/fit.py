@@ -62,7 +62,7 @@ def _with_figures(result: FitResult, totals: Totals, n_passes: int) -> FitResult
         figures = criteria(totals.log_likelihood, totals.entropy, mixture.n_parameters, weight)
         figures["log_likelihood"] = totals.log_likelihood
         note = "a larger candidate, without its components on a few far rows"
-        scores[mixture.k, mixture.family.name] = CandidateScore(math.nan, figures, True, note)
+        scores[mixture.k, mixture.model.name] = CandidateScore(math.nan, figures, True, note)
     bounds = *result.lower_bounds[:-1], totals.log_likelihood / weight
     return replace(result, lower_bounds=bounds, n_passes=n_passes, scores=scores)
 
@@ -73,7 +73,7 @@ def _batches(selectors: Sequence[Restarts]) -> Iterator[Batch]:
     size = 0
     for selector in selectors:
         for candidate in selector.spec.candidates:
-            values = candidate.m_step.family.n_values(candidate.start.k, selector.spec.summary.d)
+            values = candidate.m_step.model.cost(candidate.start.k).n_values
             if batch and size + values > BATCH_VALUES:
                 yield batch
                 batch, size = {}, 0

@@ -1,39 +1,41 @@
-"""From statistics to the next mixture. Workers know nothing of it."""
+"""From statistics to the next mixture. It runs on the driver, and workers know nothing of it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import ClassVar
 
-from scipy.sparse import csr_array
-
-from daskgmm._families.family import DegenerateError, Density, Family
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.statistics import Statistics
+from daskgmm._components.component import Responsibilities
+from daskgmm._components.statistics import EMPTY, ROUNDING, DegenerateError, Statistics
+from daskgmm._model.defects import defects
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
+from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
-
-_EMPTY = 1e-30  # the share of the weight that an empty component keeps
 
 
 @dataclass(frozen=True)
 class MStep:
     """Maximum likelihood. Variational Bayes overrides what it does differently.
 
-    EM climbs its objective: the log-likelihood under `density`, plus `penalty`.
+    EM climbs its objective, which is the log-likelihood under `density`, plus `penalty`.
     """
 
-    family: Family
+    model: Model
     may_collapse: ClassVar[bool] = True
 
-    def update(self, statistics: Statistics, previous: Mixture | None = None) -> Mixture:
-        parameters = self.family.maximize(statistics, previous and previous.parameters)
-        return Mixture(self.family, sizes_of(statistics), parameters)
+    def update(self, statistics: ModelStatistics, previous: Mixture | None = None) -> Mixture:
+        parameters = self.model.maximize(statistics, previous.parameters if previous else None)
+        return Mixture(self.model, sizes_of(statistics), parameters)
 
-    def update_from(self, values: FloatArray, resp: FloatArray | csr_array) -> Mixture:
-        """The M-step on complete rows, given their (k, n) weighted responsibilities."""
-        return self.update(self.family.statistics(values, csr_array(resp)))
+    def update_from(
+        self, values: FloatArray, resp: Responsibilities, expected: FloatArray | None = None
+    ) -> Mixture:
+        """The M-step on groups of rows. `expected` may hold guesses for missing values."""
+        return self.update(self.model.statistics(values, resp, expected))
 
     def density(self, mixture: Mixture) -> Density:
         """What the E-step scores rows with."""
@@ -45,28 +47,27 @@ class MStep:
     def penalty(self, mixture: Mixture) -> float:
         return 0.0
 
-    def lower_bound(self, objective: float, scored: Mixture, statistics: Statistics) -> float:
+    def lower_bound(self, objective: float, scored: Mixture, statistics: ModelStatistics) -> float:
         """scikit-learn's `lower_bound_` for an iteration that had this `objective` per row."""
         return objective
 
     def own_bound(self, objective: float, scored: Mixture, weight: float) -> float:
-        """The same for the mixture that was scored, with no step after it."""
+        """The same for the mixture that was scored, without an M-step after it."""
         return objective
 
     def bound_scale(self, weight: float) -> float:
-        """By how much the bound moves if the objective gains a nat a row."""
+        """How far the bound moves when the objective per row rises by 1."""
         return 1.0
 
     def order(self, mixture: Mixture) -> IntArray:
-        """How to number the fitted components."""
+        """How to number the fitted clusters."""
         return mixture.ascending()
 
     def defects(self, mixture: Mixture, summary: DataSummary) -> list[str]:
-        rows = mixture.weights * summary.weight / summary.row_weight
-        return self.family.defects(mixture.parameters, rows, summary)
+        return defects(mixture, summary)
 
     def adopt(self, mixture: Mixture, sample: Sample) -> Mixture:
-        """A start, which is by maximum likelihood, as a mixture of this M-step's."""
+        """Starts work by maximum likelihood. This turns one into a mixture of this M-step's."""
         return mixture
 
     def simplify(self, mixture: Mixture, summary: DataSummary, seed: int) -> Mixture:
@@ -76,6 +77,9 @@ class MStep:
 
 def sizes_of(statistics: Statistics) -> FloatArray:
     weight = statistics.weight
-    if not weight.min() > -1e-9 * weight.sum():  # more than rounding: an extrapolation overshot
+    total, least = weight.sum(), weight.min()
+    if least > EMPTY * total:
+        return weight
+    if not least > ROUNDING * total:  # an extrapolation has overshot
         raise DegenerateError
-    return weight.clip(min=_EMPTY * weight.sum())
+    return weight.clip(min=EMPTY * total)

@@ -1,8 +1,8 @@
-"""Merges components, those that lose the least likelihood first.
+"""Merges clusters, those that lose the least likelihood first.
 
 Merging a and b loses, of EM's bound on the log-likelihood,
 
-    (what the family loses) - H(nₐ, n_b) + Σ_rows H(rₐ, r_b)
+    (what the model loses) - H(nₐ, n_b) + Σ_rows H(rₐ, r_b)
 
 where H(p, q) = (p + q) log(p + q) - p log p - q log q.
 """
@@ -14,50 +14,50 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from daskgmm._em.e_step import Responsibilities
+from daskgmm._em.e_step import SparseResponsibilities
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.statistics import Statistics
 from daskgmm._kernels.merging import add_overlaps
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray, IntArray
 
-_PARTNERS = 3  # that are priced for each component: as many by distance, and by overlap
-_ALL_PAIRS = 12  # components, up to which pricing every pair costs less than choosing
+_PARTNERS = 3  # each cluster is tried with so many nearest ones, and so many that overlap it most
+_ALL_PAIRS = 12  # up to this many clusters, trying every pair costs less than choosing some
 
 
 @dataclass(frozen=True)
 class Merges:
-    """Pairs of components that might be merged, cheapest first."""
+    """Pairs of clusters that might be merged, cheapest first."""
 
-    statistics: Statistics  # of all components
+    statistics: ModelStatistics  # of all clusters
     first: IntArray
     second: IntArray
-    losses: FloatArray  # in nats
+    losses: FloatArray  # in log-likelihood
 
     @classmethod
-    def of(cls, m_step: MStep, batch: Sample, mixture: Mixture, units: FloatArray) -> Merges:
-        """Takes an E-step on the batch. `units` are the family's, for distances."""
-        resp = Responsibilities.of(m_step.density(mixture), batch)
+    def of(cls, m_step: MStep, batch: Sample, mixture: Mixture) -> Merges:
+        """It takes one E-step on the batch."""
+        resp = SparseResponsibilities.of(m_step.density(mixture), batch)
         overlaps = np.zeros((mixture.k, mixture.k))
-        add_overlaps(resp.rows, resp.components, resp.weights, overlaps)
-        a, b = _candidates(mixture.centres / units, overlaps)
+        add_overlaps(resp.rows, resp.clusters, resp.weights, overlaps)
+        a, b = _candidates(mixture, overlaps)
         statistics = resp.statistics
-        sizes = statistics.weight + 1e-12 * batch.weight
+        sizes = statistics.nonzero_weight
         both = sizes[a] + sizes[b]
         labelling = sizes[a] * np.log(both / sizes[a]) + sizes[b] * np.log(both / sizes[b])
-        losses = mixture.family.merge_loss(statistics, mixture.parameters, a, b)
+        losses = mixture.model.merge_loss(statistics, mixture.parameters, a, b)
         losses += overlaps[a, b] - labelling
         row_weight = batch.weight / batch.counts.sum()
-        chance = Effort(mixture.family, mixture.k, len(units)).excess_noise
+        chance = Effort(mixture.model, mixture.k).overfit
         own = chance(sizes / row_weight)
         losses -= row_weight * (own[a] + own[b] - chance(both / row_weight))
         order = np.argsort(losses, kind="stable")
         return cls(statistics, a[order], b[order], losses[order])
 
     def cheapest(self, most: int) -> tuple[IntArray, IntArray]:
-        """Of the `most` cheapest pairs, those that share no component with a cheaper one."""
+        """Of the `most` cheapest pairs, those that share no cluster with a cheaper one."""
         taken: set[int] = set()
         chosen = []
         pairs = zip(self.first[:most].tolist(), self.second[:most].tolist(), strict=True)
@@ -67,32 +67,32 @@ class Merges:
                 chosen.append(index)
         return self.first[chosen], self.second[chosen]
 
-    def applied(self, most: int) -> Statistics:
+    def applied(self, most: int) -> ModelStatistics:
         return merged(self.statistics, *self.cheapest(most))
 
 
-def merged(statistics: Statistics, a: IntArray, b: IntArray) -> Statistics:
-    """The statistics with each a and b as one component. The others come first, in their order."""
+def merged(statistics: ModelStatistics, a: IntArray, b: IntArray) -> ModelStatistics:
+    """The statistics with each a and b as one cluster. The others come first, in their order."""
     untouched = np.ones(len(statistics.weight), bool)
     untouched[a] = untouched[b] = False
     parts = [statistics[np.flatnonzero(untouched)], statistics[a].merged_with(statistics[b])]
     return type(statistics).concatenate(parts)
 
 
-def merge_down(
-    m_step: MStep, batch: Sample, mixture: Mixture, k: int, units: FloatArray
-) -> Mixture:
-    """Merge until k components are left, with a step of EM after each set of merges."""
+def merge_down(m_step: MStep, batch: Sample, mixture: Mixture, k: int) -> Mixture:
+    """Merge until k clusters are left, with a step of EM after each set of merges."""
     while mixture.k > k:
-        mixture = m_step.update(Merges.of(m_step, batch, mixture, units).applied(mixture.k - k))
+        mixture = m_step.update(Merges.of(m_step, batch, mixture).applied(mixture.k - k))
     return mixture
 
 
-def _candidates(means: FloatArray, overlaps: FloatArray) -> tuple[IntArray, IntArray]:
-    """Pairs a < b."""
-    k = len(means)
+def _candidates(mixture: Mixture, overlaps: FloatArray) -> tuple[IntArray, IntArray]:
+    """Pairs a < b that lie near each other or share many rows."""
+    k = mixture.k
     wanted = np.full((k, k), k <= _ALL_PAIRS)
     if k > _ALL_PAIRS:
+        means, variances, _ = mixture.model.moments(mixture.parameters)
+        means = means / np.sqrt(np.median(variances, axis=0) + np.finfo(float).tiny)
         distances = cdist(means, means, "sqeuclidean")
         np.fill_diagonal(distances, np.inf)
         nearest = np.argpartition(distances, _PARTNERS, axis=1)[:, :_PARTNERS]

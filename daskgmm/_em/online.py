@@ -1,117 +1,118 @@
 """Online EM: one step for each batch of a stream.
 
-A stream may bring a cluster that earlier batches lacked. Its rows then get a component, if merging
-two others costs less than they gain. Earlier rows are gone, so draws from the mixture stand in.
+A stream may bring a cluster that earlier batches lacked. Its rows then get a cluster of their own,
+if merging two others costs less than they gain. Earlier rows are gone, so draws stand in for them.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import Iterate, evaluate, plain_steps
-from daskgmm._em.e_step import EStep, Totals
+from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
+from daskgmm._em.far_rows import move_to_far_group, reassigned
 from daskgmm._em.m_step import MStep
-from daskgmm._em.merging import Merges, merged
 from daskgmm._em.run import SINGULAR
-from daskgmm._em.strays import Group
 from daskgmm._engine.scan.table import Table
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.statistics import Statistics
+from daskgmm._model import codec
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.queries import QueryBatch, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import survey
-from daskgmm._types import IntArray
+from daskgmm._summaries.summary import summarize
+from daskgmm._summaries.survey import Sampled
+from daskgmm._types import NO_CLASS, FloatArray
 
-_FEWEST_ROWS = 10  # fewer are outliers, and no new cluster
-_UNUSUAL = 0.02  # the share of a component's own rows that score as low as a new cluster's may
+_FEWEST_ROWS = 10  # fewer unusual rows are outliers, and not a new cluster
+_UNUSUAL = 0.02  # a row is unusual if at most this share of any cluster's own rows score so low
 
 
 def online_update(
-    table: Table, mixture: Mixture, seen: float, kept: Any, forgetting: float
+    table: Table, mixture: Mixture, seen: float, state: Any, forgetting: float
 ) -> Iterate | None:
-    """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has rows.
+    """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has any rows.
 
-    `kept` is the family's `memory` of the earlier ones.
+    `seen` is the weight of the earlier rows, and `state` what the codec has kept of them.
     """
-    family, effort = mixture.family, Effort(mixture.family, *mixture.means.shape)
-    cutoff = family.lowest_ordinary_score(mixture.density, _UNUSUAL)
-    totals = _scan(table, EStep(mixture.density, _FEWEST_ROWS, cutoff))
-    if totals is None:
+    effort = Effort(mixture.model, mixture.k)
+    questions = EStep(mixture.density), Sampled(effort.batch_rows, mixture.model.d)
+    answers = table.scan(QueryBatch([(Selection(), question) for question in questions]))
+    if not answers:
         return None
-    weight = totals.statistics.total
+    totals, batch = answers[0], summarize(table, {NO_CLASS: answers[1].census})[NO_CLASS]
     # A model from scikit-learn has lost its row count, so it weighs as much as this batch.
-    sizes = mixture.weights * (weight if math.isnan(seen) else seen)
-    memory = family.remembered(mixture.parameters, sizes, kept) * (1 - forgetting)
-    objective = totals.log_likelihood / weight
+    sizes = mixture.weights * (batch.weight if math.isnan(seen) else seen)
+    memory = codec.from_state(replace(mixture, sizes=sizes), state) * (1 - forgetting)
+    share, objective = (
+        batch.weight / (batch.weight + memory.total),
+        totals.log_likelihood / batch.weight,
+    )
+    prior = mixture.model.prior.after(batch, mixture.means[mixture.sizes.argmax()], share)
+    m_step = MStep(replace(mixture.model, prior=prior))
     try:
-        m_step = MStep(family.after(totals.statistics))
-        if mixture.k > 1 and effort.can_merge and _has_strays(mixture, totals):
-            batch = survey(table, 0)[None].sample
-            moved, memory = _make_room(m_step, effort, batch, mixture, memory)
+        if mixture.k > 1 and effort.can_merge and _has_a_new_group(mixture, batch.drawn):
+            moved, memory = _make_room(
+                replace(effort, model=m_step.model), batch.drawn, mixture, memory
+            )
             if moved is not mixture:
-                totals = _scan(table, EStep(moved.density)) or totals
+                totals = table.scan(QueryBatch([(Selection(), EStep(moved.density))]))[0]
         statistics = totals.statistics + memory
         return Iterate(m_step.update(statistics, mixture), statistics, objective)
     except DegenerateError:
         raise ValueError(SINGULAR) from None
 
 
-def _scan(table: Table, e_step: EStep) -> Totals | None:
-    return table.scan(QueryBatch([(Selection(), e_step)])).get(0)
+def _excess(mixture: Mixture, batch: Sample, share: float) -> FloatArray:
+    """How far each row scores below all but this share of the faintest cluster's own rows.
+
+    Twice a row's shortfall from its cluster's peak follows a chi-squared distribution.
+    """
+    density = mixture.density.foreground
+    model, parameters, present = density.model, density.parameters, density.offsets > -np.inf
+    one_row = model.expected_statistics(parameters, np.ones(mixture.k))
+    typical = (density.offsets + model.expected_log_prob(parameters, one_row))[present].min()
+    return typical - (chdtri(model.d, share) - model.d) / 2 - density.unit_free_score(batch.rows)
 
 
-def _has_strays(mixture: Mixture, totals: Totals) -> bool:
+def _has_a_new_group(mixture: Mixture, batch: Sample) -> bool:
     """Whether several rows score so low that at most one of the batch should."""
-    worst = totals.worst
-    if worst is None or len(worst.scores) < _FEWEST_ROWS:
+    if len(batch) < _FEWEST_ROWS:
         return False
-    share = min(worst.weights.mean() / totals.statistics.total, _UNUSUAL)
-    return bool(worst.scores.max() < mixture.family.lowest_ordinary_score(mixture.density, share))
+    return (_excess(mixture, batch, min(1 / len(batch), _UNUSUAL)) > 0).sum() >= _FEWEST_ROWS
 
 
 def _make_room(
-    m_step: MStep, effort: Effort, batch: Sample, mixture: Mixture, memory: Statistics
-) -> tuple[Mixture, Any]:
-    """Move components to the batch's new groups, one by one. The others keep their numbers."""
-    family, rng = m_step.family, np.random.default_rng(0)
-    n_draws, units = effort.batch_rows, family.units(np.sqrt(mixture.weights @ mixture.variances))
-    batch = batch.thin(n_draws, rng)
-    draws = Sample(
-        mixture.draw(n_draws, rng)[0],
-        np.full(n_draws, memory.total / n_draws),
-        np.ones(n_draws),
+    effort: Effort, batch: Sample, mixture: Mixture, memory: ModelStatistics
+) -> tuple[Mixture, ModelStatistics]:
+    """Moves clusters to the batch's new groups, one by one. The others keep their numbers."""
+    m_step, n_draws, rng = MStep(effort.model), effort.batch_rows, np.random.default_rng(0)
+    weights = np.full(n_draws, memory.total / n_draws)
+    both = Sample.concatenate(
+        [Sample(mixture.draw(n_draws, rng)[0], weights, np.ones(n_draws)), batch]
     )
-    both = Sample.concatenate([draws, batch])
     for _ in range(mixture.k - 1):
-        scores = mixture.density.unit_free_score(batch.rows)
-        excess = family.lowest_ordinary_score(mixture.density, _UNUSUAL) - scores
-        if (stray := excess > 0).sum() < _FEWEST_ROWS:
+        excess = np.append(np.zeros(n_draws), _excess(mixture, batch, _UNUSUAL))
+        if (excess > 0).sum() < _FEWEST_ROWS:
             break
-        group = Group.among(m_step, mixture, batch[stray], excess[stray], units)
-        merges = Merges.of(m_step, Sample.concatenate([draws, batch[~stray]]), mixture, units)
-        a, b = merges.first[:1], merges.second[:1]
-        if memory.weight[a] < memory.weight[b]:
-            a, b = b, a
-        moved = m_step.update(_reassigned(merges.statistics, a, b, group.statistics))
-        # Each is judged after the one step that it will get. With more, a component would reach
+        if (move := move_to_far_group(effort, both, mixture, excess, rng)) is None:
+            break
+        # Each is judged after the one step that it will get. With more steps, a cluster would reach
         # the group unaided, and the move would seem to gain nothing.
         before, after = (
-            evaluate(m_step, both, plain_steps(m_step, both, each, 1)) for each in (mixture, moved)
+            evaluate(m_step, both, plain_steps(m_step, both, each, 1)).objective
+            for each in (mixture, move.mixture)
         )
-        if after.objective < before.objective + effort.noise(n_draws):
+        if after < before + effort.noise(n_draws):
             break
-        mixture, memory = moved, _reassigned(memory, a, b, group.statistics * 0)
+        empty = (
+            mixture.model.expected_statistics(move.mixture.parameters[move.freed], np.ones(1)) * 0
+        )
+        mixture, memory = move.mixture, reassigned(memory, move.kept, move.freed, empty)
     return mixture, memory
-
-
-def _reassigned(statistics: Statistics, a: IntArray, b: IntArray, new: Statistics) -> Statistics:
-    """With a and b merged under a's number, and `new` under b's."""
-    k = len(statistics.weight)
-    others = np.setdiff1d(np.arange(k), [a, b])
-    parts = type(new).concatenate([merged(statistics, a, b), new])
-    return parts[np.argsort(np.r_[others, a, b])]

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any
 
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import Iterate, control_variate_step, plain_steps, squarem
-from daskgmm._em.approach import Approach
 from daskgmm._em.e_step import EStep, Totals, WorstRows
 from daskgmm._em.effort import Effort
+from daskgmm._em.far_rows import far_level, with_far_groups
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitSpec
-from daskgmm._em.strays import STRAY, low_score
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import Mixture
+from daskgmm._em.stepwise import stepwise
+from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 
 SINGULAR = (
@@ -61,7 +61,7 @@ class Run:
     def __init__(self, spec: FitSpec, candidate: Candidate) -> None:
         self.spec, self.summary, self.candidate = spec, spec.summary, candidate
         self.m_step, self.start = candidate.m_step, candidate.start
-        self.effort = Effort.of(self.m_step.family, self.start.k, self.summary)
+        self.effort = Effort.of(self.m_step.model, self.start.k, self.summary)
         self.entropy = 0.0  # of `scanned`, per row
         self.gain = math.inf  # per row, that the last iteration made or the next one promises
         self.lower_bounds: list[float] = []
@@ -70,12 +70,11 @@ class Run:
         self._failed_guesses = 0
         self._guessed = False  # whether `mixture` is a guess, and not a plain EM step
         self._overshot = False  # whether the last scan scored worse than the one before
-        self._with_strays: Sample | None = None
-        self._approach = Approach(self.summary, self.effort, spec.seed)
+        self._with_far_rows: Sample | None = None
 
     @property
     def sample(self) -> Sample:
-        return self._with_strays or self.summary.sample
+        return self._with_far_rows or self.summary.sample
 
     @property
     def tol(self) -> float:
@@ -105,9 +104,9 @@ class Run:
         if thorough:
             self.mixture = self.start.improve(self.m_step, self.mixture)
         if self.spec.accelerate and self.mixture.k > 1:
-            self.mixture = self._approach.stepwise(self.mixture)
-        if thorough and self.start.houses_strays:
-            self.mixture = self._approach.house_strays(seen, self.mixture)
+            self.mixture = stepwise(self.effort, self.summary, self.mixture, self.spec.seed)
+        if thorough and self.start.seeks_far_rows:
+            self.mixture = self._with_far_groups(seen, self.mixture)
         self.mixture = self._converged_on(seen, self.mixture)
 
     def fall_behind(self, lag: float) -> None:
@@ -115,13 +114,13 @@ class Run:
 
     def e_step(self) -> EStep:
         density = self.m_step.density(self.mixture)
-        looking = self.start.houses_strays and self.fitted_on_sample and self.spec.accelerate
+        looking = self.start.seeks_far_rows and self.fitted_on_sample and self.spec.accelerate
         looking &= self.effort.can_merge  # or no component could be freed for them
         if self.lower_bounds or not looking or self.summary.complete or self.mixture.k == 1:
             return EStep(density)
         # The sample may have missed a rare group, whose rows score worse than most of its own.
-        cutoff = low_score(EStep(density, rough=True).scores(self.sample), self.sample.weights)
-        return EStep(density, int(_WORST_SHARE * len(self.sample)) + 1, cutoff - STRAY)
+        cutoff = far_level(EStep(density, rough=True).scores(self.sample), self.sample.weights)
+        return EStep(density, int(_WORST_SHARE * len(self.sample)) + 1, cutoff)
 
     @_may_fail
     def record(self, totals: Totals) -> None:
@@ -158,7 +157,7 @@ class Run:
             self.converged = self.gain < self.tol and not self._overshot
         guessing = self.spec.accelerate and not self._settled_on_all_rows
         if guessing and not self.converged and not self._overshot:
-            guess = self._house_strays(totals.worst) if totals.worst and not last else None
+            guess = self._after_far_rows(totals.worst) if totals.worst and not last else None
             guess = guess or self._predicted_optimum()
             self.converged = self.gain < self.tol and len(self.lower_bounds) > 1
         self.stopped, self._guessed = last or self.converged, guess is not None and not last
@@ -169,7 +168,7 @@ class Run:
         else:
             self.mixture = self.m_step.update(self.scanned.statistics, self.scanned.mixture)
             if self.effort.large and not self.stopped:  # a plain step is never taken back
-                self.scanned = replace(self.scanned, mixture=self.mixture, statistics=None)
+                self.scanned = replace(self.scanned, mixture=self.mixture, statistics=None)  # type: ignore[arg-type]
 
     def settle(self) -> None:
         """Stop at the mixture that was last scored, so that its figures are exact."""
@@ -183,9 +182,7 @@ class Run:
             return m_step.adopt(mixture, self.sample)
         if effort.large:
             steps = min(self._steps(*_BETWEEN_SCANS), _LARGE_STEPS) if mixture.k > 1 else 0
-            return m_step.adopt(
-                plain_steps(MStep(m_step.family), seen, mixture, steps), self.sample
-            )
+            return m_step.adopt(plain_steps(MStep(m_step.model), seen, mixture, steps), self.sample)
         mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
         tol, steps = self._inner_tol, self._steps(*_BEFORE_SCANS)
         if (
@@ -236,17 +233,18 @@ class Run:
             return target.mixture
         return None
 
-    def _house_strays(self, worst: WorstRows) -> Mixture | None:
-        """Add the rows that the scan found unexplained to the sample, and try to house them."""
+    def _after_far_rows(self, worst: WorstRows) -> Mixture | None:
+        """Adds the far rows that the scan found to the sample, and tries to give them clusters."""
         summary, mixture = self.summary, self.scanned.mixture
         if not len(worst.scores) or worst.weights.sum() >= summary.weight:
             return None
         scores = EStep(self.m_step.density(mixture), rough=True).scores(self.sample)
         rest = self.sample[scores > worst.scores.max() + 0.1]
-        strays = Sample(worst.values, worst.weights, worst.weights / summary.row_weight)
-        self._with_strays = Sample.concatenate(
-            [rest.weighing(summary.weight - strays.weight), strays]
-        )
-        if (housed := self._approach.house_strays(self.sample, mixture)) is mixture:
+        far = Sample(worst.values, worst.weights, worst.weights / summary.row_weight)
+        self._with_far_rows = Sample.concatenate([rest.weighing(summary.weight - far.weight), far])
+        if (moved := self._with_far_groups(self.sample, mixture)) is mixture:
             return None
-        return self._converged_on(self.sample, housed)
+        return self._converged_on(self.sample, moved)
+
+    def _with_far_groups(self, sample: Sample, mixture: Mixture) -> Mixture:
+        return with_far_groups(self.effort, sample, mixture, self.summary.n_rows, self.spec.seed)

@@ -59,7 +59,7 @@ class Restarts:
     def result(self, n_passes: int) -> FitResult:
         run, summary = self.best, self.spec.summary
         if run is None:
-            noisy = "noise" in self.spec.candidates[0].m_step.family.settings(summary.d)
+            noisy = self.spec.candidates[0].m_step.model.background
             raise ValueError(summary.title + SINGULAR + (_ALL_NOISE if noisy else ""))
         mixture, statistics = run.mixture, run.scanned.statistics if run.lower_bounds else None
         if not run.start.given:
@@ -72,7 +72,7 @@ class Restarts:
 
 
 class ModelSelection(Restarts):
-    """Runs of different sizes or families. Only those near the lead get the full effort."""
+    """Runs of different sizes or models. Only those near the lead get the full effort."""
 
     def __init__(self, spec: FitSpec) -> None:
         super().__init__(spec)
@@ -160,13 +160,13 @@ def _could_lead(run: Run, costs: Mapping[Run, float], leader: Run, best_gain: fl
 
     The lead moves a step or two at a time, so much larger candidates can wait for it.
     """
-    name, lag = run.m_step.family.name, costs[run] - costs[leader]
-    if name == leader.m_step.family.name:
+    name, lag = run.m_step.model.name, costs[run] - costs[leader]
+    if name == leader.m_step.model.name:
         surplus = run.start.k - leader.start.k
         return abs(surplus) <= 1 or (surplus <= 2 and lag < _FAR_BEHIND)
     # A first stage is short of what its batch's noise cost it, and of what rounds may find.
     reach = run.effort.noise(run.effort.batch_rows) + _GAIN_MARGIN * best_gain
     if lag >= min(reach, _FAR_BEHIND):
         return False
-    kin = [other for other in costs if other.m_step.family.name == name]
+    kin = [other for other in costs if other.m_step.model.name == name]
     return run.start.k - min(kin, key=costs.__getitem__).start.k <= 1

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from daskgmm._em.m_step import MStep
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.statistics import Statistics
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 
@@ -19,7 +19,7 @@ class Start(ABC):
 
     k: int
     given = False  # by the user: the first scan then scores it as it is, and its order stays
-    houses_strays = False  # whether components may be moved to rows that none explains
+    seeks_far_rows = False  # whether components may be moved to rows that none explains
 
     @abstractmethod
     def initialize(self, m_step: MStep) -> Mixture:
@@ -42,7 +42,7 @@ class Candidate:
 
     @property
     def key(self) -> tuple[int, str]:
-        return self.start.k, self.m_step.family.name
+        return self.start.k, self.m_step.model.name
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class FitResult:
     summary: DataSummary
     m_step: MStep
     mixture: Mixture
-    statistics: Statistics | None  # of the last scan, if there was one
+    statistics: ModelStatistics | None  # of the last scan, if there was one
     lower_bounds: Sequence[float]  # one for each scan
     converged: bool
     n_passes: int  # over the table so far, for all specs together

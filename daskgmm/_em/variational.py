@@ -1,4 +1,4 @@
-"""The M-step of variational Bayes: a prior on the weights, and the family's on the components."""
+"""The M-step of variational Bayes: a prior on the weights, and another on the Gaussians."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
+from daskgmm._components.categorical.dirichlet import dirichlet_penalty
+from daskgmm._components.gaussian.wishart import NormalWishart
 from daskgmm._em.accelerate import squarem
 from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep, sizes_of
 from daskgmm._em.merging import Merges, merged
-from daskgmm._families.family import Density
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.tabular_prior import ComponentPrior
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.values import ModelParameters
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
@@ -72,27 +74,34 @@ class Variational(MStep):
     """A mixture stands for the posterior: its sizes are the counts that update both priors."""
 
     weight_prior: WeightPrior
-    component_prior: ComponentPrior
+    component_prior: NormalWishart  # of the numeric columns
     n_components: int
     may_collapse: ClassVar[bool] = False
 
     def update(self, statistics: Any, previous: Mixture | None = None) -> Mixture:
-        return Mixture(
-            self.family, sizes_of(statistics), self.component_prior.posterior(statistics)
-        )
+        (first, *others), prior = self.model.completed(statistics), self.model.prior
+        pairs = zip(self.model.components[1:], others, strict=True)
+        levels = (component.maximize(own, prior, None) for component, own in pairs)
+        parameters = ModelParameters((self.component_prior.posterior(first, prior), *levels))
+        return Mixture(self.model, sizes_of(statistics), parameters)
 
     def density(self, mixture: Mixture) -> Density:
         """exp E[log π p(x)]: the same components, each with another offset."""
         log_weights = self.weight_prior.expected_log_weights(mixture.sizes)
         offsets = log_weights + self.component_prior.offsets(mixture.sizes)
-        return self.family.density(offsets, mixture.parameters)
+        return Density(self.model, offsets, mixture.parameters)
 
     def weights(self, mixture: Mixture) -> FloatArray:
         return self.weight_prior.weights(mixture.sizes)
 
     def penalty(self, mixture: Mixture) -> float:
-        components = self.component_prior.penalty(mixture.parameters, mixture.sizes)
-        return self.weight_prior.penalty(mixture.sizes) + components
+        sizes, encoding = mixture.sizes, self.model.encoding
+        penalty = self.weight_prior.penalty(sizes) + self.component_prior.penalty(
+            mixture.numeric, sizes
+        )
+        if encoding.is_plain:
+            return penalty
+        return penalty + dirichlet_penalty(encoding.slot_table, mixture.level_proba, sizes)
 
     def lower_bound(self, objective: float, scored: Mixture, statistics: Any) -> float:
         """The total over rows, after the M-step."""
@@ -101,14 +110,18 @@ class Variational(MStep):
             self.density(each).expected_log_joint(statistics) + self.penalty(each)
             for each in (scored, updated)
         )
-        ridge = self.component_prior.ridge_cost(updated.parameters, statistics.weight)
+        ridge = self.component_prior.ridge_cost(
+            updated.numeric, statistics.weight, self.model.prior
+        )
         return float(objective * statistics.weight.sum() + after - before - ridge)
 
     def defects(self, mixture: Mixture, summary: DataSummary) -> list[str]:
         return []  # the prior keeps every component wide
 
     def own_bound(self, objective: float, scored: Mixture, weight: float) -> float:
-        return objective * weight - self.component_prior.ridge_cost(scored.parameters, scored.sizes)
+        return objective * weight - self.component_prior.ridge_cost(
+            scored.numeric, scored.sizes, self.model.prior
+        )
 
     def bound_scale(self, weight: float) -> float:
         return weight
@@ -127,19 +140,18 @@ class Variational(MStep):
         """
         sample, effort = (
             summary.sample.as_seen(summary.row_weight),
-            Effort.of(self.family, mixture.k, summary),
+            Effort.of(self.model, mixture.k, summary),
         )
         batch = summary.batch(effort.batch_rows, np.random.default_rng((seed, 3)))
         tol = max(0.01 / sample.weight, 1e-5)
         steps = max(round(_TRIAL_STEPS * effort.share), _FEW_TRIAL_STEPS)
         best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, steps, True)
-        plain, at_once, failures = MStep(self.family), max(mixture.k // 4, 1), 0
-        units = self.family.units(summary.whole.scales.local)
+        plain, at_once, failures = MStep(self.model), max(mixture.k // 4, 1), 0
         thin = effort.judging_rows * summary.row_weight
         while failures < _PATIENCE and effort.can_merge:
             if len(occupied := np.flatnonzero(latest.mixture.sizes > _EMPTIED)) < 2:
                 break
-            merges = Merges.of(plain, batch, latest.mixture[occupied], units)
+            merges = Merges.of(plain, batch, latest.mixture[occupied])
             fewer = self._padded(merged(latest.statistics[occupied], *merges.cheapest(at_once)))
             latest = squarem(self, sample, fewer, tol, steps, True)
             if latest.objective > best.objective:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from daskgmm._encoding.levels import MAX_LEVELS, Levels
+from daskgmm._encoding.slots import CodedColumn, Slots
 from daskgmm._types import BoolArray, FloatArray, InputError, IntArray, Rows, checked
 
 ZERO, POSITIVE, NEGATIVE = range(3)  # an amount's slots
@@ -71,6 +72,14 @@ class Encoding:
         """Those of a feature's levels, without its last slot."""
         first = int(self.starts[self.code_column[feature] - self.n_numeric])
         return slice(first, first + len(self.coded[feature]))
+
+    @cached_property
+    def slot_table(self) -> Slots:
+        columns = (
+            CodedColumn(self.names[i], levels, self.slots(i), i in self.amounts)
+            for i, levels in self.coded.items()
+        )
+        return Slots(list(columns))
 
     def encode(self, rows: Rows) -> Rows:
         """From rows of the features, in which a category is its level's key."""

@@ -35,8 +35,7 @@ from daskgmm._estimators.constraints import (
     one_of,
 )
 from daskgmm._estimators.features import Declared, fitted_dtypes
-from daskgmm._families.family import Family
-from daskgmm._families.tabular import check_combination
+from daskgmm._model.registry import ModelType
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.decimal_grids import find_flags, find_grids
 from daskgmm._summaries.encodings import check_fittable, encoded_census
@@ -155,8 +154,8 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         """Refuse, before any scan, what cannot be fitted to d features."""
 
     @abstractmethod
-    def _grid(self) -> list[tuple[int, Family]]:
-        """The sizes and families that a fit tries, for numeric features."""
+    def _grid(self) -> list[tuple[int, ModelType]]:
+        """The sizes and the types of model that a fit tries."""
 
     def _export_fields(self) -> dict[str, Any]:
         """The saved fields that are no public attribute as it stands. `format.py` declares them."""
@@ -254,8 +253,6 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         decoder = self._decoder(schema, declared.encoder)
         decoder.check_types(X)
         self._check_width(len(schema.positions) - len(declared.categorical))
-        for _, family in () if declared.is_plain else self._grid():
-            check_combination(family, bool(declared.categorical))
         self._set_schema(schema)
         progress = Progress(self.verbose, getattr(self, "verbose_interval", 10))
         return declared, open_table(X, decoder, weights, labels, self.cache_size, progress)

@@ -9,6 +9,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from daskgmm._components.gaussian.covariance import CovarianceStructure
+from daskgmm._components.gaussian.mclust import SKLEARN_EQUIVALENTS
+from daskgmm._components.gaussian.wishart import (
+    CONJUGATE_TYPES,
+    NormalWishart,
+    checked_prior_covariance,
+)
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.variational import Variational, WeightPrior
 from daskgmm._estimators import attributes
@@ -20,14 +27,9 @@ from daskgmm._estimators.constraints import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.family import Density, Family
-from daskgmm._families.gaussian import Gaussian
-from daskgmm._families.mclust import SKLEARN_EQUIVALENTS
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.registry import gaussian_named
-from daskgmm._families.tabular import Tabular
-from daskgmm._families.tabular_prior import for_family
-from daskgmm._families.wishart import CONJUGATE_TYPES, NormalWishart, checked_prior_covariance
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import ModelType
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray, checked
 
@@ -162,27 +164,22 @@ class BayesianGaussianMixture(MixtureEstimator):
         new._assign(fitted | {"_fitted_type": model.covariance_type})
         return new
 
-    def _grid(self) -> list[tuple[int, Family]]:
-        return [(self.n_components, gaussian_named(self.covariance_type))]
+    def _grid(self) -> list[tuple[int, ModelType]]:
+        return [(self.n_components, ModelType(self.covariance_type))]
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
-        k = self.n_components
-        ((_, family),) = self._grid_for(summary.encoding)
-        family, d = family.regularized(summary, k, self.reg_covar), summary.encoding.n_numeric
+        k, d = self.n_components, summary.encoding.n_numeric
+        model = ModelType(self.covariance_type).for_rows(summary, k, self.reg_covar)
+        structure = _structure(model.settings["covariance_type"])
         stick_breaking = self.weight_concentration_prior_type == "dirichlet_process"
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior or 1 / k)
-        if self._continues():  # under other priors, its bound would not compare
+        if self._continues():  # under other priors, its bound could not be compared with the last
             self._continued("Set warm_start=False to begin again.")
-            default = NormalWishart.from_attributes(_gaussian(family), vars(self), d)
+            default = NormalWishart.from_attributes(structure, vars(self), d)
         else:
-            default = NormalWishart.default(_gaussian(family), summary.numeric, k)
-        component_prior = for_family(replace(default, **self._given(d)), family)
-        return self._single_spec(
-            summary,
-            seed,
-            Variational(family, weight_prior, component_prior, k),
-            summary.count_distinct(k),
-        )
+            default = NormalWishart.default(structure, model.prior, summary.numeric, k)
+        m_step = Variational(model, weight_prior, replace(default, **self._given(d)), k)
+        return self._single_spec(summary, seed, m_step, summary.count_distinct(k))
 
     def _given(self, d: int) -> dict[str, Any]:
         """The checked fields of the components' prior that the user gave."""
@@ -195,8 +192,8 @@ class BayesianGaussianMixture(MixtureEstimator):
         if self.mean_prior is not None:
             given["mean"] = checked(self.mean_prior, "mean_prior", (d,)).copy()
         if self.covariance_prior is not None:
-            family = gaussian_named(self.covariance_type)
-            given["covariance"] = checked_prior_covariance(family, self.covariance_prior, d)
+            structure = _structure(self.covariance_type)
+            given["covariance"] = checked_prior_covariance(structure, self.covariance_prior, d)
         return {name: value for name, value in given.items() if value is not None}
 
     def _check_width(self, d: int) -> None:
@@ -211,7 +208,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         posterior = weight_prior.posterior(sizes)
         self.weight_concentration_ = tuple(posterior) if weight_prior.stick_breaking else posterior
         self.weight_concentration_prior_ = weight_prior.concentration
-        self._fitted_type = result.mixture.family.name
+        self._fitted_type = result.mixture.model.name
 
     def _continued(self, cure: str) -> Mixture:
         return self._posterior(super()._continued(cure))
@@ -225,12 +222,13 @@ class BayesianGaussianMixture(MixtureEstimator):
 
     def _density(self) -> Density:
         posterior = self._posterior(self._mixture())
-        family, d = posterior.family, posterior.means.shape[1]
+        model = posterior.model
         stick_breaking = isinstance(self.weight_concentration_, tuple)
         weight_prior = WeightPrior(stick_breaking, self.weight_concentration_prior_)
-        prior = NormalWishart.from_attributes(_gaussian(family), vars(self), d)
-        component_prior = for_family(prior, family)
-        return Variational(family, weight_prior, component_prior, posterior.k).density(posterior)
+        prior = NormalWishart.from_attributes(
+            posterior.numeric.structure, vars(self), model.n_numeric
+        )
+        return Variational(model, weight_prior, prior, posterior.k).density(posterior)
 
     def _occupied(self) -> IntArray:
         return np.flatnonzero(self._posterior(self._mixture()).sizes > 0.5)
@@ -244,8 +242,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         checked(self._density().offsets, "the posterior", self.mean_precision_.shape)
 
 
-def _gaussian(family: Family) -> Gaussian:
-    """That of the numeric features."""
-    own = family.inner if isinstance(family, Tabular) else family
-    assert isinstance(own, Gaussian)
-    return own
+def _structure(covariance_type: str) -> CovarianceStructure:
+    structure = ModelType(covariance_type).structure
+    assert structure is not None  # the constraint on `covariance_type` rules out factors
+    return structure

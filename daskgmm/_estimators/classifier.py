@@ -41,7 +41,7 @@ from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.sampling import Labels, Sampling, checked_given, name_of_labels
 from daskgmm._estimators.saving import saved
-from daskgmm._families.mixture import log
+from daskgmm._model.mixture import log
 from daskgmm._summaries.queries import check_scored
 from daskgmm._summaries.summary import DataSummary, pooled
 from daskgmm._types import FLOAT, Data, FloatArray, checked

@@ -21,7 +21,7 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
-from daskgmm._families.family import Family
+from daskgmm._model.registry import ModelType
 
 
 class Composite(Estimator):
@@ -70,7 +70,7 @@ class Composite(Estimator):
             logs = self.mixture.log_features if logs is None else logs
         return categorical, logs
 
-    def _grid(self) -> list[tuple[int, Family]]:
+    def _grid(self) -> list[tuple[int, ModelType]]:
         return self._member().grid
 
     def _seed(self) -> int:

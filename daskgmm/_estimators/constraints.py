@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from daskgmm._families.registry import COVARIANCE_TYPES
+from daskgmm._model.registry import COVARIANCE_TYPES
 
 
 def one_of(*names: str) -> StrOptions:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskgmm._encoding.encoding import ZERO, Encoding
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.mixture import Mixture
 from daskgmm._questions.distributions import amount_moments
 from daskgmm._summaries.encodings import right_skewed
 from daskgmm._summaries.summary import DataSummary
@@ -26,21 +26,25 @@ def summary_table(
 ) -> pd.DataFrame:
     numbers, shares = pd.RangeIndex(mixture.k), mixture.shares
     means, variances = mixture.means, mixture.variances
+    level_proba, is_uniform = mixture.level_proba, np.zeros(mixture.k, bool)
     if noise := mixture.background:
-        numbers, shares = numbers.append(pd.Index([NOISE])), np.append(shares, noise.weight)
-        means = np.vstack([means, noise.box.centre])
-        variances = np.vstack([variances, noise.box.widths**2 / 12])
+        numbers, shares = numbers.append(pd.Index([NOISE])), np.append(shares, noise.sizes)
+        means, variances = np.vstack([means, noise.means]), np.vstack([variances, noise.variances])
+        level_proba, is_uniform = (
+            np.vstack([level_proba, noise.level_proba]),
+            np.append(is_uniform, True),
+        )
     table: dict[str, Any] = {"weight": shares, "rows": shares * weight}
     for feature, name in enumerate(names):
         if levels := encoding.categories.get(feature):
-            proba = mixture.parameters.proba[:, encoding.slots(feature)]
+            proba = level_proba[:, encoding.slots(feature)]
             own = {"level": levels.labels[proba.argmax(axis=1)], "share": proba.max(axis=1)}
         else:
             column = encoding.number_column[feature]
             own = {"mean": means[:, column], "sd": np.sqrt(variances[:, column])}
         if feature in encoding.amounts:
-            zeros = mixture.parameters.proba[:, encoding.slots(feature).start + ZERO]
-            mean, variance = amount_moments(zeros, own["mean"], own["sd"])
+            zeros = level_proba[:, encoding.slots(feature).start + ZERO]
+            mean, variance = amount_moments(zeros, own["mean"], own["sd"], is_uniform)
             typical = np.exp(own["mean"])
             own = {"mean": mean, "sd": np.sqrt(variance), "zeros": zeros, "typical": typical}
         table |= {f"{name}_{suffix}": values for suffix, values in own.items()}

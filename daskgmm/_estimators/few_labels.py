@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from daskgmm._classification.bayes_rule import Bayes
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.fit import fit_many
 from daskgmm._em.selection import criteria
@@ -25,8 +26,6 @@ from daskgmm._engine.input.blocks import join_rows
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.members import Member
 from daskgmm._estimators.mixture import GaussianMixture
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import count_parameters
 from daskgmm._summaries.summary import DataSummary, pooled, survey
 from daskgmm._types import FloatArray, Groups, Rows
 
@@ -176,9 +175,7 @@ class _SampleEM:
             rows = self.labelled[label]
             total += rows.explicit_weights() @ (log_prior + density.log_density(rows))
             weight += rows.explicit_weights().sum()
-            n_parameters += count_parameters(
-                density.family, len(density.offsets), rows.values.shape[1]
-            )
+            n_parameters += density.model.n_parameters(len(density.offsets))
         row_weight = min(self.mean_weight, 1)
         return criteria(total / row_weight, 0, n_parameters, weight / row_weight)["bic"]
 
@@ -187,7 +184,7 @@ class _SampleEM:
         first = next(iter(self.members.values()))
         k = sum(member.most_components for member in self.members.values())
         k = min(k, sum(map(len, self.labelled.values())))  # more would have no label
-        settings = first.grid[0][1].settings(self.unlabelled.values.shape[1])
+        settings = first.grid[0][1].for_columns(self.table.encoding).settings
         member = Member.of(GaussianMixture(), settings | {"n_components": k, "noise": False})
         everything = _joined([*self.labelled.values(), self.unlabelled])
         density = self._fit_afresh({None: everything}, {None: member})[None].mixture.density

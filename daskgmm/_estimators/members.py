@@ -18,8 +18,9 @@ from daskgmm._em.tables import Fittable
 from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.warning import warn
-from daskgmm._families.family import Density, Family
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import ModelType
 from daskgmm._summaries.summary import DataSummary, with_distinct_rows
 from daskgmm._summaries.survey import SAMPLE_VALUES
 from daskgmm._types import IntArray
@@ -45,7 +46,7 @@ class Member:
         return cls(estimator)
 
     @property
-    def grid(self) -> list[tuple[int, Family]]:
+    def grid(self) -> list[tuple[int, ModelType]]:
         return self.estimator._grid()
 
     @property
@@ -57,7 +58,7 @@ class Member:
         return min(k for k, _ in self.grid)
 
     def fewest_values(self, d: int) -> int:
-        return min(family.n_values(k, d) for k, family in self.grid)
+        return min(kind.component(d).cost(k).n_values for k, kind in self.grid)
 
     def check(self, d: int) -> None:
         self.estimator._check_width(d)
@@ -72,7 +73,7 @@ class Member:
 
     def supported_by(self, summary: DataSummary) -> int:
         """The most components that it asks for and these rows can determine."""
-        needed = min(family.rows_needed(summary.encoding.n_numeric) for _, family in self.grid)
+        needed = min(kind.for_columns(summary.encoding).rows_needed for _, kind in self.grid)
         most = max(int(summary.counted_rows / needed), 1)
         return summary.count_distinct(min(self.most_components, most))
 

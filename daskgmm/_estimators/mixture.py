@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from daskgmm._components.prior import Prior
 from daskgmm._em.m_step import MStep
 from daskgmm._em.online import online_update
 from daskgmm._em.spec import FitResult, FitSpec, Start
@@ -24,12 +27,10 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.features import Declared, fitted_dtypes
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.family import Family
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.noise import with_noise
-from daskgmm._families.registry import family_named
-from daskgmm._families.tabular import for_encoding
-from daskgmm._starts.classic import Given, Partial
+from daskgmm._model import codec
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import ModelType
+from daskgmm._starts.classic import FIRST_NOISE, Given, Partial
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.decimal_grids import flags_that_hold
 from daskgmm._summaries.summary import DataSummary, take_census
@@ -122,10 +123,10 @@ class GaussianMixture(MixtureEstimator):
         "forgetting": [between(0, 1, "left")],
     }
 
-    # What `partial_fit` continues from: the family's `floor_fields` and `memory`.
-    _floor: Mapping[str, Any] | None = None
-    _memory: Any = None
-    _memory_owner = 0  # a checksum of the parameters that the memory belongs to
+    # What `partial_fit` continues from.
+    _prior: Prior | None = None  # the automatic one, which the first batch has set
+    _state: Any = None  # the statistics, as the codec keeps them
+    _state_owner = 0  # a checksum of the parameters that the state belongs to
 
     def __init__(
         self,
@@ -190,19 +191,16 @@ class GaussianMixture(MixtureEstimator):
             return self.fit(X, y, sample_weight)
         with self._all_or_nothing():
             mixture = self._continued("Call fit to begin again.")
-            memory = self._current_memory(mixture)
+            state = self._current_state(mixture)
             with self._open_for_scan(X, sample_weight, encoded=False) as table:
                 if not self._encoding.is_plain:
-                    memory = self._learn_levels(table, memory)
+                    state = self._learn_levels(table, state)
                     mixture = self._mixture()
-                family = mixture.family.resumed(self._floor, self.reg_covar, mixture.means.shape[1])
-                update = online_update(
-                    table,
-                    replace(mixture, family=family),
-                    self._weight_seen(),
-                    memory,
-                    self.forgetting,
-                )
+                prior = self._prior or Prior(smooths_levels=True)
+                if not isinstance(self.reg_covar, str):
+                    prior = Prior.fixed(self.reg_covar)
+                mixture = replace(mixture, model=replace(mixture.model, prior=prior))
+                update = online_update(table, mixture, self._weight_seen(), state, self.forgetting)
             if update is not None:
                 self._set_schema(replace(self._schema, flags=self._flags_under(update.mixture)))
                 self._set_mixture(update.mixture, update.statistics)
@@ -245,25 +243,24 @@ class GaussianMixture(MixtureEstimator):
         return new
 
     @property
-    def _family(self) -> Family:
-        """That of the numeric features."""
-        return with_noise(family_named(self.covariance_type, self.n_factors), self.noise)
+    def _model_type(self) -> ModelType:
+        return ModelType(self.covariance_type, self.n_factors, self.noise)
 
-    def _grid(self) -> list[tuple[int, Family]]:
-        return [(self.n_components, self._family)]
+    def _grid(self) -> list[tuple[int, ModelType]]:
+        return [(self.n_components, self._model_type)]
 
-    def _learn_levels(self, table: Table, memory: Any) -> Any:
-        """Survey a batch for new levels, encode it, and return the memory with those levels."""
+    def _learn_levels(self, table: Table, state: Any) -> Any:
+        """Survey a batch for new levels, encode it, and return the state with those levels."""
         if census := take_census(table, 0, SAMPLE_ROWS):
             later = Declared.as_in(self._encoding).encoding(table, census)
             with plain_errors():
-                memory = self._recode(self._encoding.extended(later, 1 - self.forgetting), memory)
+                state = self._recode(self._encoding.extended(later, 1 - self.forgetting), state)
             if dtypes := self._schema.dtypes:
                 self._set_schema(
                     replace(self._schema, dtypes=fitted_dtypes(dtypes, self._encoding))
                 )
         table.encode(self._encoding)
-        return memory
+        return state
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         k = self.n_components
@@ -272,38 +269,35 @@ class GaussianMixture(MixtureEstimator):
                 f"{summary.title}X has only {distinct} distinct row(s) (n_samples = "
                 f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
             )
-        family = for_encoding(self._family, summary.encoding).regularized(
-            summary, k, self.reg_covar
-        )
-        return self._single_spec(summary, seed, MStep(family), k)
+        model = self._model_type.for_rows(summary, k, self.reg_covar)
+        return self._single_spec(summary, seed, MStep(model), k)
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         encoding = partitioners[0].summary.encoding
-        weights, means, covariances = self._given(encoding.n_numeric)
+        weights, means, numeric = self._given(encoding.n_numeric)
         starts = super()._starts(k, partitioners)
-        if weights is None and means is None and covariances is None:
+        if weights is None and means is None and numeric is None:
             return starts
-        if weights is None or means is None or covariances is None:
-            return [
-                Partial(*pair, weights, means, covariances)
-                for pair in zip(starts, partitioners, strict=True)
-            ]
-        family = for_encoding(self._family, encoding)
-        return [Given(Mixture(family, weights, family.assembled(means, covariances)))]
+        if weights is None or means is None or numeric is None:
+            pairs = zip(starts, partitioners, strict=True)
+            return [Partial(*pair, weights, means, self.precisions_init) for pair in pairs]
+        model = self._model_type.for_columns(encoding)
+        return [Given(codec.with_numeric(model, weights, numeric, FIRST_NOISE))]
 
-    def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, FloatArray | None]:
-        """The checked weights, means and covariances that the user gave."""
-        k, family = self.n_components, self._family
-        weights = means = covariances = None
+    def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, Any]:
+        """The checked weights and means that the user gave, and the Gaussians of any precisions."""
+        k, component = self.n_components, self._model_type.component(d)
+        weights = means = numeric = None
         if self.weights_init is not None:
             weights = checked(self.weights_init, "weights_init", (k,))
             if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
                 raise ValueError("weights_init should be in the range [0, 1], and sum to 1.")
         if self.means_init is not None:
-            means = checked(self.means_init, "means_init", (k, d)).copy()
+            means = checked(self.means_init, "means_init", (k, d))
         if self.precisions_init is not None:
-            covariances = family.given_covariances(self.precisions_init, k, d)
-        return weights, means, covariances
+            centres = np.zeros((k, d)) if means is None else means
+            numeric = component.codec.from_precisions(component, centres, self.precisions_init)
+        return weights, means, numeric
 
     def _check_width(self, d: int) -> None:
         super()._check_width(d)
@@ -319,20 +313,21 @@ class GaussianMixture(MixtureEstimator):
         return 16 * self.n_components + 256 if textbook else super()._sample_rows()
 
     def _set_fitted(self, result: FitResult) -> None:
-        for name in attributes.BY_FAMILY:
+        for name in attributes.BY_MODEL:
             self.__dict__.pop(name, None)
         self._assign(attributes.fitted_attributes(result))
-        self._remember(replace(result.mixture, family=result.m_step.family), result.statistics)
+        self._remember(replace(result.mixture, model=result.m_step.model), result.statistics)
 
     def _set_mixture(self, mixture: Mixture, statistics: Any) -> None:
-        self._assign(attributes.parameter_attributes(mixture))
+        self._assign(codec.to_attributes(mixture))
         self._remember(mixture, statistics)
 
     def _remember(self, mixture: Mixture, statistics: Any) -> None:
-        family = mixture.family
-        self._fitted_type, self._floor = mixture.settings["covariance_type"], family.floor_fields()
-        self._memory = None if statistics is None else family.memory(statistics)
-        self._memory_owner = _checksum(mixture)
+        model = mixture.model
+        self._fitted_type = model.settings["covariance_type"]
+        self._prior = model.prior if model.prior.types else None
+        self._state = None if statistics is None else codec.to_state(model, statistics)
+        self._state_owner = codec.checksum(mixture)
 
     def _flags_under(self, mixture: Mixture) -> FloatArray | None:
         if (flags := self._schema.flags) is None:
@@ -341,22 +336,18 @@ class GaussianMixture(MixtureEstimator):
         variance = mixture.weights @ (mixture.variances + (mixture.means - mean) ** 2)
         return flags_that_hold(flags, mean, variance)
 
-    def _current_memory(self, mixture: Mixture) -> Any:
-        """None once the attributes have been set by hand: they are the model."""
-        return self._memory if self._memory_owner == _checksum(mixture) else None
+    def _current_state(self, mixture: Mixture) -> Any:
+        """None once the attributes have been set by hand, since they are the model."""
+        return self._state if self._state_owner == codec.checksum(mixture) else None
 
     def _export_fields(self) -> dict[str, Any]:
-        mixture = self._mixture()
-        online = {"scatter": self._current_memory(mixture), "floor": self._floor}
+        mixture, prior = self._mixture(), self._prior and self._prior.to_fields()
+        online = {"scatter": self._current_state(mixture), "floor": prior}
         return super()._export_fields() | attributes.saved_fields(self, mixture) | online
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
-        self._fitted_type, self._memory = fields["covariance_type"], fields.get("scatter")
-        mixture = self._mixture()
-        resumed = mixture.family.resumed(fields.get("floor"), "auto", self._encoding.n_numeric)
-        self._floor, self._memory_owner = resumed.floor_fields(), _checksum(mixture)
-
-
-def _checksum(mixture: Mixture) -> int:
-    return mixture.family.checksum(mixture.parameters)
+        self._fitted_type, self._state = fields["covariance_type"], fields.get("scatter")
+        if prior := fields.get("floor"):
+            self._prior = Prior.from_fields(prior, self._encoding.n_numeric)
+        self._state_owner = codec.checksum(self._mixture())

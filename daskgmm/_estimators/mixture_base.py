@@ -17,6 +17,7 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._components.component import Posterior
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
@@ -30,7 +31,7 @@ from daskgmm._engine.output.filling import fill_holes
 from daskgmm._engine.output.outputs import Output
 from daskgmm._engine.scan.table import open_table
 from daskgmm._engine.warning import warn
-from daskgmm._estimators import attributes, questions
+from daskgmm._estimators import questions
 from daskgmm._estimators.base import Estimator
 from daskgmm._estimators.constraints import (
     AUTO,
@@ -49,14 +50,16 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.profiling import profile_table
 from daskgmm._estimators.sampling import GivenValues, Sampling, checked_given
-from daskgmm._families.family import Density, Family, Posterior
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.tabular import Tabular, for_encoding
+from daskgmm._model import codec
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
 from daskgmm._questions.drawing import MixtureSampler, draw_holes, mean_holes
 from daskgmm._questions.explaining import Explainer
 from daskgmm._questions.predicting import Predictor
+from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.classic import Classic, Given
-from daskgmm._starts.denoised import DefaultStart, Trimmer
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.profiles import Profiles
 from daskgmm._summaries.queries import SumQuery, check_scored
@@ -269,7 +272,7 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _mixture(self) -> Mixture:
         """The model that the public attributes describe, whoever set them."""
         covariance_type = self._fitted_type or self.covariance_type
-        return attributes.read_mixture(vars(self), covariance_type, self._encoding)
+        return codec.from_attributes(vars(self), covariance_type, self._encoding)
 
     def _density(self) -> Density:
         return self._mixture().density
@@ -293,39 +296,36 @@ class MixtureEstimator(DensityMixin, Estimator):
         return {"n_components": most}
 
     def _check_width(self, d: int) -> None:
-        for _, family in self._grid():
-            family.check_width(d)
+        for _, kind in self._grid():
+            kind.check_width(d)
         check_size(Member(self).fewest_values(d))
 
-    def _grid_for(self, encoding: Encoding) -> list[tuple[int, Family]]:
-        """The sizes and families for a model's columns, each once."""
-        grid = [(k, for_encoding(family, encoding)) for k, family in self._grid()]
-        return list({(k, family.name): (k, family) for k, family in grid}.values())
+    def _grid_for(self, encoding: Encoding) -> list[tuple[int, ModelType, Model]]:
+        """The grid with its models for these columns. Types that give the same model count once."""
+        grid = [(k, kind, kind.for_columns(encoding)) for k, kind in self._grid()]
+        return list({(k, model.name): (k, kind, model) for k, kind, model in grid}.values())
 
     def _adopt_encoding(self, encoding: Encoding) -> None:
         if self._continues() and not encoding.is_plain:
             self._recode(encoding, None)
         self._set_encoding(encoding)
 
-    def _recode(self, encoding: Encoding, memory: Any) -> Any:
-        """Give the fitted model other levels, and return a memory of its statistics with those."""
-        mixture = self._mixture()
-        assert isinstance(mixture.family, Tabular)
-        family, parameters, memory = mixture.family.recoded(mixture.parameters, memory, encoding)
-        self._assign(family.to_attributes(parameters))
+    def _recode(self, encoding: Encoding, state: Any) -> Any:
+        """Gives the fitted model other levels, and returns `partial_fit`'s state with those."""
+        attributes, state = codec.with_levels(self._mixture(), state, encoding)
+        self._assign(attributes)
         self._set_encoding(encoding)
-        return memory
+        return state
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         """One for each restart."""
         if self.init_params == "auto":
-            return [DefaultStart(k, each) for each in partitioners]
+            return [Automatic(k, each) for each in partitioners]
         return [Classic(k, each, self.init_params) for each in partitioners]
 
     def _partitioners(self, summary: DataSummary, seed: int) -> list[Partitioner]:
-        grid = self._grid_for(summary.encoding)
-        size = max(Effort(family, k, summary.d).batch_rows for k, family in grid)
-        return [Trimmer(summary, seed + restart, size) for restart in range(self.n_init)]
+        size = max(Effort(model, k).batch_rows for k, _, model in self._grid_for(summary.encoding))
+        return [Partitioner(summary, seed + restart, size) for restart in range(self.n_init)]
 
     def _single_spec(self, summary: DataSummary, seed: int, m_step: MStep, k: int) -> FitSpec:
         """Restarts with k components, or the fitted model's continuation."""
@@ -346,14 +346,14 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _continued(self, cure: str) -> Mixture:
         """The fitted mixture, if the parameters still describe it."""
         mixture = self._mixture()
-        ((k, family),) = self._grid_for(self._encoding)
-        wanted = {"n_components": k} | family.settings(mixture.means.shape[1])
+        ((k, _, model),) = self._grid_for(self._encoding)
+        wanted = {"n_components": k} | model.settings
         if "noise" in wanted:
             wanted["noise"] = True  # a fitted model has a box, however its volume was chosen
         if mixture.settings != wanted:
             raise ValueError(
-                f"The fitted model has {mixture.k} {mixture.family.name} components, so it cannot "
-                f"continue with n_components={k}, {family.name}. {cure}"
+                f"The fitted model has {mixture.k} {mixture.model.name} components, so it cannot "
+                f"continue with n_components={k}, {model.name}. {cure}"
             )
         return mixture
 
@@ -416,7 +416,7 @@ def _probabilities(posterior: Posterior) -> list[np.ndarray]:
 
 def _proba_names(density: Density) -> list[Hashable]:
     names: list[Hashable] = [f"cluster_proba_{j}" for j in range(len(density.offsets))]
-    if density.family.background(density.parameters):
+    if density.model.background:
         names.append("cluster_proba_noise")
     return names
 

@@ -41,7 +41,7 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.family import Family
+from daskgmm._model.model import Model
 from daskgmm._questions.explaining import Explainer
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BOOLEAN, FLOAT, INTEGER, NO_CLASS, BoolArray, Data, checked
@@ -287,11 +287,11 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _spec(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
         return self._member(**parameters).spec(summary, seed)
 
-    def _family(self, summary: DataSummary, **parameters: Any) -> Family:
+    def _family(self, summary: DataSummary, **parameters: Any) -> Model:
         """What a `GaussianMixture` with these parameters would fit, whatever the template."""
         plain = copy.copy(self)
         plain.mixture = None
-        return plain._spec(summary, 0, **parameters).candidates[0].m_step.family
+        return plain._spec(summary, 0, **parameters).candidates[0].m_step.model
 
     def _fitted_member(self, fit: Fit) -> MixtureEstimator:
         member, result = self._member(**fit.parameters), fit.result

@@ -20,7 +20,7 @@ from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.output.lazy import generate, generate_frame, look_up
 from daskgmm._engine.output.outputs import Classes
 from daskgmm._estimators.questions import feature_index, levels_of
-from daskgmm._families.mixture import Mixture, log
+from daskgmm._model.mixture import Mixture, log
 from daskgmm._questions.drawing import ClassSampler, MixtureSampler
 from daskgmm._summaries.decimal_grids import amounts_on_grid, on_grid
 from daskgmm._types import FLOAT, Data, FloatArray, IntArray, Rows

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._components.gaussian.mclust import MCLUST_NAMES
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import CRITERIA
 from daskgmm._em.spec import Candidate, CandidateScore, FitResult, FitSpec
@@ -31,11 +32,9 @@ from daskgmm._estimators.members import (
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._families.family import Family
-from daskgmm._families.mclust import MCLUST_MODELS
-from daskgmm._families.mixture import Mixture, count_parameters
-from daskgmm._families.noise import with_noise
-from daskgmm._families.registry import COVARIANCE_TYPES, family_named
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
+from daskgmm._model.registry import COVARIANCE_TYPES, ModelType
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data
 
@@ -139,10 +138,10 @@ class GaussianMixtureSearch(MixtureEstimator):
     def _counts(self) -> list[int]:
         return _whole_numbers(self.n_components, "n_components")
 
-    def _grid(self) -> list[tuple[int, Family]]:
+    def _grid(self) -> list[tuple[int, ModelType]]:
         given = self.covariance_type
         if isinstance(given, str):
-            given = list(MCLUST_MODELS) if given == "all" else [given]
+            given = list(MCLUST_NAMES) if given == "all" else [given]
         names = list(dict.fromkeys(given))
         if not names or not set(names) <= COVARIANCE_TYPES:
             raise ValueError(
@@ -151,14 +150,13 @@ class GaussianMixtureSearch(MixtureEstimator):
         factors: list[Any] = ["auto"]
         if not is_auto(self.n_factors):
             factors = _whole_numbers(self.n_factors, "n_factors")
-        families = (
-            with_noise(family_named(name, q), noise)
+        kinds = [
+            ModelType(name, q, noise)
             for noise in _noises(self.noise)
             for name in names
-            for q in factors
-        )
-        distinct = {family.name: family for family in families}
-        return [(k, family) for family in distinct.values() for k in self._counts()]
+            for q in (factors if name == "factor" else ["auto"])
+        ]
+        return [(k, kind) for kind in kinds for k in self._counts()]
 
     def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
         return {"n_components": [k for k in self._counts() if k <= most] or [most]}
@@ -166,22 +164,22 @@ class GaussianMixtureSearch(MixtureEstimator):
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:
         partitioners, candidates = self._partitioners(summary, seed), []
         grid = self._grid_for(summary.encoding)
-        for k, family in grid:
-            if not _obstacle(summary, k, family):
-                m_step = MStep(family.regularized(summary, k, self.reg_covar))
+        for k, kind, model in grid:
+            if not _obstacle(summary, k, model):
+                m_step = MStep(kind.for_rows(summary, k, self.reg_covar))
                 candidates += [Candidate(m_step, start) for start in self._starts(k, partitioners)]
         if not candidates:
-            k, family = grid[0]
+            k, _, model = grid[0]
             raise ValueError(
                 f"{summary.title}No candidate could be fitted; the first, with n_components = "
-                f"{k}, failed: {_obstacle(summary, k, family)}. Use fewer components."
+                f"{k}, failed: {_obstacle(summary, k, model)}. Use fewer components."
             )
         return replace(self._spec_of(summary, seed, candidates), criterion=self.criterion)
 
     def _set_fitted(self, result: FitResult) -> None:
-        k, family = result.mixture.k, result.mixture.family
-        grid = self._grid_for(result.summary.encoding)
-        tried = {(size, each.name): each for size, each in [*grid, (k, family)]}
+        k, model = result.mixture.k, result.mixture.model
+        grid = [(size, each) for size, _, each in self._grid_for(result.summary.encoding)]
+        tried = {(size, each.name): each for size, each in [*grid, (k, model)]}
         rows = [_row(result, size, each) for (size, _), each in tried.items()]
         plain = {"noise": False} if any("noise" in row for row in rows) else {}
         self.results_ = pd.DataFrame(row | plain | row for row in rows)
@@ -237,24 +235,24 @@ def _noises(given: Any) -> list[Any]:
     return noises
 
 
-def _obstacle(summary: DataSummary, k: int, family: Family) -> str:
+def _obstacle(summary: DataSummary, k: int, model: Model) -> str:
     """Why a candidate cannot even be tried, if there is a reason."""
     if (distinct := summary.count_distinct(k)) < k:
         return f"only {distinct} distinct row(s) (n_samples = {summary.n_rows})"
-    return "too large for memory" if family.n_values(k, summary.d) > MAX_VALUES else ""
+    return "too large for memory" if model.cost(k).n_values > MAX_VALUES else ""
 
 
-def _row(result: FitResult, k: int, family: Family) -> dict[str, Any]:
-    score = result.scores.get((k, family.name))
+def _row(result: FitResult, k: int, model: Model) -> dict[str, Any]:
+    score = result.scores.get((k, model.name))
     if score is None:
-        cause = _obstacle(result.summary, k, family) or "a singular covariance"
+        cause = _obstacle(result.summary, k, model) or "a singular covariance"
         unknown = dict.fromkeys(("log_likelihood", *CRITERIA), np.nan)
         score = CandidateScore(np.inf, unknown, False, f"failed: {cause}")
     return {
         "n_components": k,
-        **family.settings(result.summary.d),
+        **model.settings,
         "log_likelihood": score.figures["log_likelihood"],
-        "n_parameters": count_parameters(family, k, result.summary.d),
+        "n_parameters": model.n_parameters(k),
         **{name: score.figures[name] for name in CRITERIA},
         "converged": bool(score.converged),
         "note": score.note,

@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 from scipy.special import logit
 
 from daskgmm._encoding.encoding import check_amounts
-from daskgmm._families.family import Density
+from daskgmm._model.density import Density
 from daskgmm._questions.distributions import amount_moments
 from daskgmm._types import FLOAT, INTEGER, BoolArray, FloatArray, InputError, Rows
 
@@ -23,7 +23,7 @@ _Z_OF_ZERO = -6.0  # of a log feature, in its lowest component: below all ordina
 
 def find_cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
     """The cuts, and whether each is a true crossing. Between two means the odds only rise."""
-    own = density.parameters
+    own = density.parameters.blocks[0]
     peaks = density.offsets + own.log_peaks
     means, scales, cuts, found = own.means[:, 0], own.factors[:, 0], [], True
     for low in range(len(means) - 1):
@@ -53,11 +53,11 @@ class Split(ABC):
 
     @property
     def means(self) -> FloatArray:
-        return self.density.parameters.means[:, 0]
+        return self.density.parameters.blocks[0].means[:, 0]
 
     @property
     def sds(self) -> FloatArray:
-        return 1 / self.density.parameters.factors[:, 0]
+        return 1 / self.density.parameters.blocks[0].factors[:, 0]
 
     def moments(self) -> tuple[FloatArray, FloatArray]:
         """Each component's mean and sd in the column's own unit, without any zeros."""

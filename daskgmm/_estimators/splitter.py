@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from daskgmm._components.gaussian.covariance import DIAGONAL
+from daskgmm._components.gaussian.parameters import GaussianParameters
 from daskgmm._em.spec import FitResult
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine.input.blocks import Decoder
@@ -33,11 +35,11 @@ from daskgmm._estimators.members import (
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._estimators.splits import SPLITS, Split, find_cuts, join_columns, split_columns
-from daskgmm._families.covariance import DIAGONAL
-from daskgmm._families.family import Density
-from daskgmm._families.gaussian import Gaussian, GaussianParameters
-from daskgmm._families.mixture import Mixture
-from daskgmm._families.tabular import Tabular, for_encoding
+from daskgmm._model.codec import with_numeric
+from daskgmm._model.density import Density
+from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
+from daskgmm._model.values import ModelParameters
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FLOAT, NO_CLASS, Data, FloatArray, IntArray, checked
 
@@ -198,7 +200,7 @@ class GMMFeatureSplitter(Composite):
 
     def _check_width(self, d: int) -> None:
         super()._check_width(1)
-        if any("noise" in family.settings(1) for _, family in self._member().grid):
+        if any(kind.noise for _, kind in self._member().grid):
             raise ValueError(
                 "GMMFeatureSplitter cannot take a mixture with noise, which lies between no two "
                 "cuts. Use noise=False."
@@ -265,13 +267,14 @@ def _with_zeros(result: FitResult, encoding: Encoding) -> FitResult:
     if encoding.is_plain:
         return result
     fitted, weight = result.mixture, encoding.amounts[0].weight
-    family = for_encoding(result.m_step.family, encoding)
-    assert isinstance(family, Tabular)
+    components = *fitted.model.components, ModelType("full").for_columns(encoding).components[-1]
+    prior = replace(fitted.model.prior, smooths_levels=True)
+    model = replace(result.m_step.model, components=components, encoding=encoding, prior=prior)
     return replace(
         result,
         summary=replace(result.summary, encoding=encoding, weight=weight),
-        m_step=replace(result.m_step, family=family),
-        mixture=Mixture(family, fitted.sizes, family.with_shares(fitted.parameters)),
+        m_step=replace(result.m_step, model=model),
+        mixture=with_numeric(model, fitted.sizes, fitted.numeric),
         statistics=None,
     )
 
@@ -284,6 +287,6 @@ def _components(gmm: MixtureEstimator) -> IntArray:
 
 def _ascending(gmm: MixtureEstimator) -> Density:
     kept, density = _components(gmm), Member(gmm).density
-    _, own = density.family.normal_part(density.parameters)
+    own, model = density.parameters.blocks[0], Model((ModelType("diag").component(1),))
     parameters = GaussianParameters.of(DIAGONAL, own.means[kept], own.variances[kept])
-    return Gaussian(DIAGONAL).density(density.offsets[kept], parameters)
+    return Density(model, density.offsets[kept], ModelParameters((parameters,)))

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_softmax, logsumexp, ndtri, softmax
 
+from daskgmm._components.conditional import Conditional
 from daskgmm._encoding.encoding import POSITIVE, ZERO, Encoding
-from daskgmm._families.conditional import Conditional
-from daskgmm._families.family import Density
 from daskgmm._kernels.quantiles import lower_quantiles
-from daskgmm._types import FloatArray
+from daskgmm._model.density import Density
+from daskgmm._types import BoolArray, FloatArray
 
 _MOST_LOG = 345.0  # of an amount whose square is still a float
 
@@ -30,18 +30,8 @@ class Numbers:
     @classmethod
     def of(cls, conditional: Conditional, offsets: FloatArray, i: int) -> Numbers:
         """Column i, given the other cells of each row."""
-        joint = _without_number(conditional, offsets, i)
-        means, sds = _normals(conditional, i)
-        if (noise := conditional.noise) is None:
-            return cls(softmax(joint, axis=0), means, sds)
-        present = ~np.isnan(conditional.cells[i])
-        width, ones = noise.box.widths[i], np.ones(len(present))
-        return cls(
-            softmax(np.vstack([joint, noise.log_joint + np.where(present, math.log(width), 0)]), 0),
-            np.vstack([means, noise.box.centre[i] * ones]),
-            np.vstack([sds, width / math.sqrt(12) * ones]),
-            ends_in_uniform=True,
-        )
+        weights = softmax(_without_number(conditional, offsets, i), axis=0)
+        return cls(weights, *_means_and_sds(conditional, i), conditional.noise is not None)
 
     @property
     def mean(self) -> FloatArray:
@@ -75,15 +65,22 @@ class Choices:
     def of(
         cls, conditional: Conditional, density: Density, encoding: Encoding, feature: int
     ) -> Choices:
-        coded, i = conditional.coded, encoding.code_column[feature] - encoding.n_numeric
-        assert coded is not None
-        joint = conditional.log_density + density.offsets[:, None]
+        i, offsets = encoding.code_column[feature] - encoding.n_numeric, density.offsets
         if feature in encoding.amounts:
-            joint = _without_number(conditional, density.offsets, encoding.number_column[feature])
-        own, slots = coded.log_prob(i), coded.slots[i]
-        lifted = np.where(slots < len(coded.lifts) - 1, own + coded.lifts[slots], np.nan)
-        proba = density.parameters.proba[:, encoding.slots(feature)]
-        return cls(log_softmax(joint - own, axis=0), proba, lifted)
+            joint = _without_number(conditional, offsets, encoding.number_column[feature])
+        else:
+            joint = _log_joint(conditional, offsets)
+        parts = [part.coded for part in _parts(conditional) if part.coded]
+        own, slots, lifts = (
+            np.vstack([each.log_prob(i) for each in parts]),
+            parts[0].slots[i],
+            encoding.slot_table.lifts,
+        )
+        lifted = np.where(slots < len(lifts) - 1, own + lifts[slots], np.nan)
+        proba = density.parameters.blocks[-1]
+        if conditional.noise is not None:
+            proba = np.vstack([proba, encoding.slot_table.shares])
+        return cls(log_softmax(joint - own, axis=0), proba[:, encoding.slots(feature)], lifted)
 
     @cached_property
     def proba(self) -> FloatArray:
@@ -111,14 +108,17 @@ class Amounts:
     ) -> Amounts:
         signs = Choices.of(conditional, density, encoding, feature)
         weights = softmax(signs.log_weights + np.log(signs.by_component[:, [POSITIVE]]), axis=0)
-        logs = Numbers(weights, *_normals(conditional, encoding.number_column[feature]))
+        moments = _means_and_sds(conditional, encoding.number_column[feature])
+        logs = Numbers(weights, *moments, conditional.noise is not None)
         return cls(signs.proba[ZERO], logs)
 
     @cached_property
     def _moments(self) -> tuple[FloatArray, FloatArray]:
         """(k, n) means and variances. A component without weight may be beyond all floats."""
         logs = self.logs
-        return amount_moments(self.zeros, np.where(logs.weights > 0, logs.means, 0), logs.sds)
+        is_uniform = np.arange(len(logs.means))[::-1, None] < logs.ends_in_uniform
+        means = np.where(logs.weights > 0, logs.means, 0)
+        return amount_moments(self.zeros, means, logs.sds, is_uniform)
 
     @cached_property
     def mean(self) -> FloatArray:
@@ -136,29 +136,60 @@ class Amounts:
 
 
 def amount_moments(
-    zeros: FloatArray, means: FloatArray, sds: FloatArray
+    zeros: FloatArray, means: FloatArray, sds: FloatArray, is_uniform: BoolArray | bool = False
 ) -> tuple[FloatArray, FloatArray]:
-    """The mean and variance of an amount, from its share of zeros and its logarithm's normal."""
+    """The mean and variance of a log-scaled column, from its share of zeros and its logarithm.
+
+    The logarithm is normal, except in the background, where it is uniform.
+    """
+
+    def log_mean_of_exp(n: int) -> FloatArray:
+        """log E exp(n (log x - μ))"""
+        if not np.any(is_uniform):
+            return (n * sds) ** 2 / 2
+        half_width = n * math.sqrt(3) * sds
+        uniform = half_width + np.log(-np.expm1(-2 * half_width) / (2 * half_width))
+        return np.where(is_uniform, uniform, (n * sds) ** 2 / 2)
+
+    first, second = log_mean_of_exp(1), log_mean_of_exp(2)
     mean, square = (
-        np.exp(np.minimum(n * means + (n * sds) ** 2 / 2, n * _MOST_LOG)) for n in (1, 2)
+        np.exp(np.minimum(means + first, _MOST_LOG)),
+        np.exp(np.minimum(2 * means + second, 2 * _MOST_LOG)),
     )
-    spread = -np.expm1(-(sds**2))  # 1 - mean² / square, without cancelling
+    spread = -np.expm1(2 * first - second)  # 1 - mean² / square, without cancelling digits
     return (1 - zeros) * mean, (1 - zeros) * (square * spread + zeros * mean**2)
 
 
-def _normals(conditional: Conditional, i: int) -> tuple[FloatArray, FloatArray]:
-    """The (k, n) means and sds of a numeric column."""
+def _parts(conditional: Conditional) -> list[Conditional]:
+    """That of the clusters, and then that of any background."""
+    return [conditional] if conditional.noise is None else [conditional, conditional.noise]
+
+
+def _log_joint(conditional: Conditional, offsets: FloatArray) -> FloatArray:
+    """(k, n), and a further line for any background."""
+    joint = conditional.log_density + offsets[:, None]
+    return joint if conditional.noise is None else np.vstack([joint, conditional.noise.log_density])
+
+
+def _means_and_sds(conditional: Conditional, i: int) -> tuple[FloatArray, FloatArray]:
+    """Of a numeric column, shaped as `_log_joint`."""
     shape = conditional.log_density.shape
-    return np.broadcast_to(conditional.means[:, i], shape), np.broadcast_to(
-        conditional.sds[:, i], shape
+    means, sds = (
+        np.broadcast_to(each[:, i], shape) for each in (conditional.means, conditional.sds)
     )
+    if conditional.noise is None:
+        return means, sds
+    noise_means, noise_sds = _means_and_sds(conditional.noise, i)
+    return np.vstack([means, noise_means]), np.vstack([sds, noise_sds])
 
 
 def _without_number(conditional: Conditional, offsets: FloatArray, i: int) -> FloatArray:
-    """(k, n): the log joint density of a row's other cells."""
-    joint, cells = conditional.log_density + offsets[:, None], conditional.cells[i]
+    """The log joint density of each row's values other than that in one numeric column."""
+    joint, cells = _log_joint(conditional, offsets), conditional.cells[i]
     if (present := ~np.isnan(cells)).any():
-        means, sds = _normals(conditional, i)
+        means, sds = _means_and_sds(conditional, i)
         own = ((cells - means) / sds) ** 2 / 2 + np.log(sds * math.sqrt(math.tau))
+        if conditional.noise is not None:
+            own[-1] = np.log(sds[-1] * math.sqrt(12))
         joint += np.where(present, own, 0.0)
     return joint

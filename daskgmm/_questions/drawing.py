@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import ndtr, softmax
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._families.family import Density
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.explaining import Explainer
 from daskgmm._types import NOISE, FloatArray, IntArray, Rows
@@ -114,16 +114,15 @@ def _completed(
     density: Density, values: FloatArray, labels: IntArray, rng: np.random.Generator
 ) -> FloatArray:
     """Matheron's rule: for a free draw y, y_M + E[x_M | x_O] - E[x_M | y_O] is one given x_O."""
-    holes, drawn = np.isnan(values), density.family.draw(density.parameters, labels, rng)
-    family, parameters = density.family.normal_part(density.parameters)
-    d = family.means(parameters).shape[1]
+    holes, drawn = np.isnan(values), density.model.draw(density.parameters, labels, rng)
+    d = density.model.n_numeric
     for label, members in _groups(labels):
         if label == NOISE or not d:  # its columns are independent, as coded ones are
             continue
-        own = parameters[np.array([label])]
-        centre = family.means(own)
+        own = _numeric_cluster(density, label)
+        centre = own.means
         gaps = Rows(centre + (values[members, :d] - drawn[members, :d]), None, True)
-        drawn[members, :d] += family.density(np.zeros(1), own).impute(gaps) - centre
+        drawn[members, :d] += own.density.impute(gaps) - centre
     return np.where(holes, drawn, values)
 
 
@@ -141,7 +140,6 @@ def _with_flags(
     """
     if flags is None or not flags.any():
         return drawn
-    family, parameters = density.family.normal_part(density.parameters)
     d, columns = flags.shape[1], np.flatnonzero(flags[2])
     low, high, step = flags[:, columns]
     for label, members in _groups(labels):
@@ -149,12 +147,17 @@ def _with_flags(
         if label == NOISE:
             levels = np.rint((drawn[cells] - low) / step)
         else:
-            own = family.condition(parameters[np.array([label])], known)
+            own = _numeric_cluster(density, label).density.condition(known)
             means, sds = own.means[0, columns].T, own.sds[0, columns].T
             levels = np.floor((means - low) / step + ndtr((drawn[cells] - means) / sds))
         holes = np.isnan(known[:, columns])
         drawn[cells] = np.where(holes, (low + levels * step).clip(low, high), drawn[cells])
     return drawn
+
+
+def _numeric_cluster(density: Density, label: int) -> Mixture:
+    """One cluster, on the numeric columns alone."""
+    return Mixture(density.model, np.ones(1), density.parameters[np.array([label])]).numeric_part
 
 
 def _groups(labels: IntArray) -> list[tuple[int, IntArray]]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskgmm._components.conditional import Conditional
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._families.conditional import Conditional
-from daskgmm._families.family import Density
 from daskgmm._kernels.conditionals import highest, surprises
 from daskgmm._kernels.layout import aligned
+from daskgmm._model.density import Density
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.distributions import Amounts, Choices, Numbers
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
@@ -87,7 +87,7 @@ class Explainer:
         (n, d), encoding = values.shape, self.encoding
         table = aligned((len(encoding.names), 2, n))
         for rows in chunks(n, len(density.offsets), d):
-            conditional = density.family.condition(density.parameters, values[rows])
+            conditional = density.condition(values[rows])
             if encoding.is_plain:
                 _fill_numbers(conditional, density.offsets, table[:, :, rows])
             else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._families.family import Density
+from daskgmm._model.density import Density
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.distributions import Amounts, Choices, Numbers
 from daskgmm._types import Rows
@@ -27,7 +27,7 @@ class Predictor:
         levels = encoding.categories.get(self.feature)
         table = np.empty((len(levels) if levels else 2 + len(self.quantiles), n))
         for part in chunks(n, len(density.offsets), d):
-            conditional = density.family.condition(density.parameters, rows.values[part])
+            conditional = density.condition(rows.values[part])
             if levels:
                 table[:, part] = Choices.of(conditional, density, encoding, self.feature).proba
                 continue

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Start
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.codec import with_numeric
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import shares_one_unit
+from daskgmm._model.values import ModelStatistics
 from daskgmm._starts.kmeans import nearest, one_hot, seed_rows
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._types import FloatArray
 
 _KMEANS_STEPS = 300  # as in scikit-learn
+FIRST_NOISE = 0.1  # the share of the rows that a background begins with
 
 
 @dataclass
@@ -25,7 +31,7 @@ class Given(Start):
         self.k = self.mixture.k
 
     def initialize(self, m_step: MStep) -> Mixture:
-        return replace(self.mixture, family=m_step.family)
+        return replace(self.mixture, model=m_step.model)
 
 
 @dataclass
@@ -37,23 +43,27 @@ class Classic(Start):
     method: str
 
     def initialize(self, m_step: MStep) -> Mixture:
+        return self._clusters(m_step).with_noise(m_step.model, FIRST_NOISE)
+
+    def _clusters(self, m_step: MStep) -> Mixture:
         k, partitioner = self.k, self.partitioner
         batch, rng = partitioner.batch, partitioner.rng(self.method)
         if self.method == "kmeans":
             return partitioner.mixture(m_step, partitioner.kmeans("raw", k, _KMEANS_STEPS), k)
         if self.method == "random":
             resp = rng.random((k, len(batch)))
-            return m_step.update_from(partitioner.values, resp / resp.sum(axis=0) * batch.weights)
+            return m_step.update_from(
+                batch.values, csr_array(resp / resp.sum(axis=0) * batch.weights)
+            )
         points = partitioner.view("raw")
         if self.method == "k-means++":
             rows = seed_rows(points, batch.weights, k, rng)
         else:
             rows = rng.choice(len(batch), k, replace=len(batch) < k, p=batch.weights / batch.weight)
-        # A component of one row would be a spike, so each takes the rows nearest to its own.
+        # A cluster of one row would be a spike, so each takes the rows that are nearest to its own.
         start = partitioner.mixture(m_step, nearest(points, points[rows]), k)
-        means = partitioner.values[rows, : partitioner.summary.encoding.n_numeric]
-        moved = start.family.moved_to(start.parameters, means)
-        return replace(start, parameters=moved)
+        means = batch.values[rows, : m_step.model.n_numeric]
+        return _moved(start, np.where(np.isnan(means), start.means, means))
 
 
 @dataclass
@@ -64,32 +74,43 @@ class Partial(Start):
     partitioner: Partitioner
     weights: FloatArray | None
     means: FloatArray | None
-    covariances: FloatArray | None
+    precisions: Any
     given = True
 
     def __post_init__(self) -> None:
         self.k = self.base.k
 
     def initialize(self, m_step: MStep) -> Mixture:
-        start = self.base.initialize(m_step) if self.means is None else self._around_means(m_step)
-        family, means = start.family, start.means if self.means is None else self.means
-        if self.covariances is None:
-            parameters = family.moved_to(start.parameters, means)
+        model = m_step.model
+        if self.means is None:
+            start = self.base.initialize(m_step)
         else:
-            parameters = family.assembled(means, self.covariances)
-        return Mixture(family, start.sizes if self.weights is None else self.weights, parameters)
+            start = _moved(self._around_means(m_step), self.means).with_noise(model, FIRST_NOISE)
+        sizes = start.sizes if self.weights is None else self.weights
+        if self.precisions is None:
+            return replace(start, sizes=sizes)
+        first = model.components[0]
+        numeric = first.codec.from_precisions(first, start.means, self.precisions)
+        return with_numeric(model, sizes, numeric, FIRST_NOISE)
 
     def _around_means(self, m_step: MStep) -> Mixture:
         assert self.means is not None
-        partitioner, family = self.partitioner, m_step.family
-        batch, units = partitioner.batch, partitioner.units(family)
-        points, centres = (partitioner.points(x, units) for x in (partitioner.values, self.means))
-        labels = nearest(points, centres)
-        own = family.statistics(partitioner.values, one_hot(labels, self.k, batch.weights))
+        partitioner, model = self.partitioner, m_step.model
+        batch, units = partitioner.batch, partitioner.summary.whole.types.scale
+        units = np.full_like(units, units.mean()) if shares_one_unit(model) else units
+        labels = nearest(*(partitioner.points(x, units) for x in (batch.values, self.means)))
+        own = model.statistics(batch.values, one_hot(labels, self.k, batch.weights))
         # A mean that is nearest to too few rows starts as wide as all of them.
-        lonely = np.bincount(labels, batch.counts, self.k) < family.rows_needed(len(units))
+        lonely = np.bincount(labels, batch.counts, self.k) < model.rows_needed
         if not lonely.any():
             return m_step.update(own)
         everyone = one_hot(np.zeros_like(labels), 1, batch.weights / len(batch))
-        both = type(own).concatenate([own, family.statistics(partitioner.values, everyone)])
+        both = ModelStatistics.concatenate([own, model.statistics(batch.values, everyone)])
         return m_step.update(both[np.where(lonely, self.k, np.arange(self.k))])
+
+
+def _moved(mixture: Mixture, means: FloatArray) -> Mixture:
+    """The same clusters with other means in the numeric columns."""
+    first, *others = mixture.parameters.blocks
+    parameters = replace(mixture.parameters, blocks=(replace(first, means=means), *others))
+    return replace(mixture, parameters=parameters)

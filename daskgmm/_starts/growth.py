@@ -1,99 +1,99 @@
-"""Doubles a mixture: halves every component, and adds some where the rows are denser than it."""
+"""Doubles a mixture: it halves every cluster, and adds some where the rows are denser than it."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import plain_steps
-from daskgmm._em.e_step import Responsibilities, responsibility_matrix
+from daskgmm._em.e_step import SparseResponsibilities, responsibility_matrix
 from daskgmm._em.m_step import MStep
-from daskgmm._families.family import DegenerateError
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import shares_one_unit
 from daskgmm._starts.kmeans import nearest, one_hot
+from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, FloatArray, IntArray
 
-_POWER_STEPS = 2  # towards a component's longest axis; few leave some variety between rounds
+_POWER_STEPS = 2  # towards a cluster's longest axis; so few leave some variety between rounds
 _PROBES = 96  # small cells, whose rows are compared with what the mixture expects there
-_NEW_COMPONENTS = 4  # at most, from the best of those cells
-_SETTLING_STEPS = 2
+_NEW_CLUSTERS = 4  # at most, from the best of those cells
+_SETTLING_STEPS = 2  # of EM, before the larger mixture is merged again
 
 
 def grown(
     m_step: MStep,
     batch: Sample,
     mixture: Mixture,
-    units: FloatArray,
+    partitioner: Partitioner,
     radial: bool,
     rng: np.random.Generator,
 ) -> Mixture:
-    """Cuts are across each longest axis or, if `radial`, between each core and its tails."""
-    resp = Responsibilities.of(mixture.density, batch)
-    values = mixture.density.impute(batch.rows)
-    if radial:
-        side = _in_tails(resp, mixture.k)
-    else:
-        points = mixture.family.coordinates(values)
-        centred = (points[resp.rows] - mixture.centres[resp.components]) / units
-        side = _beyond_mean(centred, resp, mixture.k, rng)
-    groups = 2 * resp.components + side
-    if mixture.k <= _PROBES // 4:  # more components are about as fine as the probes
-        new = _unexpected_cells(m_step, batch, values, units, resp.scores, rng)[resp.rows]
-        groups = np.where(new >= 0, 2 * mixture.k + new, groups)
+    """Each cluster is cut across its longest axis or, if `radial`, between its core and tails."""
+    model, k, density = m_step.model, mixture.k, mixture.density
+    resp, values = SparseResponsibilities.of(density, batch), density.impute(batch.rows)
+    points = partitioner.view("raw" if shares_one_unit(model) else "scaled", values)
+    side = _in_tails(resp, k) if radial else _beyond_mean(points[resp.rows], resp, k, rng)
+    groups = 2 * resp.clusters + side
+    if k <= _PROBES // 4:  # more clusters are about as fine as the probes
+        new = _unexpected_cells(m_step, batch, values, points, resp.scores, rng)[resp.rows]
+        groups = np.where(new >= 0, 2 * k + new, groups)
     filled = np.bincount(groups) > 0
-    if filled.sum() <= mixture.k:
+    if filled.sum() <= k:
         raise DegenerateError
     shape = int(filled.sum()), len(batch)
     matrix = responsibility_matrix((np.cumsum(filled) - 1)[groups], resp.rows, resp.weights, shape)
-    return plain_steps(m_step, batch, m_step.update_from(values, matrix), _SETTLING_STEPS)
+    larger = m_step.update_from(batch.values, matrix, values)
+    return plain_steps(
+        m_step, batch, larger.with_noise(model, mixture.parameters.noise), _SETTLING_STEPS
+    )
 
 
-def _in_tails(resp: Responsibilities, k: int) -> BoolArray:
-    """Where a component's own log density is below its mean."""
+def _in_tails(resp: SparseResponsibilities, k: int) -> BoolArray:
+    """Where a cluster's own log density is below its mean."""
     own = resp.scores[resp.rows] + np.log(resp.shares)
-    totals, sizes = (np.bincount(resp.components, w, k) for w in (resp.weights * own, resp.weights))
-    return own * sizes[resp.components] < totals[resp.components]
+    totals, sizes = (np.bincount(resp.clusters, w, k) for w in (resp.weights * own, resp.weights))
+    return own * sizes[resp.clusters] < totals[resp.clusters]
 
 
 def _beyond_mean(
-    centred: FloatArray, resp: Responsibilities, k: int, rng: np.random.Generator
+    points: FloatArray, resp: SparseResponsibilities, k: int, rng: np.random.Generator
 ) -> BoolArray:
-    by_component = one_hot(resp.components, k, resp.weights)
-    axes = rng.standard_normal((k, centred.shape[1]))
+    """Which side of its cluster's mean each point lies on, along about the longest axis."""
+    by_cluster, tiny = one_hot(resp.clusters, k, resp.weights), np.finfo(float).tiny
+    sizes = np.bincount(resp.clusters, resp.weights, k)[:, None]
+    points -= (by_cluster @ points / (sizes + tiny))[resp.clusters]
+    axes = rng.standard_normal((k, points.shape[1]))
     for _ in range(_POWER_STEPS):
-        along = np.einsum("nd,nd->n", centred, axes[resp.components])
-        by_component.data = (resp.weights * along)[by_component.indices]
-        axes = by_component @ centred
-        axes /= abs(axes).max(axis=1, keepdims=True) + np.finfo(float).tiny
-    return np.einsum("nd,nd->n", centred, axes[resp.components]) > 0
+        axes = by_cluster @ (points * np.einsum("nd,nd->n", points, axes[resp.clusters])[:, None])
+        axes /= abs(axes).max(axis=1, keepdims=True) + tiny
+    return np.einsum("nd,nd->n", points, axes[resp.clusters]) > 0
 
 
 def _unexpected_cells(
     m_step: MStep,
     batch: Sample,
     values: FloatArray,
-    units: FloatArray,
+    points: FloatArray,
     scores: FloatArray,
     rng: np.random.Generator,
 ) -> IntArray:
-    """For each row, which of the cells that gain most by a component of their own it is in, or -1.
+    """For each row, which of the cells that gain most by a cluster of their own it is in, or -1.
 
-    This finds what no cut does: a dense clump in a cloud, or a few rows far from a large cluster.
+    This finds what no cut does, such as a dense clump inside a cloud.
     """
-    family, weights = m_step.family, batch.weights
-    n_cells = min(_PROBES, len(batch) // (4 * family.rows_needed(len(units))))
+    model, weights = m_step.model, batch.weights
+    n_cells = min(_PROBES, len(batch) // (4 * model.rows_needed))
     if n_cells < 2:
         return np.full(len(batch), -1)
     worst = np.argpartition(scores, n_cells // 8)[: n_cells // 8]
     seeds = np.append(worst, rng.integers(len(batch), size=n_cells - len(worst)))
-    points = family.coordinates(values)
-    points = (points - points[seeds[-1]]) / units
     labels = nearest(points, points[seeds])
-    statistics = family.statistics(values, one_hot(labels, n_cells, weights))
+    statistics = model.statistics(batch.values, one_hot(labels, n_cells, weights), values)
     cells = m_step.update(statistics)
-    gains = family.expected_log_prob(cells.parameters, statistics)
+    gains = model.expected_log_prob(cells.parameters, statistics)
     gains += cells.sizes * np.log(cells.weights) - np.bincount(labels, weights * scores, n_cells)
-    best = np.argsort(-gains, kind="stable")[:_NEW_COMPONENTS]
+    best = np.argsort(-gains, kind="stable")[:_NEW_CLUSTERS]
     numbers = np.full(n_cells, -1)
     numbers[best[gains[best] > 0]] = np.arange((gains[best] > 0).sum())
     return numbers[labels]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 
 from daskgmm._em.e_step import responsibility_matrix
 from daskgmm._kernels.launch import Kernel
@@ -13,6 +14,7 @@ from daskgmm._types import FloatArray, IntArray, Rows
 CELL_STEPS, CLUSTER_STEPS = 3, 10  # small cells need not settle, and clusters hardly
 _ONE_BY_ONE = 32  # seeds; later ones come several at a time, each time one more in as many
 _DISTANCES = 2**21  # that are held at once
+_FEW_DISTANCES = 2**18
 _SETTLED = 1e-3  # the share of rows that may still change cells
 
 
@@ -50,6 +52,10 @@ def seed_rows(
 
 
 def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
+    """Each point's nearest centre."""
+    # Few distances are not worth compiling for.
+    if len(points) * len(centres) <= _FEW_DISTANCES:
+        return cdist(points, centres, "sqeuclidean").argmin(axis=1)
     kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
     return kernel.labels(Rows(points))
 

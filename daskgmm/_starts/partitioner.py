@@ -10,9 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._em.m_step import MStep
-from daskgmm._families.categorical import Categorical
-from daskgmm._families.family import Family
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.density import SMALL_WORK
+from daskgmm._model.mixture import Mixture
 from daskgmm._starts.kmeans import kmeans, one_hot
 from daskgmm._starts.principal import PrincipalAxes
 from daskgmm._starts.relocation import relocated
@@ -20,81 +19,78 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
 
+# A row's sparseness is its distance to a near neighbour among some landmark rows.
+_LANDMARKS = 1024  # more would resolve smaller clusters, and take longer
+_NEIGHBOUR = 6  # the distance to a nearer one would be more a matter of chance
+
 
 class Partitioner:
-    """Parts a batch of about `size` rows into groups. Only the view "raw" depends on units."""
+    """Splits a batch of about `size` rows into groups. Only the view "raw" depends on units."""
 
     def __init__(self, summary: DataSummary, seed: int, size: int) -> None:
         self.summary = summary
         self.seed = seed
         self.size = size
-        self.starts: dict[tuple[int, str], Mixture] = {}  # by k and family, for relatives to share
+        self.starts: dict[tuple[int, str], Mixture] = {}  # by k and the model's name
         self._partitions: dict[Hashable, IntArray] = {}
+        self._trimmed = {0.0: self}
+        self._n_numeric = summary.encoding.n_numeric
 
     def rng(self, *purpose: Hashable) -> np.random.Generator:
-        """A stream that depends on what it is for, and not on which runs came before."""
+        """Random numbers that depend on what they are for, and not on which runs came before."""
         return np.random.default_rng((self.seed, zlib.crc32(repr(purpose).encode())))
 
     @cached_property
     def batch(self) -> Sample:
         return self.summary.batch(self.size, self.rng("batch"))
 
-    @cached_property
-    def values(self) -> FloatArray:
-        """The batch with means in its numeric holes, which is good enough to start from."""
-        if not self.batch.rows.has_holes:
-            return self.batch.values
-        means = self.summary.columns.mean.copy()
-        means[self._n_numeric :] = np.nan
-        return np.where(np.isnan(self.batch.values), means, self.batch.values)
-
     def release(self) -> None:
-        """The batch is drawn again, the same, if it is needed."""
-        for name in "batch", "values", "_axes":
+        """Frees the rows. The same batch is drawn again if it is needed."""
+        for name in "batch", "_axes":
             vars(self).pop(name, None)
+        self._trimmed = {}
 
-    def units(self, family: Family) -> FloatArray:
-        """What each coordinate is divided by, where distances between rows are needed."""
-        return family.units(self.summary.whole.scales.local)
+    def without_sparsest(self, share: float) -> Partitioner:
+        """For the batch without this share of its weight, from where its rows lie sparsest."""
+        if share and share not in self._trimmed:
+            order = self._densest_first
+            kept = np.cumsum(self.batch.weights[order]) <= (1 - share) * self.batch.weight
+            self._trimmed[share] = Partitioner(self.summary, self.seed, self.size)
+            self._trimmed[share].batch = self.batch[np.sort(order[kept])]
+        return self._trimmed[share] if share else self
+
+    def view(self, name: str, values: FloatArray | None = None) -> FloatArray:
+        """The batch, or other rows, as k-means should see them.
+
+        The numeric columns are "raw", "scaled" by their scales, in the width of their "modes", or
+        in "standard" deviations. "numbers" and "levels" show one kind of column alone.
+        """
+        values, summary = self.batch.values if values is None else values, self.summary
+        if name != "levels":
+            points = self.points(values, self._units(name))
+            if summary.encoding.is_plain or name == "numbers":
+                return points
+        levels = (
+            summary.encoding.slot_table.indicators(values[:, self._n_numeric :])
+            @ summary.level_axes
+        )
+        return levels if name == "levels" else np.hstack([points, levels])
 
     def points(self, values: FloatArray, units: FloatArray) -> FloatArray:
-        """The numeric columns, about their middle."""
-        points = values[:, : self._n_numeric] - self._middle
-        points /= units[: self._n_numeric]
-        return points
-
-    def view(self, name: str) -> FloatArray:
-        """The batch as k-means should see it: "raw", "scaled", "modes" or "standard".
-
-        Of a table with coded columns, "numbers" and "levels" show one part alone.
-        """
-        encoding = self.summary.encoding
-        if encoding.is_plain or name == "numbers":
-            return self._numeric_view(name)
-        levels = Categorical(encoding).coordinates(self.values[:, self._n_numeric :])
-        if name == "levels" or not self._n_numeric:
-            return levels
-        return np.hstack([self._numeric_view(name), levels])
-
-    def _numeric_view(self, name: str) -> FloatArray:
-        whole = self.summary.whole.numeric
-        units = whole.mode_scales if name == "modes" else whole.scales.local
-        if name == "raw":
-            units = np.full_like(units, units.max())
-        elif name == "standard":
-            spread = np.sqrt(whole.scales.bulk_variance(whole.columns))
-            units = np.where(spread > 0, spread, units)
-        return self.points(self.values, units)
+        """The numeric columns about their medians, which is also where a missing value lies."""
+        points = values[:, : self._n_numeric] - self._medians
+        points /= units
+        return np.nan_to_num(points, copy=False) if self.summary.sample.rows.has_holes else points
 
     def kmeans(
         self, view: str, k: int, max_steps: int, attempt: int = 0, spread: bool = True
     ) -> IntArray:
         """Each row's cell."""
         if (key := (view, k, max_steps, attempt, spread)) not in self._partitions:
-            rng = self.rng(view, k, attempt)
-            self._partitions[key] = kmeans(
-                self.view(view), self.batch.weights, k, rng, max_steps, spread
-            )
+            points, rng = self.view(view), self.rng(view, k, attempt)
+            if view == "levels":  # k clusters span fewer than k axes, and the others are noise
+                points = np.ascontiguousarray(points[:, :k])
+            self._partitions[key] = kmeans(points, self.batch.weights, k, rng, max_steps, spread)
         return self._partitions[key]
 
     def on_principal_axes(self, k: int, attempt: int = 0) -> IntArray:
@@ -109,20 +105,42 @@ class Partitioner:
         return relocated(self.view(view), self.batch.weights, labels, k, rng)
 
     def mixture(self, m_step: MStep, labels: IntArray, k: int) -> Mixture:
-        """With a component for each of k groups of the batch."""
-        return m_step.update_from(self.values, one_hot(labels, k, self.batch.weights))
+        """With a cluster for each of k groups of the batch."""
+        return m_step.update_from(self.batch.values, one_hot(labels, k, self.batch.weights))
 
-    @property
-    def _n_numeric(self) -> int:
-        return self.summary.encoding.n_numeric
+    def _units(self, view: str) -> FloatArray:
+        whole = self.summary.whole
+        scales = whole.mode_scales if view == "modes" else whole.types.scale
+        if view == "standard":
+            return np.where(whole.bulk_variance > 0, np.sqrt(whole.bulk_variance), scales)
+        return np.full_like(scales, scales.max(initial=0)) if view == "raw" else scales
 
     @cached_property
     def _axes(self) -> PrincipalAxes:
-        scales = self.summary.whole.scales
-        rows = replace(self.batch, values=self.values[:, : self._n_numeric])
-        return PrincipalAxes(rows, scales.local, scales.steps_at(self._middle[None]).ravel())
+        types = self.summary.whole.types
+        rows = replace(self.batch, values=self.points(self.batch.values, types.scale))
+        steps = types.steps_at(self._medians[None]).ravel() / types.scale
+        return PrincipalAxes(rows, steps, small=self.summary.n_rows * self.summary.d <= SMALL_WORK)
 
     @cached_property
-    def _middle(self) -> FloatArray:
-        some = self.values[:: len(self.values) // 256 + 1, : self._n_numeric]
-        return np.sort(some, axis=0)[len(some) // 2]
+    def _medians(self) -> FloatArray:
+        """Of a few of the batch's rows. A column that none of those has takes its mean."""
+        values = self.batch.values
+        ordered = np.sort(
+            values[:: len(values) // 256 + 1, : self._n_numeric], axis=0
+        )  # NaN is last
+        medians = ordered[(~np.isnan(ordered)).sum(axis=0) // 2, np.arange(self._n_numeric)]
+        return np.where(np.isnan(medians), self.summary.columns.mean[: self._n_numeric], medians)
+
+    @cached_property
+    def _densest_first(self) -> IntArray:
+        batch, points = self.batch, self.view("standard")
+        # Rows count by their weights, so a heavy one is its own neighbour many times.
+        size = int(min(_LANDMARKS, max(batch.counts.sum(), len(batch))))
+        places = (np.arange(size) + 0.5) / size * batch.weight
+        landmarks = points[np.searchsorted(np.cumsum(batch.weights), places)]
+        norms, nth, squares = (landmarks**2).sum(axis=1), min(_NEIGHBOUR, size - 1), []
+        for some in np.array_split(points, len(points) // _LANDMARKS + 1):
+            nearby = np.partition(norms - 2 * some @ landmarks.T, nth, axis=1)[:, nth]
+            squares.append(nearby + (some**2).sum(axis=1))
+        return np.argsort(np.concatenate(squares), kind="stable")

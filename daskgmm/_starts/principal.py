@@ -11,16 +11,16 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.utils import gen_batches
 
+from daskgmm._components.prior import Prior
 from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
-from daskgmm._families.covariance import TIED
-from daskgmm._families.floor import Ridge
-from daskgmm._families.gaussian import Gaussian
+from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
 from daskgmm._starts.kmeans import CELL_STEPS, kmeans, one_hot
+from daskgmm._summaries.column_types import SCALE_ROWS
 from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import SCALE_ROWS
 from daskgmm._types import FloatArray, IntArray
 
 MOST_AXES = 24  # in more, cells would see little but noise
@@ -35,15 +35,16 @@ _RIDGE = 1e-3
 class PrincipalAxes:
     """Rows on the axes that stand out from the noise, each in the width of its modes."""
 
-    def __init__(self, rows: Sample, units: FloatArray, steps: FloatArray) -> None:
-        """`steps` lie between the columns' levels."""
+    def __init__(self, rows: Sample, steps: FloatArray, small: bool) -> None:
+        """The rows are in their columns' scales, as are the `steps` between their levels."""
         n = len(rows)
-        scores, sds, axes = _clear_axes(rows.values, rows.weights / rows.weight, units)
-        # Like the floor, this resolves neither a flag nor a direction without variance.
-        least = axes**2 @ (steps / units) ** 2 + _LEAST_VARIANCE
+        scores, sds, axes = _clear_axes(rows.values, rows.weights / rows.weight)
+        # Like the prior, this resolves neither a flag nor a direction without variance.
+        least = axes**2 @ steps**2 + _LEAST_VARIANCE
         variances = (sds * mode_shares(scores[:: n // SCALE_ROWS + 1])) ** 2 + least
         self.rows = Sample(scores / np.sqrt(variances), rows.weights, rows.counts)
-        self.m_step = MStep(Gaussian(TIED, Ridge(_RIDGE + least / 4 / variances)))
+        tied, prior = ModelType("tied").component(len(sds)), Prior(_RIDGE + least / 4 / variances)
+        self.m_step = MStep(Model((tied,), prior=prior, small=small))
 
     def partition(self, k: int, rng: np.random.Generator) -> IntArray:
         """Each row's component."""
@@ -51,19 +52,19 @@ class PrincipalAxes:
         n_cells = max(min(k + _SPARE_CELLS, len(rows) // _ROWS_A_CELL), k)
         labels = kmeans(rows.values, rows.weights, n_cells, rng, CELL_STEPS)
         cells = m_step.update_from(rows.values, one_hot(labels, n_cells, rows.weights))
-        merged = merge_down(m_step, rows, cells, k, np.ones(rows.values.shape[1]))
+        merged = merge_down(m_step, rows, cells, k)
         return plain_steps(m_step, rows, merged, 1).density.labels(rows.rows)
 
 
 def _clear_axes(
-    values: FloatArray, shares: FloatArray, units: FloatArray
+    values: FloatArray, shares: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The rows' (n, m) scores, their sds, and the (m, d) axes. It makes no copy of all values."""
     (n, d), mean = values.shape, shares @ values
 
     def parts() -> Iterator[tuple[FloatArray, FloatArray]]:
         for at in gen_batches(n, _CELLS // d + 1):
-            yield (values[at] - mean) / units, shares[at, None]
+            yield values[at] - mean, shares[at, None]
 
     if d <= MOST_AXES + _SPARE_AXES:
         basis = np.eye(d)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr
 
+from daskgmm._summaries.column_types import FINE, ColumnTypes
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import FINE, Scales
 from daskgmm._types import BoolArray, FloatArray
 
 # Of the squared local scale. Less variance is rounding error, even in float32.
@@ -19,6 +19,7 @@ _NO_VARIANCE = 1e-10
 _VARIANCE = 1e-5
 _STRICT_VARIANCE = 1e-9  # shows even a rounded total
 _UNRELATED = _VARIANCE / 100  # a column's share in such a direction that no score would show
+_INVOLVED = 1e-4  # a larger share of a column in such a direction is not rounding
 _SPARE_ROWS = 20  # beyond the columns; fewer are no evidence
 _MOST_SLIPS, _ROWS_A_SLIP = 10, 100  # more rows that break a rule may be a group of their own
 _MOST_WIDENING = 1000  # of that variance by slips; grosser ones would blur the other directions
@@ -43,7 +44,7 @@ class NullSpace:
     variances: FloatArray  # (m,): of V x, in every component
 
     @classmethod
-    def of(cls, sample: Sample, scales: Scales, strict: bool) -> NullSpace | None:
+    def of(cls, sample: Sample, types: ColumnTypes, strict: bool) -> NullSpace | None:
         """None if the complete rows vary in every direction, or are too few to tell.
 
         The variance covers the slips, unless it is `strict`: a detector should flag them all.
@@ -58,19 +59,19 @@ class NullSpace:
         slips = _Slips(min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS), squares)
         # A direction that a few rows vary in is ruled out cheaply.
         few = slice(None, None, max(len(values) // (4 * d + 200), 1))
-        if few.step > 1 and not len(_flat_normals(values[few], single[few], scales, slips)):
+        if few.step > 1 and not len(_flat_normals(values[few], single[few], types, slips)):
             return None
-        if not len(flat := _flat_normals(values, single, scales, slips)):
+        if not len(flat := _flat_normals(values, single, types, slips)):
             return None
-        basis = np.linalg.qr((flat * scales.local).T)[0].T  # orthonormal in local units
-        normals = basis / scales.local
+        basis = np.linalg.qr((flat * types.scale).T)[0].T  # orthonormal in local units
+        normals = basis / types.scale
         residuals = (values - values[0]) @ normals.T
         if strict:
             errors = abs(residuals - np.median(residuals, axis=0)).max(axis=1)
             residuals = residuals[np.argsort(errors)[: len(values) - slips.rows]]
         variances = residuals.var(axis=0) + (_STRICT_VARIANCE if strict else _VARIANCE)
-        origin = values[0] + residuals.mean(axis=0) @ (basis * scales.local)
-        return cls(normals, basis * scales.local, origin, variances)
+        origin = values[0] + residuals.mean(axis=0) @ (basis * types.scale)
+        return cls(normals, basis * types.scale, origin, variances)
 
     @property
     def covariance(self) -> FloatArray:
@@ -81,6 +82,25 @@ class NullSpace:
     def shares(self) -> FloatArray:
         """(d,): each column's part in these directions, from 0 to 1."""
         return np.asarray((self.normals * self.directions).sum(axis=0))
+
+    @property
+    def involves(self) -> BoolArray:
+        """(d,): the columns that take part in a constraint."""
+        return self.shares > _INVOLVED
+
+    def one_hot_variances(self, types: ColumnTypes) -> FloatArray:
+        """(d,): what the columns of a one-hot block get in every cluster, whatever they have.
+
+        Another level moves two of those columns, so each needs twice the variance of a flag. A
+        lower bound on each column would leave the differences between them free to collapse.
+        """
+        return np.where(self.involves & (types.scale < 1.01 * types.step), types.step**2 / 2, 0.0)
+
+    def holds_for(self, sample: Sample) -> bool:
+        """Whether new rows obey the constraints about as closely as the first ones did."""
+        errors = (sample.values - self.origin) @ self.normals.T
+        squares = sample.weights @ np.nan_to_num(errors) ** 2 / sample.weight
+        return bool((squares <= 4 * self.variances).all())
 
     def plane(self, varying: BoolArray) -> FloatArray:
         """Orthonormal axes on which the rows vary. None mixes columns that no rule relates."""
@@ -106,16 +126,16 @@ class NullSpace:
 
 
 def _flat_normals(
-    values: FloatArray, single: BoolArray, scales: Scales, allowed: _Slips
+    values: FloatArray, single: BoolArray, types: ColumnTypes, allowed: _Slips
 ) -> FloatArray:
     """(m, d): the combinations of the varying columns that vary by no more than their rounding.
 
     A few of the rows that occur a `single` time may be slips, such as a mistyped total.
     """
     d, varying = values.shape[1], np.flatnonzero(np.ptp(values, axis=0))
-    values, local = values[:, varying], scales.local[varying]
+    values, local = values[:, varying], types.scale[varying]
     some = values[:: len(values) // 64 + 1]
-    rounding = np.maximum(scales.rounding[varying], _last_digits(some, local))
+    rounding = np.maximum(types.rounding[varying], _last_digits(some, local))
     tolerance = np.sqrt(_NO_VARIANCE * local**2 + rounding**2 / 4)
     centred = values - np.median(some, axis=0)
     # Any weights keep a direction flat. These keep far rows from drowning the others in rounding.

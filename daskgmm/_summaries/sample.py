@@ -58,22 +58,29 @@ class Sample:
     weights: FloatArray  # (n,): the weight in the whole data that each row stands for
     counts: FloatArray  # (n,): how many rows were seen to be this one
     mapper: Callable[..., Iterable[Any]] = map  # may spread work over threads
+    offsets: FloatArray | None = None  # (n, k): as in `Rows`
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> Sample:
-        return Sample(self.values[rows], self.weights[rows], self.counts[rows], self.mapper)
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Sample(
+            self.values[rows], self.weights[rows], self.counts[rows], self.mapper, offsets
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Sample]) -> Sample:
         fields = zip(*((each.values, each.weights, each.counts) for each in parts), strict=True)
         values, weights, counts = map(np.concatenate, fields)
-        return cls(values, weights, counts, parts[0].mapper)
+        known = [each.offsets for each in parts if each.offsets is not None]
+        offsets = np.concatenate(known) if known else None
+        return cls(values, weights, counts, parts[0].mapper, offsets)
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(self.values, self.weights, bool(np.isnan(self.values).any()))
+        incomplete = bool(np.isnan(self.values).any())
+        return Rows(self.values, self.weights, incomplete, offsets=self.offsets)
 
     @cached_property
     def weight(self) -> float:
@@ -104,7 +111,8 @@ class Sample:
         else:
             rows = np.searchsorted(self._cumulative, places * self._cumulative[-1])
         values = self.values.take(rows, axis=0, mode="clip")
-        return Sample(values, np.full(size, row_weight), np.ones(size), self.mapper)
+        offsets = None if self.offsets is None else self.offsets.take(rows, axis=0, mode="clip")
+        return Sample(values, np.full(size, row_weight), np.ones(size), self.mapper, offsets)
 
     def as_seen(self, row_weight: float) -> Sample:
         """Weighing as the rows that were seen, and not as all that they stand for."""

@@ -9,17 +9,20 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
+from daskgmm._summaries.column_types import SCALE_ROWS, ColumnTypes
 from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.level_axes import level_axes
 from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.queries import Distinct, QueryBatch, Scannable, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.scales import SCALE_ROWS, Scales
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
-from daskgmm._types import FloatArray
+from daskgmm._types import BoolArray, FloatArray
 
 _BINS = 2048  # for a single column: so fine that a scan or two make up for them
 _OVERSUPPLY = 1.5  # of the sample, that blocks offer together: some are smaller than others
+_RARE_SHARES = 0.25, 0.025, 0.0025  # columns that fewer rows have are fitted on their own rows
+_BULK_SCALES = 3  # a column's sd may be this many times its scale before far values are blamed
 _POOLED_ROWS = 2**14  # from all classes together
 _SHRINK = 0.5  # imaginary uncorrelated rows for each column, among the pooled ones
 
@@ -73,8 +76,13 @@ class DataSummary:
     def sample(self) -> Sample:
         """Distinct rows that stand for the whole weight. A single column's are binned."""
         distinct = self.drawn
-        if self.d == 1 and len(distinct) > 2 * _BINS and not distinct.rows.has_holes:
-            return distinct.binned(_BINS, self.scales.local[0])
+        if (
+            self.d == 1
+            and len(distinct) > 2 * _BINS
+            and not distinct.rows.has_holes
+            and distinct.offsets is None
+        ):
+            return distinct.binned(_BINS, self.types.scale[0])
         return distinct
 
     @cached_property
@@ -94,11 +102,30 @@ class DataSummary:
         )
 
     @cached_property
-    def scales(self) -> Scales:
+    def types(self) -> ColumnTypes:
         """Of the numeric columns."""
         if not self.encoding.is_plain:
-            return self.numeric.scales
-        return Scales.of(self.drawn, self.columns, self.logged)
+            return self.numeric.types
+        return ColumnTypes.of(self.drawn, self.columns, self.logged)
+
+    @property
+    def bulk_variance(self) -> FloatArray:
+        """Each numeric column's variance, unless far clusters or fill values inflate it."""
+        return np.minimum(self.numeric.columns.variance, (_BULK_SCALES * self.types.scale) ** 2)
+
+    @cached_property
+    def rare_columns(self) -> tuple[BoolArray, ...]:
+        """Masks of the numeric columns that few rows have. Each is a part of the one before."""
+        shares = self.columns.weight[: self.encoding.n_numeric] / self.weight
+        masks = {tuple(shares < limit) for limit in _RARE_SHARES}
+        return tuple(np.array(mask) for mask in sorted(masks, key=sum, reverse=True) if any(mask))
+
+    @cached_property
+    def level_axes(self) -> FloatArray:
+        """(slots, m): coordinates for the coded columns."""
+        sample = self.drawn.thin(max(SCALE_ROWS, 2 * self.d), np.random.default_rng(0))
+        codes = sample.values[:, self.encoding.n_numeric :]
+        return level_axes(self.encoding.slot_table, codes, sample.weights / sample.weight)
 
     @cached_property
     def mode_scales(self) -> FloatArray:
@@ -106,11 +133,11 @@ class DataSummary:
         if not self.encoding.is_plain:
             return self.numeric.mode_scales
         sample = self.drawn.thin(SCALE_ROWS, np.random.default_rng(0))
-        return self.scales.local * mode_shares(sample.values)
+        return self.types.scale * mode_shares(sample.values)
 
     @cached_property
     def null_space(self) -> NullSpace | None:
-        return NullSpace.of(self.drawn, self.scales, self.strict)
+        return NullSpace.of(self.drawn, self.types, self.strict)
 
     @property
     def constant_features(self) -> list[Hashable]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.queries import Position, collect
 from daskgmm._summaries.sample import Reservoir
-from daskgmm._types import Groups, InputError
+from daskgmm._types import Groups, InputError, Rows
 
 MAX_CLASSES = 10_000
 SAMPLE_ROWS = 2**17  # for each class
@@ -25,6 +25,11 @@ class Census:
     weight: float
     columns: Columns
     reservoir: Reservoir
+
+    @classmethod
+    def of(cls, rows: Rows, size: int, rng: np.random.Generator) -> Census:
+        weight = len(rows) if rows.weights is None else float(rows.weights.sum())
+        return cls(len(rows), weight, Columns.of(rows), Reservoir.of(rows, size, rng))
 
     @classmethod
     def join(cls, parts: Sequence[Census], capacity: int) -> Census:
@@ -57,21 +62,33 @@ class Survey:
         block, piece, n_blocks = position
         rng = np.random.default_rng((self.seed, block, piece, 1))  # the 1: no stream that made data
         quota = int(self.capacity(len(groups)) * min(self.share * n_blocks, 1)) + 1
-        return {
-            label: Census(
-                len(rows),
-                len(rows) if rows.weights is None else float(rows.weights.sum()),
-                Columns.of(rows),
-                Reservoir.of(rows, quota, rng),
-            )
-            for label, rows in groups.items()
-        }
+        return {label: Census.of(rows, quota, rng) for label, rows in groups.items()}
 
     def merge(self, results: Sequence[Mapping[Hashable, Census]]) -> dict[Hashable, Census]:
         classes = collect(results)
         check_class_count(len(classes))
         capacity = self.capacity(len(classes))
         return {label: Census.join(parts, capacity) for label, parts in classes.items()}
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A question that takes a census beside other questions. It is its own answer."""
+
+    rows: int  # the most that the sample keeps
+    d: int
+    census: Census | None = None
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.d
+
+    def __call__(self, rows: Rows) -> Sampled:
+        return replace(self, census=Census.of(rows, self.rows, np.random.default_rng(len(rows))))
+
+    def __add__(self, other: Sampled) -> Sampled:
+        assert self.census and other.census
+        return replace(self, census=Census.join([self.census, other.census], self.rows))
 
 
 def check_class_count(n_classes: int) -> None:

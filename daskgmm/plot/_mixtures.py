@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daskgmm._components.gaussian.covariance import FULL
+from daskgmm._components.gaussian.parameters import GaussianParameters
 from daskgmm._encoding.encoding import POSITIVE
 from daskgmm._estimators.bayesian import BayesianGaussianMixture
 from daskgmm._estimators.members import Member
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.search import GaussianMixtureSearch
-from daskgmm._families.covariance import FULL
-from daskgmm._families.gaussian import Gaussian, GaussianParameters
-from daskgmm._families.mixture import Mixture
+from daskgmm._model.codec import with_numeric
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import NOISE, BoolArray, Data, FloatArray, Rows
 from daskgmm.plot import _canvas as canvas
@@ -90,7 +93,7 @@ def clusters(
             canvas.dots(ax, points[own], len(points), marker=shape, **hollow)
     means, covariances = (
         view.points(mixture.means),
-        mixture.normal_part.parameters.projected_covariances(view.basis),
+        mixture.numeric.projected_covariances(view.basis),
     )
     for j in shown[_above_zero(model, chosen or ())[shown] >= _FEW_POSITIVE]:
         _draw_component(ax, j, canvas.colour(looks[j]), means[j], covariances[j], view.logged)
@@ -151,7 +154,7 @@ def density(
     sample = data.read(model, X, rows, sample_weight)[None]
     if chosen and single:
         return _curves(model, sample, chosen[0], bins, ax)
-    mixture = Member(model).mixture.normal_part
+    mixture = Member(model).mixture.numeric_part
     mixture = replace(mixture, sizes=mixture.sizes * _above_zero(model, chosen or ()))
     ax = _contours(mixture, _Projection.of(model, sample, chosen), ax)
     zeros = data.find_zeros(model, sample.values, chosen or model._encoding.numeric)
@@ -202,7 +205,7 @@ def _above_zero(model: MixtureEstimator, features: Sequence[int]) -> FloatArray:
     mixture, encoding = Member(model).mixture, model._encoding
     shares = np.ones(mixture.k)
     for i in set(features) & set(encoding.amounts):
-        shares *= mixture.parameters.proba[:, encoding.slots(i).start + POSITIVE]
+        shares *= mixture.level_proba[:, encoding.slots(i).start + POSITIVE]
     return shares
 
 
@@ -211,7 +214,7 @@ def _title(mixture: Mixture, j: int) -> str:
 
 
 def _noise_title(mixture: Mixture) -> str:
-    return f"noise ({canvas.percent(mixture.noise_weight)})"
+    return f"noise ({canvas.percent(mixture.parameters.noise)})"
 
 
 def _root(covariance: FloatArray) -> FloatArray:
@@ -249,8 +252,8 @@ def _curves(
     shares = mixture.shares * above / (mixture.weights @ above)
     curves = [w * data.normal(x, m, s) for w, m, s in zip(shares, means, sds, strict=True)]
     if noise := mixture.background:
-        inside = (x >= noise.box.low[position]) & (x <= noise.box.high[position])
-        curves.append(np.where(inside, noise.weight / noise.box.widths[position], 0.0))
+        left, right = noise.numeric[:, position]
+        curves.append(np.where((left <= x) & (x <= right), noise.sizes[0] / (right - left), 0.0))
     bars = data.heights(values, weights, edges)
     x, edges = data.unlogged(x, logged), data.unlogged(edges, logged)
 
@@ -275,17 +278,17 @@ def _curves(
 def _contours(mixture: Mixture, projection: _Projection, ax: Axes | None) -> Axes:
     view, points = projection.view, projection.points
     roots = np.array(
-        [_root(covariance) for covariance in mixture.parameters.projected_covariances(view.basis)]
+        [_root(covariance) for covariance in mixture.numeric.projected_covariances(view.basis)]
     )
     seen = GaussianParameters.of(FULL, view.points(mixture.means), roots @ roots.mT)
-    flat = Mixture(Gaussian(FULL), mixture.weights, seen)
+    flat = with_numeric(Model((ModelType("full").component(2),)), mixture.weights, seen)
     # The contour that holds a share of the mixture is a quantile of its own draws' densities.
     rng = np.random.default_rng(data.SEED)
     draws = flat.draw(20_000, rng)[0]
     log_densities = flat.density.log_density(Rows(draws))
     levels = np.quantile(log_densities, 1 - np.array(list(_CONTOURS)))
     limits = data.padded(np.vstack([points, draws[log_densities > levels[0]]]))
-    sds, each = np.sqrt(flat.parameters.variances), max(500 // len(roots), 3) | 1
+    sds, each = np.sqrt(flat.variances), max(500 // len(roots), 3) | 1
     x, y = (
         data.ticks(low, high, flat.means[:, i], sds[:, i], min(each, 41))
         for i, (low, high) in enumerate(limits)

@@ -248,7 +248,6 @@ def test_undeclared_text_is_refused_with_both_cures():
         ({"categorical_features": ["plan"], "columns": ["age"]}, "list it in `columns`"),
         ({"categorical_features": [True]}, "needs 4 values"),
         ({"log_features": ["region"]}, "'region' is categorical, and in log_features"),
-        ({"noise": True}, "noise cannot be combined with categorical_features"),
     ],
 )
 def test_bad_declarations_are_refused_before_any_scan(options, message):

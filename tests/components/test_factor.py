@@ -20,9 +20,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import daskgmm
 from daskgmm import GaussianMixture, GaussianMixtureSearch, plot
-from daskgmm._families.factor import FactorAnalyzer
-from daskgmm._families.factor_moments import FactorMoments
-from daskgmm._families.loadings import Factors
+from daskgmm._components.factor.component import FactorAnalyzer
+from daskgmm._components.factor.moments import FactorMoments
+from daskgmm._components.factor.parameters import Factors
 from daskgmm._types import Rows
 from tests.helpers import with_holes
 
@@ -212,8 +212,8 @@ def test_statistics_add_across_rotated_factors():
     whole = moments(own, rows)
     parts = moments(own, rows[:300]) + moments(turned, rows[300:])
     assert_allclose(parts.estimate().uniquenesses, whole.estimate().uniquenesses, rtol=1e-3)
-    density = FactorAnalyzer(n_factors=2).density(np.zeros(1), own)
-    assert_allclose(whole.lower_bound(own), density.log_density(Rows(rows)).sum(), rtol=1e-9)
+    log_prob = FactorAnalyzer(rows.shape[1], 2).log_prob(own, rows)
+    assert_allclose(whole.lower_bound(own), log_prob.sum(), rtol=1e-9)
 
 
 def test_partial_fit_learns_from_a_stream_and_from_a_saved_model(tmp_path):

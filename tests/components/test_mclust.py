@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.linalg import expm
+from scipy.linalg import expm, null_space
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 from sklearn.datasets import load_iris
 
 import daskgmm
 from daskgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
-from daskgmm._families.decomposition import Decomposition
+from daskgmm._components.gaussian.decomposition import Decomposition
 from tests.helpers import assert_same_fit, chunked, counted, frame, with_holes
 
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -133,7 +133,16 @@ def test_the_floor_keeps_the_constraint(name):
     X = np.vstack([X, X[[0, 0, 0]] * [9, 9, 9, 9, 1, 9, 1]])
     model = GaussianMixture(4, covariance_type=name, random_state=0).fit(X)
     assert np.isfinite(model.score(X))
-    assert_constrained(name, matrices(model), rtol=1e-4)
+    # The constraint holds where the rows vary. In the other directions all components are alike.
+    covariances, still = matrices(model), null_space(X - X.mean(axis=0), rcond=1e-9)
+    if name.endswith("I"):
+        still = np.eye(7)[:, -1:]
+    if name.endswith("II"):
+        return assert_constrained(name, covariances, rtol=1e-4)
+    varying = np.eye(7)[:, :-1] if name.endswith("I") else null_space(still.T)
+    assert_constrained(name, varying.T @ covariances @ varying, rtol=1e-4)
+    across = still.T @ covariances @ still
+    assert_allclose(across, np.broadcast_to(across[0], across.shape), rtol=1e-3, atol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["VEE", "EVE", "VVE", "EEV", "VEV", "EVV"])

@@ -13,8 +13,6 @@ from scipy.stats import multivariate_normal
 
 import daskgmm
 from daskgmm import GaussianMixture, GaussianMixtureSearch
-from daskgmm._families.family import Family
-from daskgmm._families.noise import Noisy
 from tests.helpers import assert_same_fit, chunked, counted, with_holes, write_parts
 
 CENTRES = np.array([[-8.0, 0, 3], [0, 9, -5], [7, -4, 0]])
@@ -224,9 +222,3 @@ def test_what_cannot_hold_noise_refuses_it(model):
             with pytest.raises(ValueError, match="noise"):
                 kind(noise=wrong).fit(table)
     assert reads == []
-
-
-def test_the_wrapper_answers_all_that_a_family_is_asked():
-    inherited = {name for name in vars(Family) if name[0] != "_"} - vars(Noisy).keys()
-    # Its start goes through its components' own, and the others follow from what it does answer.
-    assert inherited == {"relatives", "centres", "coordinates", "normal_part"}

@@ -17,14 +17,21 @@ from daskgmm._em.accelerate import control_variate_step, evaluate, plain_steps, 
 from daskgmm._em.fit import fit_many
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down, merged
-from daskgmm._families.registry import family_named
+from daskgmm._model.codec import to_attributes
+from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import Rows
 from tests.fitting import spec_of, surveyed
 from tests.helpers import TYPES, chunked, counted, frame, with_holes
 
-FULL = family_named("full")
+
+def plain(covariance_type):
+    return Model((ModelType(covariance_type).component(2),))
+
+
+FULL = plain("full")
 OVERLAPPING = {"sizes": (2500, 1500, 1000), "centres": [[0, 0], [2.5, 0.5], [1, 3]]}
 X, LABELS = blobs(**OVERLAPPING)
 
@@ -34,13 +41,13 @@ def sample_of(rows, weight=None):
     return sample.weighing(weight or len(rows))
 
 
-def by_label(family, rows, labels):
+def by_label(model, rows, labels):
     """The statistics of a partition."""
-    return family.statistics(rows, csr_array(np.eye(labels.max() + 1)[labels].T))
+    return model.statistics(rows, csr_array(np.eye(labels.max() + 1)[labels].T))
 
 
 def attributes(mixture):
-    return {"weights_": mixture.weights, **mixture.family.to_attributes(mixture.parameters)}
+    return to_attributes(mixture)
 
 
 def assert_same_mixture(mixture, expected, tolerance):
@@ -53,7 +60,7 @@ def optimum(start, rows):
     own = attributes(start)
     given = {f"{name}_init": own[f"{name}_"] for name in ("weights", "means", "precisions")}
     options = {"tol": 1e-12, "reg_covar": 0, "max_iter": 5000, "init_params": "random"}
-    model = sklearn.mixture.GaussianMixture(start.k, covariance_type=start.family.name)
+    model = sklearn.mixture.GaussianMixture(start.k, covariance_type=start.model.name)
     return model.set_params(**given, **options).fit(rows)
 
 
@@ -79,7 +86,7 @@ def fits(*wanted):
     """The results for some (covariance type, k) of one call, and the partitions that it read."""
     rows, reads = counted(frame(**OVERLAPPING)[0], 3)
     with surveyed(rows, 1000) as (table, summary):
-        specs = [spec_of(summary, family_named(name), [k], tol=1e-6) for name, k in wanted]
+        specs = [spec_of(summary, ModelType(name), [k], tol=1e-6) for name, k in wanted]
         return fit_many(table, specs), reads
 
 
@@ -92,14 +99,14 @@ def test_specs_share_scans_and_end_as_they_would_alone():
     assert len(reads) == 3 * (1 + max(iterations))
     for one, result in zip(wanted, together, strict=True):
         (alone,), _ = fits(one)
-        assert (result.mixture.family.name, result.mixture.k) == one
+        assert (result.mixture.model.name, result.mixture.k) == one
         assert result.lower_bounds == alone.lower_bounds
         assert_same_mixture(result.mixture, attributes(alone.mixture), 0)
 
 
 def test_a_result_is_frozen_and_its_spec_can_be_used_again():
     with surveyed(chunked(X, 2000), 1000) as (table, summary):
-        spec = spec_of(summary, FULL, [3])
+        spec = spec_of(summary, ModelType("full"), [3])
         (first,), (again,) = fit_many(table, [spec]), fit_many(table, [spec])
     assert first.mixture is not again.mixture
     assert first.lower_bounds == again.lower_bounds
@@ -108,7 +115,7 @@ def test_a_result_is_frozen_and_its_spec_can_be_used_again():
         (spec, "tol"),
         (first, "converged"),
         (first.mixture, "sizes"),
-        (first.mixture.parameters, "means"),
+        (first.mixture.numeric, "means"),
         (first.statistics, "weight"),
     ]:
         with pytest.raises(FrozenInstanceError):
@@ -127,7 +134,7 @@ def test_a_results_figures_are_those_of_its_mixture_on_all_rows():
 
 @given(st.sampled_from(TYPES), st.integers(2, 4), st.integers(0, 999))
 def test_squarem_never_lowers_the_objective(covariance_type, k, seed):
-    m_step, sample = MStep(family_named(covariance_type)), sample_of(X[:1000])
+    m_step, sample = MStep(plain(covariance_type)), sample_of(X[:1000])
     resp = np.random.default_rng(seed).dirichlet(np.ones(k), len(sample)).T
     start = m_step.update_from(sample.values, resp)
     path = [squarem(m_step, sample, start, 0, steps) for steps in range(0, 25, 3)]
@@ -138,21 +145,21 @@ def test_squarem_never_lowers_the_objective(covariance_type, k, seed):
 
 @pytest.mark.parametrize("covariance_type", TYPES)
 def test_squarem_reaches_the_optimum_of_em_sooner(covariance_type):
-    m_step, sample = MStep(family_named(covariance_type)), sample_of(X[:1500])
-    start = m_step.update(by_label(m_step.family, X, np.digitize(X @ [1, 2], [1, 5])))
+    m_step, sample = MStep(plain(covariance_type)), sample_of(X[:1500])
+    start = m_step.update(by_label(m_step.model, X, np.digitize(X @ [1, 2], [1, 5])))
     truth = optimum(start, sample.values)
     assert_same_mixture(squarem(m_step, sample, start, 1e-13, 300).mixture, vars(truth), 1e-4)
-    plain = evaluate(m_step, sample, plain_steps(m_step, sample, start, 24))
+    slow = evaluate(m_step, sample, plain_steps(m_step, sample, start, 24))
     fast = squarem(m_step, sample, start, 0, 18)  # at most 24 E-steps
-    assert truth.lower_bound_ - fast.objective < (truth.lower_bound_ - plain.objective) / 2
+    assert truth.lower_bound_ - fast.objective < (truth.lower_bound_ - slow.objective) / 2
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied"])
 def test_the_control_variates_fixed_point_is_the_optimum_for_all_rows(covariance_type):
-    m_step = MStep(family_named(covariance_type))
+    m_step = MStep(plain(covariance_type))
     rows, labels = blobs(0, (3000, 2000), [[0, 0], [2.5, 1]])
     everything, few = sample_of(rows), sample_of(rows[:1000], len(rows))
-    start = m_step.update(by_label(m_step.family, rows, labels))
+    start = m_step.update(by_label(m_step.model, rows, labels))
     truth = optimum(start, rows)
     mixture = squarem(m_step, few, start, 1e-12, 300).mixture
     assert abs(mixture.means - truth.means_).max() > 0.03  # the sample's own optimum is another
@@ -175,10 +182,10 @@ def test_a_control_variate_without_trust_is_one_step_of_em():
 
 @pytest.mark.parametrize("covariance_type", TYPES)
 def test_statistics_add_scale_and_subtract(covariance_type):
-    m_step, rows = MStep(family_named(covariance_type)), X[:300] + 1e6  # where raw moments cancel
+    m_step, rows = MStep(plain(covariance_type)), X[:300] + 1e6  # where raw moments cancel
     resp = np.random.default_rng(0).dirichlet(np.ones(3), 300).T
     a, b, whole = (
-        m_step.family.statistics(rows[part], csr_array(resp[:, part]))
+        m_step.model.statistics(rows[part], csr_array(resp[:, part]))
         for part in (slice(100), slice(100, None), slice(None))
     )
     for statistics, times_a in (a + b, 1), (a * 2.5 + b, 2.5), (whole - a, 0):
@@ -191,18 +198,16 @@ def test_statistics_add_scale_and_subtract(covariance_type):
 
 @pytest.mark.parametrize("covariance_type", TYPES)
 def test_merged_statistics_are_those_of_the_joined_rows(covariance_type):
-    family, cells = family_named(covariance_type), np.digitize(X[:, 0], [-1, 0, 1, 2])
-    statistics = merged(by_label(family, X, cells), np.array([0, 3]), np.array([4, 1]))
+    model, cells = plain(covariance_type), np.digitize(X[:, 0], [-1, 0, 1, 2])
+    statistics = merged(by_label(model, X, cells), np.array([0, 3]), np.array([4, 1]))
     weights = np.array([np.isin(cells, group) for group in ([2], [0, 4], [1, 3])], float)
-    assert_same_mixture(
-        MStep(family).update(statistics), moments(X, weights, covariance_type), 1e-9
-    )
+    assert_same_mixture(MStep(model).update(statistics), moments(X, weights, covariance_type), 1e-9)
 
 
 @pytest.mark.parametrize("covariance_type", TYPES)
 def test_a_merge_costs_the_likelihood_that_it_loses(covariance_type):
     rows, labels = blobs(0, (400, 700, 500, 600), [[0, 0], [30, 0], [0, 45], [90, 70]], [1, 2])
-    m_step = MStep(family_named(covariance_type))
+    m_step = MStep(plain(covariance_type))
 
     def log_likelihood(labels):
         weights = np.array([labels == j for j in np.unique(labels)], float)
@@ -218,8 +223,8 @@ def test_a_merge_costs_the_likelihood_that_it_loses(covariance_type):
         (a, b): log_likelihood(labels) - log_likelihood(np.where(labels == b, a, labels))
         for a, b in combinations(range(4), 2)
     }
-    mixture = m_step.update(by_label(m_step.family, rows, labels))
-    merges = Merges.of(m_step, sample_of(rows), mixture, np.ones(2))
+    mixture = m_step.update(by_label(m_step.model, rows, labels))
+    merges = Merges.of(m_step, sample_of(rows), mixture)
     assert list(zip(merges.first, merges.second, strict=True)) == sorted(losses, key=losses.get)
     assert_allclose(merges.losses, sorted(losses.values()), rtol=1e-4)
 
@@ -233,7 +238,7 @@ def test_merging_down_joins_the_pieces_of_each_cluster():
     rows, labels = blobs(0, (2000, 600, 300), [[0, 0], [0, 9], [7, 18]], [[12, 1], [1, 1], [1, 1]])
     pieces = np.where(labels == 0, 2 + np.digitize(rows[:, 0], np.arange(-18, 19, 3)), labels - 1)
     m_step, sample = MStep(FULL), sample_of(rows)
-    mixture = merge_down(m_step, sample, m_step.update(by_label(FULL, rows, pieces)), 3, np.ones(2))
+    mixture = merge_down(m_step, sample, m_step.update(by_label(FULL, rows, pieces)), 3)
     truth = moments(rows, np.eye(3)[labels].T, "full")
     assert_same_mixture(mixture[mixture.means[:, 1].argsort()], truth, 1e-3)
 

@@ -116,10 +116,10 @@ def test_a_spare_component_does_not_sit_on_repeated_rows(seed):
 
 
 @pytest.mark.parametrize("decimals", [2, 12])
-def test_a_real_point_mass_is_named(decimals):
+def test_a_component_on_one_value_is_named(decimals):
     rng = np.random.default_rng(0)
     X = np.where(rng.random((3000, 1)) < 0.3, 0, rng.normal(50, 10, (3000, 1)).round(decimals))
-    with pytest.warns(UserWarning, match=r"component 0 is a point mass.*column 0 = 0\b"):
+    with pytest.warns(UserWarning, match=r"component 0 all have the value 0 in column 0\b"):
         model = fit(X, 2)
     assert_allclose(model.weights_[0], (X == 0).mean())
 

@@ -1,0 +1,1 @@
+"""Independent categorical distributions, one for each coded column."""

@@ -1,0 +1,1 @@
+"""Factor analysers: normal components with a low-rank covariance, for wide data."""

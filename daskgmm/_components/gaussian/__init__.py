@@ -1,0 +1,1 @@
+"""Multivariate normal components, with scikit-learn's and mclust's covariance types."""

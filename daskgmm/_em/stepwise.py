@@ -1,0 +1,46 @@
+"""Stepwise EM on fresh batches that grow to the sample's size.
+
+Far from the optimum, a small batch shows the way as well as all rows do.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm._em.e_step import EStep
+from daskgmm._em.effort import Effort
+from daskgmm._em.m_step import MStep
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
+from daskgmm._summaries.summary import DataSummary
+
+_BATCH_GROWTH = 1.08  # in each step; slower growth takes more steps, and ends slightly likelier
+_LARGEST_BATCH = 0.6  # as a share of the sample; larger batches overlap too much to be fresh
+_STEP_SIZE = 0.8  # the newest batch's share in the running statistics
+
+
+def stepwise(effort: Effort, summary: DataSummary, mixture: Mixture, seed: int) -> Mixture:
+    """It works by maximum likelihood, whichever M-step the run follows later."""
+    size = n_rows = float(effort.batch_rows)
+    m_step, statistics, rng = MStep(effort.model), None, np.random.default_rng((seed, 1))
+    while size < _LARGEST_BATCH * len(summary.sample):
+        batch = summary.batch(int(size), rng)
+        new = EStep(_with_fair_weights(mixture, n_rows), rough=True).on(batch).statistics
+        if statistics is not None:
+            new = new * _STEP_SIZE + statistics * ((1 - _STEP_SIZE) * new.total / statistics.total)
+        statistics, mixture = new, m_step.update(new, mixture)
+        n_rows, size = size, size * _BATCH_GROWTH
+    return mixture
+
+
+def _with_fair_weights(mixture: Mixture, n_rows: float) -> Density:
+    """A cluster that was estimated from few rows scores new ones too low. This makes up for it.
+
+    Otherwise a small cluster would lose rows in each step, be estimated worse still, and die.
+    """
+    density, model = mixture.density, mixture.model
+    rows = np.maximum(mixture.weights * n_rows, model.rows_needed)
+    handicaps = np.minimum(mixture.n_parameters / mixture.k / rows, model.d + 1)
+    return replace(density, offsets=density.offsets + handicaps)

@@ -1,1 +1,0 @@
-"""What a component is: its parameters, statistics, log density, M-step and draws."""

@@ -1,0 +1,1 @@
+"""Composes components into a model, and a model with its parameters into a mixture."""

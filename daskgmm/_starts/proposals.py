@@ -1,0 +1,100 @@
+"""The first mixtures that the automatic start tries. Each comes from a partition of a batch.
+
+One k-means run misses clusters when they are many, unequal, tilted or on mixed scales. Many small
+k-means cells rarely straddle two clusters, and merging them by likelihood follows any shape. The
+other partitions each cover a case in which even those cells fail.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskgmm._em.effort import Effort
+from daskgmm._em.m_step import MStep
+from daskgmm._em.merging import merge_down
+from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import shares_one_unit
+from daskgmm._starts.kmeans import CELL_STEPS, CLUSTER_STEPS
+from daskgmm._starts.partitioner import Partitioner
+from daskgmm._starts.principal import MOST_AXES
+
+ROUND_STEPS = 20  # a partition or a round of splitting and merging costs about this many EM steps
+_SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
+_MOST_PARTITIONS = 6
+MANY_COLUMNS = 20  # among so many, scaling each column may drown the few that hold the clusters
+_UNEQUAL_UNITS = 1.5  # it does so if the largest scale is this many times the median
+_MANY_MODES = 2.5  # a column with this many times another's modes is also seen in their width
+
+PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A proposal: k-means in one view of the batch, with its cells merged down to k clusters."""
+
+    effort: Effort
+    partitioner: Partitioner
+    view: str
+    n_cells: int
+    max_steps: int = CLUSTER_STEPS
+    attempt: int = 0  # numbers the random seeds
+    spread: bool = True  # whether seeds lie far apart, or follow the density of the rows
+    relocated: bool = False  # whether centres are then moved to clusters that k-means missed
+
+    def __call__(self) -> Mixture:
+        partitioner, k, m_step = self.partitioner, self.effort.k, MStep(self.effort.model)
+        if self.view == PRINCIPAL:
+            return partitioner.mixture(m_step, partitioner.on_principal_axes(k, self.attempt), k)
+        labels = partitioner.kmeans(
+            self.view, self.n_cells, self.max_steps, self.attempt, self.spread
+        )
+        if self.relocated:
+            labels = partitioner.relocated(self.view, labels, self.n_cells)
+        cells = partitioner.mixture(m_step, labels, self.n_cells)
+        return merge_down(m_step, partitioner.batch, cells, k)
+
+
+def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition], list[Partition]]:
+    """One of each affordable kind, with the likeliest to serve first. And then second tries."""
+    k, d, whole = effort.k, effort.model.n_numeric, partitioner.summary.whole
+    scales, one_unit = whole.types.scale, shares_one_unit(effort.model)
+    plain = Partition(effort, partitioner, "raw" if one_unit else "scaled", k)
+    principal, spares = replace(plain, view=PRINCIPAL), []
+    if affords_a_round(effort, partitioner):
+        kinds = [plain, principal] if d > 1 else [plain]
+        if (n_cells := _count_cells(effort, partitioner)) > k:
+            kinds = [replace(plain, n_cells=n_cells, max_steps=CELL_STEPS), *kinds[::-1]]
+        n_rows = len(partitioner.batch)
+        most = _MOST_PARTITIONS if effort.is_tiny(n_rows) else len(kinds)
+        tries = range(min(1 + effort.cheap_steps(n_rows) // ROUND_STEPS, most))
+        every = [replace(kinds[n % len(kinds)], attempt=n // len(kinds)) for n in tries]
+        chosen, spares = every[: len(kinds)], every[len(kinds) :]
+    else:
+        # No round will move clusters to where the rows are dense, so seeds are tried there too.
+        chosen = [replace(plain, max_steps=CELL_STEPS, spread=spread) for spread in (True, False)]
+    # A column that holds many clusters has a large scale, which would hide them among the others.
+    if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_MANY_MODES):
+        chosen.append(replace(chosen[0], view="modes"))
+    if d >= MANY_COLUMNS and not one_unit and scales.max() > _UNEQUAL_UNITS * np.median(scales):
+        chosen.append(replace(plain, view="raw"))
+    if d >= MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
+        chosen.append(principal)
+    if d < effort.model.d:  # numbers may drown the clusters among the levels, and the reverse
+        chosen.append(replace(plain, view="levels"))
+        chosen += [replace(chosen[0], view="numbers")] if d else []
+    return chosen, spares
+
+
+def affords_a_round(effort: Effort, partitioner: Partitioner) -> bool:
+    work = ROUND_STEPS * effort.step_work(len(partitioner.batch))
+    return effort.can_merge and work <= effort.allowance(partitioner.summary.n_rows)
+
+
+def _count_cells(effort: Effort, partitioner: Partitioner) -> int:
+    k, batch = effort.k, partitioner.batch
+    wanted = min(max(3 * k, k + _SPARE_CELLS), k + 5 * _SPARE_CELLS)
+    wanted -= wanted % 8  # so that a search's candidates share their cells
+    supported = batch.counts.sum() // max(2 * effort.model.rows_needed, effort.judging_rows // 2)
+    return int(min(wanted, supported, len(batch) // 2))
