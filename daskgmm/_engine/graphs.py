@@ -1,4 +1,4 @@
-"""The task graphs of Dask collections. The private names of Dask's core are imported here alone."""
+"""The task graphs of Dask collections. Private names of Dask's core are imported here."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import Layer
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
+from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.input.kinds import is_lazy, is_lazy_array
 from daskgmm._types import Data
 
@@ -27,6 +28,22 @@ Graph = dict[Hashable, Any]
 def unique_name(kind: str) -> str:
     """A new task name. Dask groups its timings by the part before the dash."""
     return f"daskgmm_{kind}-{uuid.uuid4().hex}"
+
+
+class Opaque:
+    """Wraps a function so that Dask names it without hashing the model that it holds."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.__name__ = "daskgmm"
+        self.token = unique_name("output")
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, *blocks: Any) -> Any:
+        with plain_errors():
+            return self.function(*blocks)
 
 
 def add_blocks(collection: Data, graph: Graph, optimize: bool = False) -> list[Hashable]:
@@ -43,17 +60,17 @@ def layers(data: Data) -> list[Layer]:
     if not is_lazy(data):
         return []
     parts = [data]
-    if not is_lazy_array(data):  # a frame has layers only where it was made from delayed objects
+    if not is_lazy_array(data):  # A frame has layers only if it was made from delayed objects.
         operands = (operand for step in data.expr.walk() for operand in step.operands)
         parts = [operand for operand in operands if isinstance(operand, Delayed)]
     return [layer for part in parts for layer in getattr(part.dask, "layers", {}).values()]
 
 
 def absorb(tasks: list[Task], graph: Graph, may_absorb: Callable[[Hashable], bool]) -> list[Task]:
-    """Each task fused with all that is upstream of it, if it shares nothing but sources.
+    """Fuse each task with all steps upstream of it, if it shares nothing but sources with others.
 
-    A step that several need, such as a shuffle or a mean, stays with the scheduler, and so does
-    all that follows it.
+    A step that several tasks need, such as a shuffle or a mean, stays with the scheduler, and so do
+    the steps after it.
     """
     n_users: Counter[Hashable] = Counter()
     reached = []
@@ -81,7 +98,7 @@ def absorb(tasks: list[Task], graph: Graph, may_absorb: Callable[[Hashable], boo
 
 
 def postponed(task: Task) -> Task:
-    """An argument that gives a task a function to call when it wants this task's result."""
+    """An argument that arrives as a function, which runs this task only when it is called."""
     keys = list(task.dependencies)
     return Task(None, _bind, {task.key: task}, keys, *map(TaskRef, keys))
 
@@ -92,10 +109,10 @@ def _bind(hidden: Graph, keys: list[Hashable], *values: Any) -> Callable[[], Any
 
 
 def sealed(graph: Graph) -> Graph:
-    """The same tasks, with this package's functions and values in bytes, opened as they run.
+    """The same tasks, with this package's objects pickled separately and unpickled as they run.
 
-    A worker that cannot open them fails the task. Otherwise it could not read the scheduler's
-    message, and would drop out of the cluster without a word.
+    A worker that lacks daskgmm then fails the task. Otherwise it could not read the scheduler's
+    message, and would silently drop out of the cluster.
     """
     packed: dict[int, Task] = {}  # by identity, so that a model is pickled once
 
@@ -114,7 +131,7 @@ def sealed(graph: Graph) -> Graph:
             return part
         if id(value) not in packed:
             packed[id(value)] = Task(None, pickle.loads, cloudpickle.dumps(value))
-        if isinstance(part, DataNode):  # its key may be needed
+        if isinstance(part, DataNode):  # Other tasks may refer to its key.
             return packed[id(value)].substitute({}, key=part.key)
         return packed[id(value)]
 

@@ -1,9 +1,9 @@
-"""Between estimators and the records that `_storage` writes and reads."""
+"""Converts estimators to and from the records that `_storage` writes and reads."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 from sklearn import config_context
 from sklearn.base import BaseEstimator
@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from daskgmm._storage import archive
 from daskgmm._storage.format import LAYOUTS, SETTINGS, Record
 
-if TYPE_CHECKING:
-    from daskgmm._estimators.base import Estimator
+# One of our estimators. Their base class imports this module, so it cannot be named here.
+Estimator: TypeAlias = Any
 
 _ROUTED_METHODS = "fit", "partial_fit", "score", "transform"
 _SAVED_CLASSES: dict[str, type[Estimator]] = {}
@@ -26,7 +26,7 @@ def saved(kind: type[Any]) -> Any:
 
 def save(estimator: Estimator, path: Any, storage_options: Mapping[str, Any]) -> None:
     content = archive.pack(_to_record(estimator))
-    archive.unpack(content, _from_record)  # so that nothing is written that would not open
+    archive.unpack(content, _from_record)  # Nothing is written that would not open.
     archive.write(content, path, storage_options)
 
 

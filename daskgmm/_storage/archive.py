@@ -82,7 +82,7 @@ def read(path: Any, storage_options: Mapping[str, Any], build: Callable[[Record]
             return unpack(file, build)
         except NewerFormatError as error:
             raise ValueError(f"{path} {error}. Upgrade daskgmm to open it.") from None
-        except Exception as error:  # damage can surface as nearly any error
+        except Exception as error:  # Damage can cause nearly any error.
             if _is_the_machines_fault(error):
                 raise
             raise ValueError(
@@ -93,11 +93,11 @@ def read(path: Any, storage_options: Mapping[str, Any], build: Callable[[Record]
 
 def _is_the_machines_fault(error: Exception) -> bool:
     if isinstance(error, OSError):
-        return error.errno != errno.EINVAL  # that is a seek to where a damaged index points
+        return error.errno != errno.EINVAL  # A damaged index causes an invalid seek.
     return isinstance(error, MemoryError)
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:  # it could unpack to any size
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:  # It might unpack to any size.
         raise ValueError(f"{name} is compressed")
     return archive.read(name)

@@ -16,7 +16,7 @@ from daskgmm._types import Data, RowsWithColumns
 
 @dataclass(frozen=True, kw_only=True)
 class Carrier(Decoder):
-    """Its own schema has all that is read: the features, and the columns that it carries."""
+    """Decodes the features, and keeps other columns beside them. Its schema lists both."""
 
     model: Decoder
     carried: Schema
@@ -42,7 +42,7 @@ class Carrier(Decoder):
 
 
 def chosen_columns(X: Data, chosen: Any, features: Schema, weights: Data) -> Schema:
-    """None is all that describe the rows: neither the weights, nor a Dataset's bounds and such."""
+    """The `chosen` columns, or else all but the weights and variables on other dimensions."""
     if chosen is not None:
         return Schema.of(X, chosen)
     others: list[Hashable] = [weights.name] if isinstance(weights, Column) else []

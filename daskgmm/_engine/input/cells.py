@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from daskgmm._engine.graphs import Opaque
 from daskgmm._engine.input.grid import Grid, decoded
-from daskgmm._engine.output.lazy import Opaque
 from daskgmm._types import Data
 
 Shape = tuple[int, ...]
@@ -92,7 +92,7 @@ class Cells:
         """The columns that a function of frames returns, along a new last dimension."""
         array = self._apply(partial(_to_matrix, function, dtype), dtype, len(names))
         result = xr.DataArray(array, _coords(self._grid, self._dims), (*self._dims, _RESULTS))
-        result.name = None  # or it would be that of Dask's tasks
+        result.name = None  # xarray would name it after Dask's tasks.
         return result.assign_coords({_RESULTS: list(names)})
 
     def _apply(

@@ -1,6 +1,6 @@
 """What kind of container the user passed.
 
-Dask's collections are slow to import, so these go by a collection's empty example. Modules that
+Dask's collections are slow to import, so we look at a collection's empty example. Modules that
 need `dask.array` or `dask.dataframe` import them only once they have lazy input.
 """
 

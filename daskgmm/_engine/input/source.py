@@ -38,6 +38,8 @@ def slices(X: Data, width: int, largest: int = LARGEST_PIECE) -> list[slice]:
 
 
 def take(X: Data, rows: slice) -> Data:
+    if rows == slice(0, len(X)):  # Slicing a frame would take a good part of a small call.
+        return X
     return X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
 
 

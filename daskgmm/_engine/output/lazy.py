@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
 from daskgmm._engine.errors import plain_errors
+from daskgmm._engine.graphs import Opaque, unique_name
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.grid import is_xarray
 from daskgmm._engine.input.kinds import (
@@ -23,10 +24,9 @@ from daskgmm._engine.input.kinds import (
     is_lazy_array,
     is_lazy_frame,
 )
-from daskgmm._engine.scan.backend import unique_name
 from daskgmm._types import FLOAT, INTEGER, Data
 
-Draw = Callable[[int, int], tuple[Any, Any]]  # from a chunk's index and size to rows and labels
+Draw = Callable[[int, int], tuple[Any, Any]]  # takes a chunk's index and size
 
 _LABELS = "daskgmm labels"
 
@@ -48,7 +48,7 @@ def map_table(
 
 
 def map_numbered(X: Data, function: Callable[[Any, Sequence[int]], Any], dtype: Any) -> Data:
-    """Apply `function(block, place)`, which keeps the shape. A block's place is its own alone."""
+    """Apply `function(block, numbers)`, which keeps the shape. The numbers identify the block."""
     if is_lazy_frame(X):
         from daskgmm._engine.input.expressions import map_numbered
 
@@ -89,7 +89,7 @@ def _apply_to(block: Any, function: Callable[[Any], Any]) -> Any:
 
 def as_frame(result: Data, names: Sequence[Hashable], library: str = "pandas") -> Data:
     """A result as a "pandas" or "polars" frame, or as a Dask frame if it is lazy."""
-    if is_xarray(result):  # it has names, and a frame would lose its shape
+    if is_xarray(result):  # It has names already, and a frame would lose its shape.
         return result
     if is_lazy(result):
         return result if is_frame(result) else result.to_dask_dataframe(columns=list(names))
@@ -157,22 +157,6 @@ def _draw_frame(draw: Draw, index: int, n_rows: int, start: int) -> pd.DataFrame
     rows, labels = draw(index, n_rows)
     both = pd.concat([rows, labels.rename(_LABELS)], axis=1)
     return both.set_axis(pd.RangeIndex(start, start + n_rows))
-
-
-class Opaque:
-    """A function that Dask names without hashing the model in it."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.__name__ = "daskgmm"
-        self.token = unique_name("output")
-
-    def __dask_tokenize__(self) -> str:
-        return self.token
-
-    def __call__(self, *blocks: Any) -> Any:
-        with plain_errors():
-            return self.function(*blocks)
 
 
 class _WithBlockId(Opaque):

@@ -20,7 +20,8 @@ from daskgmm._engine.output.lazy import map_column, map_table
 from daskgmm._engine.threads import own_threads
 from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
 
-_LARGEST_PIECE = 2**20  # values: more would leave the cache, and fewer would cost more calls
+# A piece has at most this many values, so that it stays in the processor's cache.
+_LARGEST_PIECE = 2**20
 _NULLABLE = {"f": "Float64", "i": "Int64", "u": "UInt64", "b": "boolean"}
 _MASKED = {"f": pd.arrays.FloatingArray, "i": pd.arrays.IntegerArray, "b": pd.arrays.BooleanArray}
 
@@ -35,11 +36,11 @@ class Classes:
 
 @dataclass(frozen=True)
 class Output:
-    """Named result columns, and how to find them."""
+    """Named result columns, and the function that computes them."""
 
     columns: Mapping[Any, Any]  # name -> dtype or Classes
     compute: Callable[[Rows], Sequence[np.ndarray]]  # 1-D and 2-D arrays: the columns in order
-    width: int = 1  # floats a row that `compute` takes on the way
+    width: int = 1  # the floats for each row in `compute`'s temporary arrays
     # For `transform`: the results that take the place of the user's column at each position.
     replaces: Mapping[int, Sequence[Hashable]] = field(default_factory=dict)
 
@@ -47,7 +48,7 @@ class Output:
 def predict(X: Data, decoder: Decoder, output: Output, skipped: float | None = np.nan) -> Data:
     """One column: a Series for a Dask frame, a DataArray for a grid, else a 1-D array.
 
-    The last has `skipped` for a skipped row.
+    In an array, a row that was skipped for its missing values gets the value `skipped`.
     """
     ((name, kind),) = output.columns.items()
     if is_lazy_frame(X) or is_grid(X):
@@ -178,7 +179,7 @@ class _Apply:
             for (name, kind), values in zip(self.output.columns.items(), arrays, strict=True)
         }
         results = pd.DataFrame(columns, copy=False)
-        if self.layout is not None:  # side by side, by position: the index may repeat
+        if self.layout is not None:  # We join by position, since the index may repeat.
             results = pd.concat([block.reset_index(drop=True), results], axis=1)
             if (order := self._order(block)) != list(range(results.shape[1])):
                 results = results.iloc[:, order]  # this copies
@@ -190,7 +191,7 @@ class _Apply:
         return self.output.compute(rows), kept
 
     def _columns(self, block: Any, mapper: Callable[..., Any]) -> tuple[Any, BoolArray | None]:
-        """Each result as a 1-D array. Threads can join those, but not frames."""
+        """Each result as a 1-D array, since threads can join arrays in parallel but not frames."""
 
         def compute(piece: Any) -> tuple[list[np.ndarray], BoolArray | None]:
             parts, kept = self._compute(piece)

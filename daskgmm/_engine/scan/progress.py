@@ -6,11 +6,12 @@ import sys
 import threading
 from typing import Any
 
-_AUTO_DELAY = 2.0  # seconds
+# With verbose="auto", the bar appears after this many seconds.
+_AUTO_DELAY = 2.0
 
 
 class Progress:
-    """Counts passes and shows the log-likelihood. At `verbose` 2 it also leaves lines behind."""
+    """Counts passes and shows the log-likelihood. At `verbose` 2 it also prints lines."""
 
     def __init__(self, verbose: int | str, interval: int = 10) -> None:
         self._verbose = verbose

@@ -16,10 +16,10 @@ import pandas as pd
 from dask.dataframe.shuffle import maybe_buffered_partd
 from dask.task_spec import DataNode, Task, TaskRef
 
-from daskgmm._engine.graphs import Graph, add_blocks
+from daskgmm._engine.graphs import Graph, add_blocks, unique_name
 from daskgmm._engine.input.blocks import Block
 from daskgmm._engine.input.keyed import KeyedRows
-from daskgmm._engine.scan.backend import Cluster, Local, unique_name
+from daskgmm._engine.scan.backend import Cluster, Local
 
 # From a block's rows and its index to the rows that are wanted.
 Choice = Callable[[KeyedRows, int], KeyedRows]

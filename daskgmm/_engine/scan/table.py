@@ -13,12 +13,12 @@ from dask.utils import parse_bytes
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.levels import Levels
 from daskgmm._engine.errors import scan_errors
-from daskgmm._engine.graphs import Graph, absorb
+from daskgmm._engine.graphs import Graph, absorb, unique_name
 from daskgmm._engine.input.blocks import Block, Decoder, Digest, Fragment
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.kinds import is_chunked
 from daskgmm._engine.input.source import Source, count_pieces
-from daskgmm._engine.scan.backend import Local, open_backend, unique_name
+from daskgmm._engine.scan.backend import Local, open_backend
 from daskgmm._engine.scan.progress import Progress
 from daskgmm._engine.scan.tree import Answer, Leaf, Query, Result, fan_in, plan, scan_alone
 from daskgmm._types import Data

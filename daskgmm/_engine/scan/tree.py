@@ -17,9 +17,9 @@ from typing import Any, Protocol, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
-from daskgmm._engine.graphs import Graph, postponed
+from daskgmm._engine.graphs import Graph, postponed, unique_name
 from daskgmm._engine.input.blocks import LARGEST_PIECE, Block, Digest, Fragment
-from daskgmm._engine.scan.backend import Local, Worker, unique_name
+from daskgmm._engine.scan.backend import Local, Worker
 from daskgmm._engine.threads import threads_for_task
 from daskgmm._types import Groups
 
