@@ -19,6 +19,8 @@ class Fittable(Scannable, Protocol):
         self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
     ) -> list[Any] | None: ...
 
+    def memory_per_thread(self) -> float | None: ...
+
 
 class Held:
     """A sample of a table's rows on the driver. Its scans read no data, and show no progress."""
@@ -30,6 +32,9 @@ class Held:
 
     def scan(self, query: Any) -> Any:
         return query.map(self._groups, (0, 0, 1))
+
+    def memory_per_thread(self) -> float | None:
+        return None
 
 
 class Regrouped:
@@ -44,6 +49,9 @@ class Regrouped:
         result = self._table.scan(_AfterRegrouping(query, self._regroup))
         self.n_passes = self._table.n_passes
         return result
+
+    def memory_per_thread(self) -> float | None:
+        return self._table.memory_per_thread()
 
 
 @dataclass(frozen=True)

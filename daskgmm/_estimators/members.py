@@ -15,6 +15,7 @@ from sklearn.base import clone
 from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable
+from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.warning import warn
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 _MOSTLY_EMPTY = 0.6  # of the rows
 MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d·q for factors
 _COPIES_OF_A_MODEL = 12  # that a fit holds at its peak
+# A task on a worker holds the model, its factors and its statistics, and their pickles.
+_COPIES_IN_A_TASK = 10
+# scikit-learn keeps covariances, precisions and their factors, and computing them takes two more.
+_COPIES_IN_A_CONVERSION = 5
 _SMALL_MODEL = 2**19  # values: no machine lacks room for fewer, so small fits need not ask
 
 
@@ -59,6 +64,10 @@ class Member:
 
     def fewest_values(self, d: int) -> int:
         return min(kind.component(d).cost(k).n_values for k, kind in self.grid)
+
+    def fewest_values_for(self, encoding: Encoding) -> int:
+        """The same once the columns are known, so that it includes the levels of categories."""
+        return min(kind.for_columns(encoding).cost(k).n_values for k, kind in self.grid)
 
     def check(self, d: int) -> None:
         self.estimator._check_width(d)
@@ -115,8 +124,8 @@ def checked_summaries(
 ) -> list[DataSummary]:
     """Each member's summary, checked, and with rows enough in its sample for every component."""
     members[0].check_weights(summaries)
-    widths = [summary.encoding.n_numeric for summary in summaries]
-    check_size(sum(map(Member.fewest_values, members, widths)))
+    n_values = sum(map(Member.fewest_values_for, members, (each.encoding for each in summaries)))
+    check_size(n_values, table.memory_per_thread() if n_values > _SMALL_MODEL else None)
     return with_distinct_rows(table, summaries, [member.most_components for member in members])
 
 
@@ -131,21 +140,41 @@ def fit_members(
     return results
 
 
-def check_size(n_values: int) -> None:
-    """Refuse a model that is beyond the limit, or whose fit would not fit in the free memory."""
+def check_size(n_values: int, worker_memory: float | None = None) -> None:
+    """Refuse a model that is beyond the limit, or whose fit would not fit in the free memory.
+
+    On a cluster, `worker_memory` is what each thread of a worker has.
+    """
     needed = 8 * (_COPIES_OF_A_MODEL * n_values + SAMPLE_VALUES)
     if n_values > MAX_VALUES:
         excess = f"the limit is {MAX_VALUES:,}"
     elif n_values > _SMALL_MODEL and needed > (free := free_memory()):
         excess = f"a fit takes about {needed / 1e9:.1f} GB, of {free / 1e9:.1f} GB that are free"
+    elif worker_memory is not None and (each := 8 * _COPIES_IN_A_TASK * n_values) > worker_memory:
+        excess = (
+            f"each thread of a worker needs about {each / 1e9:.2f} GB for it, but has "
+            f"{worker_memory / 1e9:.2f} GB. Give the workers more memory, or fewer threads"
+        )
     else:
         return
     raise ValueError(
         f"The model is too large for memory: it has {n_values:,} values (n_components × features² "
-        f"for full covariances), and {excess}. Use fewer components or features, or "
+        f"for full covariances, and n_components × levels for categories), and {excess}. Use "
+        "fewer components, features or levels, or "
         'covariance_type="factor", which keeps the main correlations in a small share of the '
         'memory, or "diag", which keeps none.'
     )
+
+
+def check_conversion(mixture: Mixture) -> None:
+    """Refuse to expand a factor model into full covariances that would not fit in memory."""
+    n_values = mixture.k * mixture.model.n_numeric**2
+    needed = 8 * _COPIES_IN_A_CONVERSION * n_values
+    if n_values > MAX_VALUES or (n_values > _SMALL_MODEL and needed > free_memory()):
+        raise ValueError(
+            "The model is too large for memory as a scikit-learn mixture, which has no factors and "
+            f"would take about {needed / 1e9:.1f} GB for full covariances. Use `save` instead."
+        )
 
 
 def warn_of_empty_rows(summary: DataSummary) -> None:

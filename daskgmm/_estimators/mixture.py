@@ -25,6 +25,7 @@ from daskgmm._estimators.constraints import (
     between,
 )
 from daskgmm._estimators.features import Declared, fitted_dtypes
+from daskgmm._estimators.members import check_conversion
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._model import codec
@@ -230,7 +231,10 @@ class GaussianMixture(MixtureEstimator):
         """
         import sklearn.mixture
 
-        return attributes.to_sklearn(self, sklearn.mixture.GaussianMixture(), self._mixture())
+        mixture = self._mixture()
+        if hasattr(self, "loadings_"):
+            check_conversion(mixture)
+        return attributes.to_sklearn(self, sklearn.mixture.GaussianMixture(), mixture)
 
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:

@@ -13,7 +13,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._encoding.levels import Levels, keys_of
+from daskgmm._encoding.levels import Levels, plain_labels
 from daskgmm._engine.input.blocks import LARGEST
 from daskgmm._engine.input.kinds import is_lazy_array
 from daskgmm._engine.input.schema import Schema
@@ -170,11 +170,15 @@ def _taken(classes: Classes, positions: IntArray) -> pd.Series:
 
 def _key(levels: Levels, name: Hashable, value: Any) -> float:
     label = np.fromiter([value], object)
-    if not is_scalar(value) or (place := levels.find(keys_of(label))[0]) == len(levels):
+    if not is_scalar(value) or (place := _position(levels, label)) == len(levels):
         raise ValueError(
             f"given has {value!r} for {name!r}, but its levels are {levels.labels[:20].tolist()}."
         )
     return float(levels.keys[place])
+
+
+def _position(levels: Levels, label: np.ndarray) -> int:
+    return int(levels.find(levels.recognized_keys(plain_labels(label)))[0])
 
 
 def _number(name: Hashable, value: Any, is_amount: bool) -> float:
@@ -193,7 +197,8 @@ def _held(values: FloatArray, dtype: Any) -> np.ndarray:
     if dtype.kind == "b":
         return values > 0.5
     if dtype.kind == "f":
-        return values
+        largest = np.finfo(getattr(dtype, "numpy_dtype", dtype)).max
+        return values.clip(-largest, largest)
     limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
     return np.rint(values.clip(limits.min, np.nextafter(limits.max, 0))).astype(limits.dtype)
 

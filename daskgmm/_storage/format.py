@@ -7,7 +7,7 @@ migration in `migrations.py`.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -191,19 +191,41 @@ LAYOUTS = {
 }
 
 
-def check(record: Record) -> Record:
-    """The record, if it holds what its layout declares and no more."""
+# A model predicts the same without these fields. It needs every other one that it was saved with.
+_DISPENSABLE = {
+    *SETTINGS,
+    *("dtypes", "grids", "flags", "scatter", "floor", "label_name"),
+    *("n_passes_", "weight_seen_", "converged_", "n_iter_", "lower_bound_", "lower_bounds_"),
+}
+
+
+def needed_fields(record: Record) -> list[str]:
+    """The optional fields that this model needs. The file lists them, so that a loss shows."""
+    optional = {name for name, field in LAYOUTS[record.name].fields.items() if not field.required}
+    return sorted(record.fields.keys() & optional - _DISPENSABLE)
+
+
+def _implied_fields(record: Record) -> list[str]:
+    """Older files list no needed fields, but weights that leave room for noise show its loss."""
+    weights = record.fields.get("weights_")
+    has_room = isinstance(weights, np.ndarray) and not np.isclose(weights.sum(), 1)
+    return ["noise_weight_"] if record.parameters.get("noise") and has_room else []
+
+
+def check(record: Record, needed: Collection[str] = ()) -> Record:
+    """The record, if it holds all that it needs and only what its layout declares."""
     layout = LAYOUTS[record.name]
     declared = {**SETTINGS, **layout.fields}
     unknown = [name for name in record.parameters if name not in layout.parameters]
     unknown += [name for name in record.fields if name not in declared]
     if unknown:
         raise NewerFormatError(f"holds {unknown[0]!r}, which is newer than this daskgmm")
+    needed = {*needed, *_implied_fields(record)}
     fitted = not record.fields.keys() <= SETTINGS.keys()
     for name, field in declared.items():
         if name in record.fields:
             if not isinstance(record.fields[name], field.kinds):
                 raise ValueError(f"{name} is a {type(record.fields[name]).__name__}")
-        elif fitted and field.required:
+        elif name in needed or (fitted and field.required):
             raise ValueError(f"{name} is missing")
     return record

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskgmm._storage.format import Record, check
+from daskgmm._storage.format import Record, check, needed_fields
 
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -46,7 +46,7 @@ def encode(value: Any, arrays: list[bytes]) -> Any:
         return value
     if isinstance(value, Record):
         content = {"parameters": named(value.parameters), "fields": named(value.fields)}
-        return {"estimator": {"class": value.name} | content}
+        return {"estimator": {"class": value.name, "needs": needed_fields(value)} | content}
     if isinstance(value, pd.DataFrame):
         return {"frame": [each([name, column.tolist()]) for name, column in value.items()]}
     if isinstance(value, pd.Series):
@@ -126,7 +126,7 @@ class Reader:
 
     def build(self, kind: str, content: Any) -> Any:
         if kind == "estimator":
-            return check(self.record(content))
+            return check(self.record(content), content.get("needs", ()))
         if kind == "array":
             return self._array(content)
         if kind in _TEXTS:

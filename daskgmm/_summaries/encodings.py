@@ -31,12 +31,6 @@ def find_encoding(
 
 
 def check_fittable(encoding: Encoding) -> None:
-    for i, levels in encoding.categories.items():
-        if levels.is_identifier:
-            raise ValueError(
-                f"Column {encoding.names[i]!r} is categorical, but nearly all of its values are "
-                "distinct, as an ID's are. Leave it out with `columns=`, or group its values."
-            )
     for i, levels in encoding.amounts.items():
         if not levels.weights[-1]:
             raise ValueError(

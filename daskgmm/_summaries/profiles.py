@@ -165,7 +165,8 @@ class Profiles:
         """A block's column as levels, or as floats and their origin."""
         kind = "category" if place in self.categorical else pd.api.types.infer_dtype(column)
         if kind in _NUMBERS:
-            return column.to_numpy(float, na_value=np.nan), None
+            with np.errstate(invalid="ignore"):  # Converting a signalling NaN would warn.
+                return column.to_numpy(float, na_value=np.nan), None
         if kind != "category" and (times := _as_times(column, kind)) is not None:
             is_date = isinstance(times, pd.DatetimeIndex)
             origin = (

@@ -167,8 +167,12 @@ class Cluster(Local):
                 yield workers
 
     def memory_per_thread(self) -> float | None:
-        shares = (each["memory_limit"] / each["nthreads"] for each in self._workers().values())
-        return min(shares, default=None)
+        def share(worker: dict[str, Any]) -> float:
+            """Results of tasks can be spilled to disk, so they do not count as taken."""
+            taken = worker["metrics"]["memory"] - worker["metrics"].get("managed_bytes", 0)
+            return max(worker["memory_limit"] - max(taken, 0), 0) / worker["nthreads"]
+
+        return min(map(share, self._workers().values()), default=None)
 
     def is_annotated_as_ours(self, key: Hashable) -> bool:
         return (self._annotations.get(key, self._inherited) or {}) == self._inherited
