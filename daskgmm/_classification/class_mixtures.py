@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from daskgmm._classification.bayes_rule import Bayes
+from daskgmm._classification.discriminants import MOST_COMPONENTS
 from daskgmm._classification.folds import Folds
 from daskgmm._classification.stacking import HeldOut, evidence
 from daskgmm._components.statistics import DegenerateError
@@ -75,13 +76,14 @@ def chosen_starts(
         own.explicit_weights().sum() / (n_parameters + _SPARE_ROWS) for own in groups.values()
     ]
     starts: list[Mixture | None] = [None] * n_classes
-    if max(supported) < SIZES[1]:
+    sizes = [k for k in SIZES if k <= min(max(supported), MOST_COMPONENTS / n_classes)]
+    if len(sizes) < 2:
         return starts
     sample, (classes, weights) = Held(table, groups), folds.targets(held)
     summaries = pooled(list(survey(sample, 0).values()))
     scores, loss = np.full((n_classes, held.sum()), -np.inf), np.inf
     growing, best = list(range(n_classes)), list(starts)
-    for k in SIZES:
+    for k in sizes:
         if k > 1:
             growing = [c for c in growing if min(supported[c], len(summaries[c].drawn)) >= k]
         if not growing:

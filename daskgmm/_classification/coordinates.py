@@ -69,20 +69,20 @@ class Indicators:
     """Whether a cell has some value, less the share of the rows that do. The common come first."""
 
     columns: IntArray
-    # (2, indicators): the range that counts. It is NaN for the indicator of a missing cell.
-    ranges: FloatArray
+    # (3, indicators): the ends of the range that counts, and the highest code that is known. A
+    # higher one is a new level, which says nothing. All are NaN for whether a cell is missing.
+    limits: FloatArray
     shares: FloatArray
     heights: FloatArray  # such that any two levels of a column are equally far apart
     n_common: int
 
     def __call__(self, cells: FloatArray, width: int) -> FloatArray:
         """The first `width` indicators."""
-        own, (low, high) = cells[self.columns[:width]], self.ranges[:, :width, None]
-        is_missing, of_missing = np.isnan(own), np.isnan(low[:, 0])
+        own, (low, high, highest) = cells[self.columns[:width]], self.limits[:, :width, None]
         found = ((own >= low) & (own <= high)) - self.shares[:width, None]
-        if is_missing.any():
-            found[is_missing] = 0.0
-            found[of_missing] = is_missing[of_missing] - self.shares[:width][of_missing, None]
+        found *= own <= highest
+        of_missing = np.flatnonzero(np.isnan(low))
+        found[of_missing] = np.isnan(own[of_missing]) - self.shares[of_missing, None]
         return np.multiply(found, self.heights[:width, None], out=found)
 
 
@@ -102,7 +102,10 @@ class Coordinates:
         ]
         curved = {i: tallies[i] for i in range(n_numeric) if len(tallies[i][0]) > 2}
         discrete = {i: tally for i, tally in enumerate(tallies) if i not in curved}
-        indicators = _indicators(discrete, shares @ is_missing, n_numeric)
+        # Columns that the same rows lack share one indicator.
+        patterns = {own.tobytes(): i for i, own in enumerate(is_missing.T) if own.any()}
+        missing = {i: shares @ is_missing[:, i] for i in patterns.values()}
+        indicators = _indicators(discrete, missing, n_numeric)
         return cls(_curves(curved), indicators, np.asarray(~is_missing.any(axis=0)))
 
     def width(self, view: View) -> int:
@@ -188,21 +191,25 @@ def _with_ends(positions: IntArray, length: int) -> IntArray:
     return np.unique(np.append(positions, [0, length - 1]).clip(0, length - 1))
 
 
-def _indicators(tallies: Mapping[int, Tally], missing: FloatArray, n_numeric: int) -> Indicators:
-    """From the discrete columns, and the share of each column that is missing."""
-    # Each entry has a column, a range, the share of the rows in that range, and a height.
-    found = [(i, np.nan, np.nan, share, 1.0) for i, share in enumerate(missing) if share > 0]
+def _indicators(
+    tallies: Mapping[int, Tally], missing: Mapping[int, float], n_numeric: int
+) -> Indicators:
+    """From the discrete columns, and the share of the rows that lack each incomplete column."""
+    # Each entry has a column, three limits, a share and a height.
+    found = [(column, np.nan, np.nan, np.nan, share, 1.0) for column, share in missing.items()]
     for column, (levels, weights) in tallies.items():
         shares = weights / weights.sum()
-        if column < n_numeric and len(levels) == 2:
-            found.append((column, levels.mean(), np.inf, shares[1], np.sqrt(2)))
-        elif len(levels) > 1:
-            found += [(column, v, v, share, 1.0) for v, share in zip(levels, shares, strict=True)]
-    table = np.reshape(found, (-1, 5))
-    minorities = np.minimum(table[:, 3], 1 - table[:, 3]).round(9)  # rounding breaks no tie
+        if len(levels) == 2:
+            highest = np.inf if column < n_numeric else levels[1]
+            found.append((column, levels.mean(), highest, highest, shares[1], np.sqrt(2)))
+        elif len(levels) > 2:
+            pairs = zip(levels, shares, strict=True)
+            found += [(column, level, level, levels[-1], share, 1.0) for level, share in pairs]
+    table = np.reshape(found, (-1, 6))
+    minorities = np.minimum(table[:, 4], 1 - table[:, 4]).round(9)  # rounding breaks no tie
     kept = np.argsort(-minorities, kind="stable")[:_MOST_INDICATORS]
     table, n_common = table[kept].T, int((minorities[kept] >= _COMMON_SHARE).sum())
-    return Indicators(table[0].astype(np.int64), table[1:3], table[3], table[4], n_common)
+    return Indicators(table[0].astype(np.int64), table[1:4], table[4], table[5], n_common)
 
 
 def _zero_if_missing(cells: FloatArray) -> FloatArray:

@@ -23,6 +23,7 @@ _DEGREES_OF_FREEDOM = 8
 _ROWS_A_CELL = 8
 _IMAGINARY_ROWS = 3  # with the shared covariance, in each cell
 _RIDGE_FOR_FEW_ROWS = 0.1  # times the coordinates for each row, added to a linear model's ridge
+MOST_COMPONENTS = 512  # of all classes together, unless each has only one
 _MOST_VALUES = 2**21  # in one model's covariances
 _CACHED_VALUES = 2**16  # that scoring holds at once
 
@@ -56,13 +57,18 @@ RECIPES = (
 
 
 def affordable_recipes(coordinates: Coordinates, n_classes: int) -> list[Recipe]:
-    """Those whose covariances are small enough to be fitted and scored quickly."""
+    """Those that are small enough to be fitted and scored quickly."""
 
     def n_values(partition: Partition) -> int:
         n_matrices = 1 if partition.linear else n_classes * min(partition.n_cells, 2)
         return n_matrices * coordinates.width(partition.view) ** 2
 
-    return [recipe for recipe in RECIPES if 0 < n_values(recipe.partition) <= _MOST_VALUES]
+    most_cells = max(MOST_COMPONENTS // n_classes, 1)
+    return [
+        recipe
+        for recipe in RECIPES
+        if 0 < n_values(recipe.partition) <= _MOST_VALUES and recipe.partition.n_cells <= most_cells
+    ]
 
 
 @dataclass(frozen=True)

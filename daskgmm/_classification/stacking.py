@@ -102,14 +102,13 @@ class HeldOut:
                 step /= 2
         return stack(x)
 
-    def fewest_models(self, tolerance: float) -> tuple[list[int], Stack]:
-        """The models that add something, and their stack. The last are the first to be dropped.
+    def pruned(self, stack: Stack, order: Sequence[int], limit: float) -> tuple[list[int], Stack]:
+        """Try to drop the models in this order, and keep the log-loss within the limit.
 
-        All that are dropped may together raise the log-loss by `tolerance`.
+        Returns those that are kept, and their stack.
         """
-        kept, stack = list(range(len(self.evidence))), self.fit()
-        limit = self.loss(stack) + tolerance
-        for model in kept[::-1]:
+        kept = list(range(len(self.evidence)))
+        for model in order:
             if not (places := [place for place, other in enumerate(kept) if other != model]):
                 break
             others = [kept[place] for place in places]

@@ -44,9 +44,10 @@ def fit_ensemble(
     """Calibrate the classes' mixtures by their held-out evidence, and add what helps them."""
     held = np.concatenate([np.flatnonzero(each) for each in folds.held_out()])
     targets = folds.targets(held)
-    calibration = HeldOut.of(of_mixtures, [], targets).fit()
+    mixtures_only = HeldOut.of(of_mixtures, [], targets)
+    calibration = mixtures_only.fit()
     alone = Ensemble(folds.log_shares, calibration, calibration)
-    if not with_discriminants:
+    if not with_discriminants or mixtures_only.loss(calibration) <= _TOLERANCE:
         return alone
     coordinates = Coordinates.of(folds.values, folds.weights, summaries[0].encoding.n_numeric)
     if not (recipes := affordable_recipes(coordinates, len(summaries))):
@@ -54,7 +55,11 @@ def fit_ensemble(
     trials = _Trials(folds, Points(coordinates, folds.values))
     by_fold = [trials.held_out_evidence(recipes, each) for each in folds.held_out()]
     held_out = HeldOut.of(of_mixtures, list(np.concatenate(by_fold, axis=2)), targets)
-    kept, stack = held_out.fewest_models(_TOLERANCE)
+    limit = held_out.loss(stack := held_out.fit()) + _TOLERANCE
+    if mixtures_only.loss(calibration) <= limit:
+        return alone
+    slowest_first = np.roll(np.arange(len(stack.weights))[::-1], MIXTURE_ENTRIES).tolist()
+    kept, stack = held_out.pruned(stack, slowest_first, limit)
     weights = np.bincount(kept, stack.weights, len(held_out.evidence))
     own, others = np.split(weights, [MIXTURE_ENTRIES])
     if not (recipes := list(compress(recipes, others))):

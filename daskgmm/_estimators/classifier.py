@@ -141,7 +141,7 @@ class GMMClassifier(ClassifierMixin, Composite):
             classes = self._set_classes(self._labels_among(found), given.label_dtype)
             self._label_name = name_of_labels(y)
             self._check_keys(classes, "classes")
-            members = [self._member(label) for label in classes]
+            members = self._members(classes)
             table: Fittable = given
             labelled = [found[label] for label in classes]
             if len(classes) < len(found):

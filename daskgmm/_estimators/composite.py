@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -56,6 +57,12 @@ class Composite(Estimator):
         common["categorical_features"], common["log_features"] = self._declarations()
         template = default if self.mixture is None else self.mixture
         return Member.of(template, common | chosen | parameters)
+
+    def _members(self, keys: Sequence[Hashable]) -> list[Member]:
+        """One for each class or column. Copying is far quicker than cloning and checking again."""
+        keys_by_size = {self._given_components(key): key for key in keys}
+        by_size = {size: self._member(key) for size, key in keys_by_size.items()}
+        return [Member(copy(by_size[self._given_components(key)].estimator)) for key in keys]
 
     def _given_components(self, key: Hashable) -> Any:
         """The `n_components` for one class or column, or None for the template's."""
