@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -11,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 from benchmarks.data import blobs
-from benchmarks.harness import header, row, run_sections
-from daskgmm import GaussianMixture, GMMClassifier
+from benchmarks.harness import header, row, run_sections, seconds
+from daskgmm import GMMClassifier
 
 SETS = {
     "Wine": datasets.load_wine,
@@ -22,9 +23,6 @@ SETS = {
 METHODS = {
     "`semi_supervised=True`": lambda X, y: GMMClassifier(semi_supervised=True).fit(X, y),
     "The labelled rows alone": lambda X, y: GMMClassifier().fit(X[y >= 0], y[y >= 0]),
-    "The same, with `reg_covar=1e-6`": lambda X, y: GMMClassifier(
-        mixture=GaussianMixture(reg_covar=1e-6)
-    ).fit(X[y >= 0], y[y >= 0]),
     "`LabelSpreading`, on 7 neighbours of standardised rows": lambda X, y: make_pipeline(
         StandardScaler(), LabelSpreading(kernel="knn")
     ).fit(X, y),
@@ -40,12 +38,12 @@ def hidden(y, n_each, seed):
 
 
 def accuracy():
-    """On the unlabelled rows, with five labels a class: the mean of 20 draws."""
+    """On the unlabelled rows, with five labels a class: the mean of 100 draws."""
     header("Method", *SETS, "Mean")
     for name, fit in METHODS.items():
         means = []
         for X, y in (load(return_X_y=True) for load in SETS.values()):
-            draws = [hidden(y, 5, seed) for seed in range(20)]
+            draws = [hidden(y, 5, seed) for seed in range(100)]
             means.append(np.mean([(fit(X, few).predict(X) == y)[few < 0].mean() for few in draws]))
         row(name, *(f"{mean:.3f}" for mean in [*means, np.mean(means)]))
 
@@ -69,6 +67,17 @@ def many_rows():
         )
 
 
+def many_classes():
+    """Seconds for 20,000 rows of 4 columns, with five labels a class."""
+    header("Classes", "Accuracy", "Seconds")
+    for n_classes in 10, 10, 100, 1000:  # the first fit compiles
+        centres = np.random.default_rng(0).normal(0, 12, (n_classes, 4))
+        X, y = blobs(sizes=(20_000 // n_classes,) * n_classes, centres=centres)
+        model, few = GMMClassifier(semi_supervised=True, random_state=0, verbose=0), hidden(y, 5, 0)
+        spent = seconds(partial(model.fit, X, few))
+        row(n_classes, f"{model.score(X, y):.3f}", f"{spent:.2f}")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # five rows are a thin class
-    run_sections([accuracy, many_rows])
+    run_sections([accuracy, many_rows, many_classes])

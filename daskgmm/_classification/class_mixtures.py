@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -19,9 +20,10 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import ModelType
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary, pooled, survey
-from daskgmm._types import BoolArray, FloatArray, Groups
+from daskgmm._types import BoolArray, FloatArray
 
 SIZES = 1, 2, 4, 8, 16  # the numbers of components that are tried
 # Those of `GaussianMixture` for a trial of a size: a cheap start, and an early stop.
@@ -44,6 +46,9 @@ class Template(Protocol):
     @property
     def most_components(self) -> int: ...
 
+    @property
+    def grid(self) -> list[tuple[int, ModelType]]: ...
+
     def supported_by(self, summary: DataSummary) -> int: ...
 
     def limited(self, most: int) -> Self: ...
@@ -51,6 +56,26 @@ class Template(Protocol):
     def spec(self, summary: DataSummary, seed: int) -> FitSpec: ...
 
     def warn_of(self, result: FitResult) -> None: ...
+
+
+@dataclass(frozen=True)
+class ClassRows:
+    """The rows of each class: all that it is fitted to, and those that came with its label."""
+
+    table: Fittable
+    summaries: Sequence[DataSummary]
+    labelled_table: Fittable
+    labelled: Sequence[DataSummary]
+    unlabelled: Sequence[Sequence[Sample]]  # each class's share, if any, of a sample of the others
+
+    @classmethod
+    def of(cls, table: Fittable, summaries: Sequence[DataSummary]) -> ClassRows:
+        """Where every row has a label."""
+        return cls(table, summaries, table, summaries, [[] for _ in summaries])
+
+    @property
+    def has_unlabelled(self) -> bool:
+        return self.table is not self.labelled_table
 
 
 def bayes_of(results: Sequence[FitResult]) -> Bayes:
@@ -61,48 +86,46 @@ def bayes_of(results: Sequence[FitResult]) -> Bayes:
 
 
 def chosen_starts(
-    table: Fittable, folds: Folds, trial: Template, single: FitSpec
+    table: Fittable, folds: Folds, trial: Template, shared: MStep | None
 ) -> list[Mixture | None]:
     """For each class, a mixture of the size that predicts best, or None for one component.
 
-    The components are doubled for as long as the held-out rows are classified better. A class
-    follows only if its own held-out rows become likelier. `single` is a spec for one component.
+    The components are doubled for as long as the first fold is classified better. A class follows
+    only if it has the rows, and its own rows in that fold become likelier.
     """
-    n_parameters = single.candidates[0].m_step.model.n_parameters(1)
     held, n_classes = folds.folds == 0, len(folds.class_weights)
     rows = replace(folds.rows, weights=folds.weights * folds.rows_per_weight[folds.classes])
-    groups: Groups = {c: rows[~held & (folds.classes == c)] for c in range(n_classes)}
-    supported = [
-        own.explicit_weights().sum() / (n_parameters + _SPARE_ROWS) for own in groups.values()
-    ]
-    starts: list[Mixture | None] = [None] * n_classes
-    sizes = [k for k in SIZES if k <= min(max(supported), MOST_COMPONENTS / n_classes)]
+    needed = trial.grid[0][1].for_columns(table.encoding).n_parameters(1) + _SPARE_ROWS
+    supported = np.bincount(folds.classes, rows.explicit_weights() * ~held) / needed
+    sizes = [k for k in SIZES if k <= min(supported.max(), MOST_COMPONENTS / n_classes)]
+    best: list[Mixture | None] = [None] * n_classes
     if len(sizes) < 2:
-        return starts
-    sample, (classes, weights) = Held(table, groups), folds.targets(held)
+        return best
+    sample = Held(table, {c: rows[~held & (folds.classes == c)] for c in range(n_classes)})
     summaries = pooled(list(survey(sample, 0).values()))
-    scores, loss = np.full((n_classes, held.sum()), -np.inf), np.inf
-    growing, best = list(range(n_classes)), list(starts)
+    fits: dict[int, tuple[float, FitResult]] = {}  # by class, with the held-out log-likelihood
+    growing, least_loss, best_size = list(range(n_classes)), np.inf, 1
     for k in sizes:
-        if k > 1:
-            growing = [c for c in growing if min(supported[c], len(summaries[c].drawn)) >= k]
-        if not growing:
+        growing = [c for c in growing if k == 1 or min(supported[c], len(summaries[c].drawn)) >= k]
+        # One doubling may gain nothing, as on a chequerboard, so the search stops after two.
+        if not growing or k > 4 * best_size or least_loss < _LEAST_GAIN:
             break
         template = trial.limited(k)
         results = fit_many(sample, [template.spec(summaries[c], 0) for c in growing])
         for c, result in zip(list(growing), results, strict=True):
-            found, own = result.mixture.density.log_density(rows[held]), classes == c
-            if k == 1 or weights[own] @ (found[own] - scores[c, own]) > 0:
-                scores[c], starts[c] = found, result.mixture if k > 1 else None
+            own = rows[held & (folds.classes == c)]
+            likelihood = result.mixture.density.evaluate(own).log_likelihood
+            if k == 1 or likelihood > fits[c][0]:
+                fits[c] = likelihood, result
             else:
                 growing.remove(c)
-        alone = HeldOut.of(evidence(scores + folds.log_shares[:, None]), [], (classes, weights))
-        if (reached := alone.loss(alone.fit())) < loss - _LEAST_GAIN:
-            loss, best = reached, list(starts)
-        elif len(growing) and k > 2 * max(each.k if each else 1 for each in best):
-            break  # one doubling may gain nothing, as on a chequerboard, but two have not
-        if loss < _LEAST_GAIN:
-            break
+        results = [result for _, result in fits.values()]
+        bayes = bayes_of(ClassMixtures.of(results, shared).results)
+        scores = replace(bayes, log_priors=folds.log_shares).log_joint(rows[held])
+        held_out = HeldOut.of(evidence(scores), [], folds.targets(held))
+        if (loss := held_out.loss(held_out.fit())) < least_loss - _LEAST_GAIN:
+            least_loss, best_size = loss, k
+            best = [result.mixture if result.mixture.k > 1 else None for result in results]
     return best
 
 
@@ -111,34 +134,28 @@ class ClassMixtures:
     """Every class's fit. With a `shared` M-step, all their components have one covariance."""
 
     results: Sequence[FitResult]
-    shared: MStep | None = None
+    shared: MStep | None
 
-    def tied(self, shared: MStep) -> ClassMixtures:
-        """From classes whose components are each tied among themselves."""
-        together = replace(self, shared=shared)
-        statistics = [
-            result.statistics or _statistics(result, result.summary.sample)
-            for result in self.results
-        ]
-        return together._updated(statistics)
+    @classmethod
+    def of(cls, results: Sequence[FitResult], shared: MStep | None) -> ClassMixtures:
+        """A `shared` M-step pools the covariances of fits that are each tied within their class."""
+        if shared is None:
+            return cls(results, None)
+        statistics = [each.statistics or _statistics(each, each.summary.sample) for each in results]
+        return cls(results, shared)._updated(statistics)
 
-    def held_out_evidence(
-        self, folds: Folds, samples: Sequence[Sample], others: Sequence[Sequence[Sample]]
-    ) -> FloatArray:
+    def held_out_evidence(self, folds: Folds, classes: ClassRows) -> FloatArray:
         """(classes, n) for the held-out rows, fold after fold.
 
-        Each fold is taken out of the `samples` of labelled rows, and EM takes one step without it.
-        That calibrates as well as new fits do. `others` are the classes' shares of unlabelled rows.
+        Each fold is scored after one EM step without it, which calibrates as well as new fits do.
         """
         found = []
         for held in folds.held_out():
-            refitted = (
-                self if self._has_rows_to_spare else self._without(held, folds, samples, others)
-            )
+            refitted = self if self._has_rows_to_spare else self._without(held, folds, classes)
             found.append(evidence(bayes_of(refitted.results).log_joint(folds.rows[held])))
         return np.hstack(found)
 
-    @property
+    @cached_property
     def _has_rows_to_spare(self) -> bool:
         return all(
             _effective_rows(result.summary)
@@ -146,16 +163,10 @@ class ClassMixtures:
             for result in self.results
         )
 
-    def _without(
-        self,
-        held: BoolArray,
-        folds: Folds,
-        samples: Sequence[Sample],
-        others: Sequence[Sequence[Sample]],
-    ) -> ClassMixtures:
+    def _without(self, held: BoolArray, folds: Folds, classes: ClassRows) -> ClassMixtures:
         rest = [
-            Sample.concatenate([folds.sample_without(held, place, sample), *others[place]])
-            for place, sample in enumerate(samples)
+            Sample.concatenate([folds.sample_without(held, c, own.drawn), *classes.unlabelled[c]])
+            for c, own in enumerate(classes.labelled)
         ]
         try:
             return self._updated(list(map(_statistics, self.results, rest)))

@@ -7,31 +7,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskgmm._classification.class_mixtures import ClassMixtures, Template, chosen_starts
+from daskgmm._classification.class_mixtures import ClassMixtures, ClassRows, Template, chosen_starts
 from daskgmm._classification.ensemble import Ensemble
 from daskgmm._classification.folds import N_FOLDS, Folds
 from daskgmm._classification.validation import fit_ensemble
 from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import Candidate, FitResult, FitSpec
-from daskgmm._em.tables import Fittable
 from daskgmm._engine.warning import warn
+from daskgmm._model.mixture import Mixture
 from daskgmm._starts.classic import Given
-from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 
 MOST_PASSES = 5  # of a fit that chooses its own models
 _STEPS_FROM_A_TRIAL = 2  # over all rows, for a mixture that has converged on the sample
-
-
-@dataclass(frozen=True)
-class ClassRows:
-    """The rows of each class. Only unlabelled rows make the two tables differ."""
-
-    table: Fittable
-    summaries: Sequence[DataSummary]
-    labelled_table: Fittable
-    labelled: Sequence[DataSummary]
-    unlabelled: Sequence[Sequence[Sample]]  # each class's share of a sample of those rows
+# Fewer labels cannot show whether a discriminant beats mixtures that have seen the unlabelled rows.
+_LABELS_TO_CHOOSE_BY = 200
 
 
 @dataclass(frozen=True)
@@ -39,7 +29,7 @@ class Plan:
     """What the classifier's parameters ask for."""
 
     templates: Sequence[Template]  # one for each class
-    trial: Template | None  # if the sizes are to be chosen: a quick fit of up to the largest
+    trial: Template | None  # if the model is to be chosen: a quick fit of the largest size
     tied: bool  # whether all classes share a covariance
     calibrate: bool
     with_discriminants: bool
@@ -47,28 +37,35 @@ class Plan:
 
 def train(classes: ClassRows, plan: Plan, seed: int) -> tuple[Sequence[FitResult], Ensemble | None]:
     """Each class's mixture, and the ensemble unless plain Bayes' rule is to be used."""
-    summaries = classes.summaries
+    table, summaries = classes.table, classes.summaries
     specs = [each.spec(own, seed) for each, own in zip(plan.templates, summaries, strict=True)]
+    shared = None
+    if plan.tied and len(specs) > 1:
+        shared = plan.templates[0].spec(summaries[0].whole, seed).candidates[0].m_step
     folds = _folds(classes) if plan.calibrate or plan.trial else None
-    if folds and plan.trial:
-        _warn_of_tiny_classes(classes.labelled, folds)
-        results = fit_many(
-            classes.table, _chosen_specs(classes.table, specs, folds, plan.trial, plan)
-        )
-    else:
-        results = fit_many(classes.table, specs)
+    if folds is None or plan.trial is None:
+        results = fit_many(table, specs)
         for template, result in zip(plan.templates, results, strict=True):
             template.warn_of(result)
-    mixtures = ClassMixtures(results)
-    if plan.tied and len(results) > 1:
-        whole = plan.templates[0].spec(summaries[0].whole, seed)
-        mixtures = mixtures.tied(whole.candidates[0].m_step)
-    if not (folds and plan.calibrate):
+    else:
+        starts: list[Mixture | None] = [None] * len(specs)
+        if not classes.has_unlabelled:
+            _warn_of_tiny_classes(summaries, folds)
+            starts = chosen_starts(table, folds, plan.trial, shared)
+        passes = max(MOST_PASSES - table.n_passes - plan.with_discriminants, 1)
+        results = fit_many(
+            table, [_within(passes, *pair) for pair in zip(specs, starts, strict=True)]
+        )
+    mixtures = ClassMixtures.of(results, shared)
+    if folds is None or not plan.calibrate:
         return mixtures.results, None
-    samples = [each.drawn for each in classes.labelled]
-    of_mixtures = mixtures.held_out_evidence(folds, samples, classes.unlabelled)
+    few_labels = classes.has_unlabelled and len(folds.classes) < _LABELS_TO_CHOOSE_BY
     ensemble = fit_ensemble(
-        classes.labelled_table, classes.labelled, folds, of_mixtures, plan.with_discriminants
+        classes.labelled_table,
+        classes.labelled,
+        folds,
+        mixtures.held_out_evidence(folds, classes),
+        plan.with_discriminants and not few_labels,
     )
     return mixtures.results, ensemble
 
@@ -79,20 +76,13 @@ def _folds(classes: ClassRows) -> Folds | None:
     return folds if folds.can_validate else None
 
 
-def _chosen_specs(
-    table: Fittable, specs: Sequence[FitSpec], folds: Folds, trial: Template, plan: Plan
-) -> list[FitSpec]:
-    """From the specs for one component. They leave a pass for the discriminants."""
-    passes = max(MOST_PASSES - table.n_passes - plan.with_discriminants, 1)
-    chosen = []
-    for spec, start in zip(specs, chosen_starts(table, folds, trial, specs[0]), strict=True):
-        if start is None:
-            chosen.append(replace(spec, max_iter=passes))
-        else:
-            candidates = [Candidate(spec.candidates[0].m_step, Given(start))]
-            steps = min(passes, _STEPS_FROM_A_TRIAL)
-            chosen.append(replace(spec, candidates=candidates, max_iter=steps, accelerate=False))
-    return chosen
+def _within(passes: int, single: FitSpec, start: Mixture | None) -> FitSpec:
+    """A spec for one component, or for going on from a larger trial, in at most so many passes."""
+    if start is None:
+        return replace(single, max_iter=passes)
+    candidates = [Candidate(single.candidates[0].m_step, Given(start))]
+    steps = min(passes, _STEPS_FROM_A_TRIAL)
+    return replace(single, candidates=candidates, max_iter=steps, accelerate=False)
 
 
 def _warn_of_tiny_classes(summaries: Sequence[DataSummary], folds: Folds) -> None:

@@ -14,11 +14,11 @@ from sklearn.base import (
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._classification.bayes_rule import Bayes, Hits, Rule
-from daskgmm._classification.class_mixtures import TRIAL_PARAMETERS
+from daskgmm._classification.class_mixtures import TRIAL_PARAMETERS, ClassRows
 from daskgmm._classification.ensemble import Ensemble, Stacked
-from daskgmm._classification.training import ClassRows, Plan, train
+from daskgmm._classification.few_labels import unlabelled_among, warn_of_minus_one, with_unlabelled
+from daskgmm._classification.training import Plan, train
 from daskgmm._em.spec import FitResult
-from daskgmm._em.tables import Fittable
 from daskgmm._engine.input.blocks import Decoder
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.schema import Schema
@@ -31,7 +31,6 @@ from daskgmm._estimators.constraints import (
     AUTO,
     one_of,
 )
-from daskgmm._estimators.few_labels import deal_out, unlabelled_among, warn_of_minus_one
 from daskgmm._estimators.members import (
     Member,
     checked_summaries,
@@ -137,23 +136,21 @@ class GMMClassifier(ClassifierMixin, Composite):
         """
         if y is None:
             raise ValueError("GMMClassifier requires y to be passed, but the target y is None.")
-        with self._surveyed(X, sample_weight, y) as (given, found, seed):
-            classes = self._set_classes(self._labels_among(found), given.label_dtype)
+        with self._surveyed(X, sample_weight, y) as (table, found, seed):
+            classes = self._set_classes(self._labels_among(found), table.label_dtype)
             self._label_name = name_of_labels(y)
             self._check_keys(classes, "classes")
             members = self._members(classes)
-            table: Fittable = given
-            labelled = [found[label] for label in classes]
+            rows = ClassRows.of(table, [found[label] for label in classes])
             if len(classes) < len(found):
                 by_class = dict(zip(classes, members, strict=True))
-                table, found = deal_out(given, found, by_class, seed, self._sample_rows())
-            self.priors_ = self._priors(classes, [found[label].weight for label in classes])
-            summaries = [replace(found[label], title=f"Class {label!r}: ") for label in classes]
-            summaries = pooled(checked_summaries(table, members, summaries))
-            warn_of_constants(summaries[0])
-            members = list(map(_limited, members, summaries))
-            rows = ClassRows(table, summaries, given, labelled, [[] for _ in classes])
-            results, self._ensemble = train(rows, self._plan(members, table is not given), seed)
+                rows = with_unlabelled(table, found, by_class, _of_all_classes(members), seed)
+            self.priors_ = self._priors(classes, [each.weight for each in rows.summaries])
+            titled = [replace(s, title=f"Class {s.selection.group!r}: ") for s in rows.summaries]
+            rows = replace(rows, summaries=pooled(checked_summaries(rows.table, members, titled)))
+            warn_of_constants(rows.summaries[0])
+            members = list(map(_limited, members, rows.summaries))
+            results, self._ensemble = train(rows, self._plan(members), seed)
             if self._chooses:
                 members = list(map(_resized, members, results))
             self.gmms_ = {
@@ -229,14 +226,14 @@ class GMMClassifier(ClassifierMixin, Composite):
     def _given_components(self, key: Hashable) -> Any:
         return None if is_auto(self.n_components) else super()._given_components(key)
 
-    def _plan(self, members: Sequence[Member], semi: bool) -> Plan:
+    def _plan(self, members: Sequence[Member]) -> Plan:
         first = members[0].estimator
         tied = (
             type(first) is GaussianMixture and first.covariance_type == "tied" and not first.noise
         )
-        trial = self._member(**TRIAL_PARAMETERS) if self._chooses and not semi else None
+        trial = self._member(**TRIAL_PARAMETERS) if self._chooses else None
         with_discriminants = bool(trial) and self.calibrate and self.covariance_type is None
-        return Plan(members, trial, tied, self.calibrate and not semi, with_discriminants)
+        return Plan(members, trial, tied, self.calibrate, with_discriminants)
 
     def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
         return replace(super()._decoder(schema, encoder), keeps_unlabelled=self.semi_supervised)
@@ -314,6 +311,14 @@ class GMMClassifier(ClassifierMixin, Composite):
         check_members(self.gmms_.values(), self.n_features_in_)
         if "ensemble" in fields:
             self._ensemble = Ensemble.from_fields(fields["ensemble"], len(self.gmms_))
+
+
+def _of_all_classes(members: Sequence[Member]) -> Member:
+    """A plain mixture of the members' covariance type, with all their components."""
+    k, kind = sum(member.most_components for member in members), members[0].grid[0][1]
+    return Member(
+        GaussianMixture(k, covariance_type=kind.covariance_type, n_factors=kind.n_factors)
+    )
 
 
 def _resized(member: Member, result: FitResult) -> Member:

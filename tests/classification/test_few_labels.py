@@ -161,7 +161,7 @@ def test_unlabelled_rows_are_left_where_the_classes_are_no_clusters():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(6000, 2)) + rng.choice([[0, 0], [10, 0]], 6000)
     y = (X[:, 1] + (X[:, 0] - 5) / 8 > 0).astype(int)
-    with pytest.warns(UserWarning, match="only the labelled rows are fitted"):
+    with pytest.warns(UserWarning, match="Only the labelled rows are fitted"):
         model = GMMClassifier(semi_supervised=True).fit(X, np.where(np.arange(6000) < 200, y, -1))
     assert model.score(X, y) > 0.93
 

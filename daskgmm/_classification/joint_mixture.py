@@ -1,0 +1,164 @@
+"""One mixture of all classes' components, fitted to a sample of labelled and unlabelled rows.
+
+A labelled row has a log-odds of -inf for the components of the other classes, so ordinary EM keeps
+it in its own. With few labels the likelihood has many optima, and the highest is often not the one
+that the labels mean. So EM runs from several starts, and the labelled rows choose among the fits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from daskgmm._classification.bayes_rule import Bayes, Rule, posterior
+from daskgmm._classification.class_mixtures import Template
+from daskgmm._em.fit import fit_many
+from daskgmm._em.m_step import MStep
+from daskgmm._em.spec import Candidate, FitSpec
+from daskgmm._em.tables import Fittable, Held
+from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture, log
+from daskgmm._model.registry import ModelType
+from daskgmm._starts.classic import Given
+from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.summary import DataSummary, survey
+from daskgmm._types import NO_CLASS, FloatArray, IntArray, Rows
+
+UNLABELLED = -1  # in the place of a row's class
+
+# Simpler covariances have fewer optima, so they can lead a full one to the classes.
+_SIMPLER_TYPES = "diag", "tied"
+_ROUGH_TOL = 1e-3  # in log-likelihood a row, until the best fit is known
+_ROUGH_STEPS = 30
+_FINAL_TOL = 1e-4
+_FINAL_STEPS = 2  # each is many accelerated ones
+
+
+@dataclass(frozen=True)
+class JointRule(Rule):
+    """Bayes' rule, where each class is a run of one mixture's components."""
+
+    class_labels: Sequence[Hashable]
+    density: Density
+    owners: IntArray  # (k,), ascending: the class of each component
+
+    @property
+    def labels(self) -> list[Hashable]:
+        return list(self.class_labels)
+
+    def log_joint(self, rows: Rows) -> FloatArray:
+        return log(self.class_proba(rows))
+
+    def class_proba(self, rows: Rows) -> FloatArray:
+        """(classes, n)"""
+        by_component = self.density.responsibilities(rows)
+        if len(self.owners) == len(self.class_labels):
+            return by_component
+        return np.add.reduceat(by_component, np.flatnonzero(np.diff(self.owners, prepend=-1)))
+
+
+@dataclass(frozen=True)
+class JointFit:
+    table: Fittable
+    rows: Rows
+    classes: IntArray  # for each row, its class's position or `UNLABELLED`
+    clustering: Template  # of as many components as all classes may have together
+    seed: int
+
+    def best(self, supervised: Bayes) -> JointRule:
+        """The fit with the fewest errors on the labelled rows. Earlier ones win a tie."""
+        kind = self.clustering.grid[0][1]
+        fits = []
+        for owners, start in self._starts(supervised):
+            for path in _paths(kind):
+                mixture, shares = None, start
+                for step in path:
+                    mixture = self._converged(self._mixture_of(shares, step, mixture), owners)
+                    shares = mixture.density.responsibilities(self._knowing_classes(owners))
+                assert mixture is not None
+                rule = JointRule(supervised.labels, mixture.density, owners)
+                fits.append((self._errors(rule), mixture, owners))
+                if not fits[-1][0]:
+                    break
+            if not fits[-1][0]:
+                break
+        _, mixture, owners = min(fits, key=lambda fit: fit[0])
+        return JointRule(supervised.labels, self._converged(mixture, owners, True).density, owners)
+
+    def _starts(self, supervised: Bayes) -> Iterator[tuple[IntArray, FloatArray]]:
+        """Each start's class for each component, and the rows' (k, n) shares in the components."""
+        by_class = posterior(supervised.log_joint(self.rows))
+        by_class[:, self._known] = np.arange(len(by_class))[:, None] == self.classes[self._known]
+        wanted = min(self.clustering.most_components, int(self._known.sum()))
+        if wanted > len(by_class) and (start := self._by_clusters(by_class, wanted)):
+            yield start
+        parts = [
+            own * density.responsibilities(self.rows)
+            for own, density in zip(by_class, supervised.densities.values(), strict=True)
+        ]
+        yield np.repeat(np.arange(len(parts)), list(map(len, parts))), np.concatenate(parts)
+
+    def _by_clusters(self, by_class: FloatArray, k: int) -> tuple[IntArray, FloatArray] | None:
+        """Few labels cannot place several components a class, but the clusters of all rows can.
+
+        A cluster goes to the class of most of its labelled rows. None if a class then has none.
+        """
+        template = self.clustering.limited(min(k, len(self._summary.drawn)))
+        (result,) = fit_many(self._held(self.rows), [template.spec(self._summary, self.seed)])
+        shares = result.mixture.density.responsibilities(self.rows)
+        # All unlabelled rows together have less of a vote than one labelled row.
+        votes = by_class @ (shares * np.where(self._known, 1, 1 / len(self.rows))).T
+        owners = votes.argmax(axis=0)
+        if len(np.unique(owners)) < len(by_class):
+            return None
+        order = np.argsort(owners, kind="stable")
+        return owners[order], shares[order]
+
+    def _mixture_of(self, shares: FloatArray, kind: ModelType, before: Mixture | None) -> Mixture:
+        m_step = MStep(kind.for_rows(self._summary, len(shares)))
+        filled = before.density.impute(self.rows) if before and self.rows.has_holes else None
+        return m_step.update_from(self.rows.values, shares * self.rows.explicit_weights(), filled)
+
+    def _converged(self, start: Mixture, owners: IntArray, final: bool = False) -> Mixture:
+        rows, summary = self._knowing_classes(owners), self._summary
+        weights = rows.explicit_weights()
+        sample = Sample(rows.values, weights, weights / summary.row_weight, offsets=rows.offsets)
+        spec = FitSpec(
+            replace(summary, drawn=sample, complete=True),
+            [Candidate(MStep(start.model), Given(start))],
+            self.seed,
+            tol=_FINAL_TOL if final else _ROUGH_TOL,
+            max_iter=_FINAL_STEPS if final else _ROUGH_STEPS,
+            accelerate=final,
+        )
+        return fit_many(self._held(rows), [spec])[0].mixture
+
+    def _knowing_classes(self, owners: IntArray) -> Rows:
+        offsets = np.zeros((len(self.rows), len(owners)))
+        offsets[self._known] = np.where(self.classes[self._known, None] == owners, 0.0, -np.inf)
+        return replace(self.rows, offsets=offsets)
+
+    def _errors(self, rule: Rule) -> int:
+        return int((rule.classes(self.rows[self._known])[0] != self.classes[self._known]).sum())
+
+    def _held(self, rows: Rows) -> Held:
+        return Held(self.table, {NO_CLASS: rows})
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        return self.classes != UNLABELLED
+
+    @cached_property
+    def _summary(self) -> DataSummary:
+        return survey(self._held(self.rows), self.seed)[NO_CLASS]
+
+
+def _paths(kind: ModelType) -> list[list[ModelType]]:
+    """The covariance types that EM goes through on the way to this one, the longest way first."""
+    if not (kind.structure and kind.structure.dense):
+        return [[kind]]
+    steps = list(dict.fromkeys([*map(ModelType, _SIMPLER_TYPES), kind]))
+    return [steps[first:] for first in range(len(steps))]
