@@ -16,7 +16,7 @@ import numpy as np
 from daskgmm._classification.bayes_rule import Bayes, Rule, posterior
 from daskgmm._classification.class_mixtures import ClassRows, Template, bayes_of
 from daskgmm._classification.folds import N_FOLDS
-from daskgmm._classification.joint_mixture import UNLABELLED, JointFit
+from daskgmm._classification.joint_mixture import FEW_ERRORS, UNLABELLED, JointFit
 from daskgmm._em.fit import fit_many
 from daskgmm._em.tables import Fittable, Held, Regrouped
 from daskgmm._engine.input.blocks import join_rows
@@ -165,7 +165,7 @@ class _Supervised:
         rows, sizes = _joined(list(labelled.values())), list(map(len, labelled.values()))
         classes = np.repeat(np.arange(len(sizes)), sizes)
         theirs = rule.classes(rows)[0] == classes
-        if (~theirs).sum() <= _CLEAR_LOSS**2:
+        if (~theirs).sum() <= max(_CLEAR_LOSS**2, FEW_ERRORS * len(rows)):
             return False
         ours = np.zeros_like(theirs)
         folds = np.where(np.repeat(sizes, sizes) > 1, np.arange(len(rows)) % N_FOLDS, -1)

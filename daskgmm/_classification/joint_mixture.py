@@ -28,6 +28,7 @@ from daskgmm._summaries.summary import DataSummary, survey
 from daskgmm._types import NO_CLASS, FloatArray, IntArray, Rows
 
 UNLABELLED = -1  # in the place of a row's class
+FEW_ERRORS = 0.02  # of the labelled rows; no other fit can be much better than one with so few
 
 # Simpler covariances have fewer optima, so they can lead a full one to the classes.
 _SIMPLER_TYPES = "diag", "tied"
@@ -50,14 +51,10 @@ class JointRule(Rule):
         return list(self.class_labels)
 
     def log_joint(self, rows: Rows) -> FloatArray:
-        return log(self.class_proba(rows))
-
-    def class_proba(self, rows: Rows) -> FloatArray:
-        """(classes, n)"""
-        by_component = self.density.responsibilities(rows)
-        if len(self.owners) == len(self.class_labels):
-            return by_component
-        return np.add.reduceat(by_component, np.flatnonzero(np.diff(self.owners, prepend=-1)))
+        proba = self.density.responsibilities(rows)
+        if len(self.owners) > len(self.class_labels):
+            proba = np.add.reduceat(proba, np.flatnonzero(np.diff(self.owners, prepend=-1)))
+        return log(proba)
 
 
 @dataclass(frozen=True)
@@ -70,23 +67,26 @@ class JointFit:
 
     def best(self, supervised: Bayes) -> JointRule:
         """The fit with the fewest errors on the labelled rows. Earlier ones win a tie."""
-        kind = self.clustering.grid[0][1]
         fits = []
-        for owners, start in self._starts(supervised):
-            for path in _paths(kind):
-                mixture, shares = None, start
-                for step in path:
-                    mixture = self._converged(self._mixture_of(shares, step, mixture), owners)
-                    shares = mixture.density.responsibilities(self._knowing_classes(owners))
-                assert mixture is not None
-                rule = JointRule(supervised.labels, mixture.density, owners)
-                fits.append((self._errors(rule), mixture, owners))
-                if not fits[-1][0]:
-                    break
-            if not fits[-1][0]:
+        for mixture, owners in self._fits(supervised):
+            rule = JointRule(supervised.labels, mixture.density, owners)
+            wrong = rule.classes(self.rows[self._known])[0] != self.classes[self._known]
+            fits.append((wrong.sum(), mixture, owners))
+            if wrong.mean() <= FEW_ERRORS:
                 break
         _, mixture, owners = min(fits, key=lambda fit: fit[0])
-        return JointRule(supervised.labels, self._converged(mixture, owners, True).density, owners)
+        final = self._converged(mixture, owners, final=True)
+        return JointRule(supervised.labels, final.density, owners)
+
+    def _fits(self, supervised: Bayes) -> Iterator[tuple[Mixture, IntArray]]:
+        """A rough fit for each start and path, with the class of each of its components."""
+        for owners, start in self._starts(supervised):
+            for first, *later in _paths(self.clustering.grid[0][1]):
+                mixture = self._converged(self._mixture_of(start, first, None), owners)
+                for kind in later:
+                    shares = mixture.density.responsibilities(self._knowing_classes(owners))
+                    mixture = self._converged(self._mixture_of(shares, kind, mixture), owners)
+                yield mixture, owners
 
     def _starts(self, supervised: Bayes) -> Iterator[tuple[IntArray, FloatArray]]:
         """Each start's class for each component, and the rows' (k, n) shares in the components."""
@@ -140,9 +140,6 @@ class JointFit:
         offsets = np.zeros((len(self.rows), len(owners)))
         offsets[self._known] = np.where(self.classes[self._known, None] == owners, 0.0, -np.inf)
         return replace(self.rows, offsets=offsets)
-
-    def _errors(self, rule: Rule) -> int:
-        return int((rule.classes(self.rows[self._known])[0] != self.classes[self._known]).sum())
 
     def _held(self, rows: Rows) -> Held:
         return Held(self.table, {NO_CLASS: rows})
