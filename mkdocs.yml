@@ -28,6 +28,7 @@ nav:
   - Use a model:
       - questions.md
       - outliers.md
+      - groups.md
       - classifier.md
       - splitter.md
       - plots.md

@@ -5,6 +5,7 @@ from daskgmm._estimators.bayesian import BayesianGaussianMixture
 from daskgmm._estimators.classifier import GMMClassifier
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.outliers import GMMOutlierDetector
+from daskgmm._estimators.per_group import PerGroup
 from daskgmm._estimators.saving import load
 from daskgmm._estimators.search import GaussianMixtureSearch
 from daskgmm._estimators.splitter import GMMFeatureSplitter
@@ -18,6 +19,7 @@ __all__ = [
     "GMMOutlierDetector",
     "GaussianMixture",
     "GaussianMixtureSearch",
+    "PerGroup",
     "load",
     "plot",
 ]

@@ -70,6 +70,12 @@ def test_monitor_flights(run):
     assert result["honolulu"] < 0.2 < 0.75 < result["late"]
 
 
+def test_monitor_routes(run):
+    result = run("monitor_routes")
+    assert result["found_by_one"] < 0.1 < 0.65 < result["found"]
+    assert 0.002 < result["false_alarms"] < 0.012
+
+
 def test_segment_flights(run):
     profile = run("segment_flights")["profile"]
     assert profile.groupby("cluster")["rows"].first().sum() == 327_346

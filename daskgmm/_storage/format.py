@@ -184,6 +184,16 @@ LAYOUTS = {
             "deviation": _optional(Real),  # of the scores below the mode
         },
     ),
+    "PerGroup": Layout(
+        ("estimator", "by", "pooling"),
+        {
+            "global_": Field(Record),
+            "pooling_": Field(Real),
+            "n_passes_": Field(int),
+            "key_positions": Field(tuple),  # of the columns `by`, among those of `global_`
+            "models": Field(dict),  # arrays with an axis of groups: see `_groups/model.py`
+        },
+    ),
     "GMMFeatureSplitter": Layout(
         (*_COMMON, *_SPLITTER_INPUT, "mixture", "output", "threshold"),
         _FITTED | {"gmms_": Field(dict), "cut_points_": Field(dict)},

@@ -217,7 +217,7 @@ def test_a_subclass_is_saved_only_if_nothing_is_lost(tmp_path):
 
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_the_format_declares_every_parameter(name):
-    assert set(LAYOUTS[name].parameters) == getattr(daskgmm, name)().get_params().keys()
+    assert set(LAYOUTS[name].parameters) == set(getattr(daskgmm, name)._get_param_names())
 
 
 def test_a_server_without_ranges():

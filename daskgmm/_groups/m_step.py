@@ -1,0 +1,154 @@
+"""The M-step of G mixtures, which treats their components as G·k ordinary ones.
+
+Only what ties components together is done within each group: a shared covariance, and the spread
+that a component with few rows borrows from the others.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from daskgmm._components.categorical.counts import LevelCounts
+from daskgmm._components.gaussian.covariance import CovarianceStructure
+from daskgmm._components.gaussian.decomposition import Decomposition
+from daskgmm._components.gaussian.mclust import Constrained
+from daskgmm._components.gaussian.regularization import bounded, where_rows_vary, with_ridge
+from daskgmm._components.prior import rows_for_a_shape, shortfall
+from daskgmm._components.statistics import DegenerateError
+from daskgmm._groups.mixtures import (
+    GroupStatistics,
+    Mixtures,
+    as_matrices,
+    diagonals,
+    factorize,
+    flat,
+    layout_of,
+    per_component,
+)
+from daskgmm._groups.prior import GroupPrior
+from daskgmm._model.model import Model
+from daskgmm._types import BoolArray, FloatArray
+
+# A component with fewer rows than this borrows some of its group's typical variance.
+_ROWS_FOR_A_VARIANCE = 20
+# The borrowed share falls with this power of the component's rows.
+_FADING = 1.5
+
+
+@dataclass(frozen=True)
+class GroupMStep:
+    """For mixtures of one size and covariance type."""
+
+    k: int
+    model: Model  # with the prior that the model of all rows had, for weights that count as rows
+
+    @property
+    def structure(self) -> CovarianceStructure:
+        return self.model.components[0].structure  # type: ignore[attr-defined]
+
+    @property
+    def n_parameters(self) -> int:
+        return self.model.n_parameters(self.k)
+
+    def update(
+        self, statistics: GroupStatistics, previous: Mixtures, prior: GroupPrior | None = None
+    ) -> tuple[Mixtures, BoolArray]:
+        """The next mixtures, and the groups that have none and so keep their previous ones."""
+        centred, counts = statistics.centred(), statistics.counts
+        sizes = evidence = centred.weight
+        if prior is None:
+            covariances = self._steadied(sizes, _estimate(centred.second, sizes))
+        else:
+            imaginary, doubt = prior.imaginary_rows(centred)
+            shares, strengths = prior.template.weights, prior.strengths
+            evidence = sizes + strengths.covariances * shares
+            sizes, counts = sizes + strengths.weights * shares, counts + imaginary.counts
+            centred = centred.with_moments((centred.moments + imaginary.moments).centred())
+            # The template has had the ridge added, which must not be added to its share again.
+            ridge = self.model.prior.ridge * np.ones(previous.d)
+            ridge = as_matrices(ridge) if previous.dense else ridge
+            scatter = centred.second - np.multiply.outer(strengths.covariances * shares, ridge)
+            covariances = _estimate(scatter, evidence) + doubt
+        proba = counts
+        for coded in self.model.components[1:]:
+            levels = LevelCounts(flat(sizes), flat(counts))
+            proba = coded.maximize(levels, self.model.prior, None).reshape(counts.shape)
+        weights = sizes / np.einsum("gk->g", sizes)[:, None]
+        unbounded = Mixtures(weights, centred.centre, covariances, covariances, proba)
+        return self._where_possible(unbounded, evidence, previous)
+
+    def _steadied(self, sizes: FloatArray, covariances: FloatArray) -> FloatArray:
+        """Without a prior, a component with few rows would have a far too narrow covariance."""
+        if self.model.prior.types is None or not covariances.size:
+            return covariances
+        variances = diagonals(covariances)
+        typical = _group_mean(sizes, variances)
+        rows = sizes.sum(axis=1, keepdims=True) if self.structure.shared else sizes
+        added = (shortfall(rows, _ROWS_FOR_A_VARIANCE) / (rows + 1) ** _FADING)[..., None] * typical
+        if not self.structure.dense:
+            return covariances + added
+        # The imaginary rows have the component's own variances, and no correlations.
+        pull = self.model.prior.imaginary_share(rows, rows_for_a_shape(variances.shape[2]))
+        steadied = covariances * per_component(1 - pull, covariances)
+        np.einsum("gkii->gki", steadied)[...] = variances + added
+        return steadied
+
+    def _where_possible(
+        self, unbounded: Mixtures, evidence: FloatArray, previous: Mixtures
+    ) -> tuple[Mixtures, BoolArray]:
+        """One singular covariance fails a whole batch, so its group is found by halving."""
+        try:
+            return self._bounded(unbounded, evidence, previous), np.zeros(len(previous), bool)
+        except DegenerateError:
+            mixtures, failed = previous[np.arange(len(previous))], np.ones(len(previous), bool)
+            middle = len(previous) // 2
+            for half in (slice(middle), slice(middle, None)) if middle else ():
+                parts = unbounded[half], evidence[half], previous[half]
+                mixtures[half], failed[half] = self._where_possible(*parts)
+            return mixtures, failed
+
+    def _bounded(self, unbounded: Mixtures, evidence: FloatArray, previous: Mixtures) -> Mixtures:
+        """With covariances that are above the lower bound and of the right type."""
+        if not unbounded.d:
+            return unbounded
+        structure, prior, own = self.structure, self.model.prior, unbounded.covariances
+        layout = structure if structure.isotropic else layout_of(own)
+        if structure.shared:
+            own = _group_mean(evidence, own).repeat(self.k, axis=1)
+        elif structure.isotropic:
+            own = own.mean(axis=2, keepdims=True)
+        found = bounded(layout, prior, flat(unbounded.means), with_ridge(layout, prior, flat(own)))
+        covariances, factors = (a.reshape(own.shape) for a in (found.covariances, found.factors))
+        if structure.shared or isinstance(self.model.components[0], Constrained):
+            covariances = self._constrained(covariances, evidence, previous)
+            factors = factorize(covariances)
+        if structure.isotropic:
+            covariances, factors = (a.repeat(unbounded.d, axis=2) for a in (covariances, factors))
+        means = found.means.reshape(unbounded.means.shape)
+        return replace(unbounded, means=means, covariances=covariances, factors=factors)
+
+    def _constrained(self, own: FloatArray, evidence: FloatArray, previous: Mixtures) -> FloatArray:
+        """The constraint comes after the lower bound, so that it holds exactly."""
+        if self.structure.shared:
+            return _group_mean(evidence, own).repeat(self.k, axis=1)
+        impose, prior = Decomposition(*self.model.name).impose, self.model.prior
+        groups = zip(evidence, own, previous.covariances[:, :, : own.shape[2]], strict=True)
+        return np.array(
+            [
+                where_rows_vary(self.structure, prior, partial(impose, rows / rows.sum()), *pair)
+                for rows, *pair in groups
+            ]
+        )
+
+
+def _estimate(scatter: FloatArray, sizes: FloatArray) -> FloatArray:
+    return layout_of(scatter).estimate(flat(scatter), flat(sizes)).reshape(scatter.shape)
+
+
+def _group_mean(sizes: FloatArray, values: FloatArray) -> FloatArray:
+    """(G, 1, ...): the weighted mean over each group's components."""
+    shares = sizes / np.einsum("gk->g", sizes)[:, None]
+    return np.einsum("gk,gk...->g...", shares, values)[:, None]

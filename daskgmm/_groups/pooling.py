@@ -1,0 +1,208 @@
+"""Chooses the prior under which the groups' mixtures best predict rows that they have not seen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from daskgmm._groups.em import Alone, Pooled
+from daskgmm._groups.mixtures import GroupStatistics, Mixtures, as_matrices, diagonals
+from daskgmm._groups.prior import GroupPrior, Shifts, Strengths, overall_moments
+from daskgmm._groups.rows import GroupedRows
+from daskgmm._groups.starts import matching_order
+from daskgmm._types import FloatArray
+
+# The sample's rows, which bound the time that the choice takes.
+SAMPLE_ROWS = 2**16
+# One in this many rows is held out at a time. A small sample takes several turns.
+_FOLDS = 5
+
+# Strengths, in rows, are searched from the first by factors of the second, between the limits.
+FIRST_STRENGTH = 16.0
+_FACTOR = 4.0
+_WEAKEST = 2.0**-12
+_STRONGEST = 2.0**24
+# A change must gain this much in the mean log density, to be worth the next trial.
+_LEAST_GAIN = 2e-4
+# Shifts and own starts loosen the meaning of a component, so they must gain this much.
+_CLEAR_GAIN = 0.01
+# A held-out row counts as at most this much less likely than the rarest rows are in the model of
+# all rows, so that a few gross errors cannot make the choice.
+_LARGEST_LOSS = 50.0
+_RAREST = 0.002
+
+_TEMPLATE_STEPS = 20
+# A trial needs no exact fit: this is its tolerance in the mean log-likelihood.
+_TRIAL_TOL = 2e-3
+# The shifts' variance is at least this share of that within a group, which keeps it invertible.
+_LEAST_SHIFT = 1e-6
+
+
+def choose_prior(
+    plain: Pooled,
+    sample: GroupedRows,
+    stands_for: FloatArray,
+    seed: int,
+    mapper: Callable[..., Iterable[Any]],
+) -> Pooled:
+    """The best fitter for a sample of groups. Each of their rows `stands_for` (G,) rows."""
+    trial = _Trial.of(plain, sample, stands_for, seed)
+    if not len(trial.held_out):
+        return plain
+    quick = replace(plain, tol=_TRIAL_TOL)
+    candidates = [quick]
+    if plain.whole.d and sample.n_groups > 1:
+        candidates += [replace(quick, prior=each) for each in _shifted_priors(quick, sample)]
+
+    def tuned(fitter: Pooled) -> tuple[Pooled, float]:
+        return trial.climb(fitter, trial.score(fitter), _parts(plain.whole))
+
+    (best, score), *others = mapper(tuned, candidates)
+    for other, own in others:
+        if own > score + (_CLEAR_GAIN if best.prior.shifts is None else 0):
+            best, score = other, own
+    best, score = trial.climb_each(best, score)
+    if plain.whole.k > 1:
+        restarted = replace(best, tries_own_starts=True)
+        if (own := trial.score(restarted)) > score + _CLEAR_GAIN:
+            best, score = trial.climb_each(restarted, own)
+    return replace(best, tol=plain.tol)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Each turn's groups are groups of their own, so that one batch fits all turns."""
+
+    plain: Pooled
+    fitted: GroupedRows
+    held_out: GroupedRows
+
+    @classmethod
+    def of(cls, plain: Pooled, sample: GroupedRows, stands_for: FloatArray, seed: int) -> _Trial:
+        folds = np.random.default_rng(seed).permutation(len(sample)) % _FOLDS
+        turns = range(min(max(SAMPLE_ROWS // (len(sample) + 1), 1), _FOLDS))
+        weighted = replace(sample, weights=sample.weights * stands_for[sample.groups])
+        return cls(
+            plain,
+            GroupedRows.side_by_side([sample.where(folds != turn) for turn in turns]),
+            GroupedRows.side_by_side([weighted.where(folds == turn) for turn in turns]),
+        )
+
+    def score(self, fitter: Pooled) -> float:
+        log_density = self._log_density(fitter.fit(self.fitted).mixtures).clip(min=self._lowest)
+        return float(np.average(log_density, weights=self.held_out.weights))
+
+    def climb(self, fitter: Pooled, score: float, parts: Sequence[str]) -> tuple[Pooled, float]:
+        """Raise the strengths of some parts together while that gains, or else lower them."""
+        first = fitter
+        for factor in _FACTOR, 1 / _FACTOR:
+            while True:
+                strengths = fitter.prior.strengths
+                changed = {part: getattr(strengths, part) * factor for part in parts}
+                if not all(_WEAKEST <= rows <= _STRONGEST for rows in changed.values()):
+                    break
+                prior = replace(fitter.prior, strengths=replace(strengths, **changed))
+                other = replace(fitter, prior=prior)
+                if (gain := self.score(other) - score) > 0:
+                    fitter, score = other, score + gain
+                if not gain > _LEAST_GAIN:
+                    break
+            if fitter is not first:
+                break
+        return fitter, score
+
+    def climb_each(self, fitter: Pooled, score: float) -> tuple[Pooled, float]:
+        for part in _parts(fitter.whole):
+            fitter, score = self.climb(fitter, score, [part])
+        return fitter, score
+
+    def _log_density(self, mixtures: Mixtures) -> FloatArray:
+        return self.plain.e_step.scores(self.held_out, mixtures).log_density
+
+    @cached_property
+    def _lowest(self) -> float:
+        under_whole = self._log_density(self.plain.whole.repeated(self.held_out.n_groups))
+        return float(np.quantile(under_whole, _RAREST, method="higher")) - _LARGEST_LOSS
+
+
+def _parts(whole: Mixtures) -> list[str]:
+    """The strengths that matter to such a mixture."""
+    present = {
+        "means": whole.d,
+        "covariances": whole.d,
+        "weights": whole.k - 1,
+        "levels": whole.proba.size,
+    }
+    return [part for part, size in present.items() if size]
+
+
+def _shifted_priors(plain: Pooled, sample: GroupedRows) -> list[GroupPrior]:
+    """Templates for groups that are shifted: from the model of all rows, and from centred rows.
+
+    Where groups lie far apart, the first has spent its components on telling them apart.
+    """
+    whole, columns = plain.whole, sample.columns
+    mean, variance = overall_moments(whole)
+    offsets = np.where(columns.weights > 0, columns.means - mean, 0.0)
+    spread = np.maximum((offsets**2).mean(axis=0), _LEAST_SHIFT * variance)
+    shifts = Shifts((as_matrices(spread) if whole.dense else spread)[None, None], spread)
+    rigid = GroupPrior(whole, Strengths.equal(_STRONGEST), shifts)
+    priors = [_refined(plain, sample, rigid, whole.repeated(sample.n_groups))]
+    numbers = sample.numbers - offsets.T[:, sample.groups]
+    if sample.absent is not None:
+        numbers[sample.absent] = 0.0
+    together = replace(sample, n_groups=1, groups=np.zeros_like(sample.groups), numbers=numbers)
+    fits = Alone(whole, plain.m_steps, plain.tol, plain.max_iter, plain.e_step, [0]).fit(together)
+    if not fits.failed[0]:
+        template = fits.mixtures.renumbered(matching_order(fits.mixtures.means, whole))
+        rigid = replace(rigid, template=template)
+        priors.append(_refined(plain, sample, rigid, rigid.start(sample)))
+    return [replace(prior, strengths=plain.prior.strengths) for prior in priors]
+
+
+def _refined(plain: Pooled, sample: GroupedRows, prior: GroupPrior, start: Mixtures) -> GroupPrior:
+    """EM for the template and the shifts' covariance, if groups differ by their shifts alone."""
+    assert prior.shifts is not None
+    m_step, mixtures, spread = plain.m_steps[0], start, prior.shifts.spread
+    for _ in range(_TEMPLATE_STEPS):
+        centred = plain.e_step.statistics(sample, mixtures).centred()
+        shifts, doubts = prior.shift(centred)
+        template, _ = m_step.update(_without_shifts(centred, shifts, doubts, prior), prior.template)
+        between = _shifts_covariance(shifts[:, 0], doubts, template)
+        prior = replace(prior, template=template, shifts=Shifts(between, spread))
+        mixtures = replace(template.repeated(sample.n_groups), means=template.means + shifts)
+    return prior
+
+
+def _without_shifts(
+    centred: GroupStatistics, shifts: FloatArray, doubts: FloatArray, prior: GroupPrior
+) -> GroupStatistics:
+    """The statistics of all groups as one, once each has been moved back by its shift."""
+    template = prior.template
+    moved = replace(centred, centre=centred.centre - shifts)
+    about = moved.moments.about(np.tile(template.means[0], (len(centred), 1)))
+    moved = moved.with_moments(about)
+    second = moved.second.sum(axis=0) + np.tensordot(moved.weight.T, doubts[:, 0], 1)
+    return replace(
+        GroupStatistics.zeros(template),
+        weight=moved.weight.sum(axis=0, keepdims=True),
+        first=moved.first.sum(axis=0, keepdims=True),
+        second=second[None],
+        counts=moved.counts.sum(axis=0, keepdims=True),
+    )
+
+
+def _shifts_covariance(shifts: FloatArray, doubts: FloatArray, template: Mixtures) -> FloatArray:
+    """With as much of the correlations as the number of groups can support."""
+    n_groups, d = shifts.shape
+    least = _LEAST_SHIFT * template.variances.min(axis=1, keepdims=True)
+    variances = (shifts**2).mean(axis=0) + diagonals(doubts).mean(axis=0, keepdims=True) + least
+    if not template.dense:
+        return variances
+    covariance = shifts.T @ shifts / n_groups + doubts.mean(axis=0, keepdims=True)
+    trust = n_groups / (n_groups + d)
+    return trust * covariance * (1 - np.eye(d)) + as_matrices(variances)
