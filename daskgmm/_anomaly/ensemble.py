@@ -1,170 +1,174 @@
-"""The detector's default: a blend of many small mixtures, which are fitted on the driver's sample.
+"""The detector's default score: a blend of small mixtures, fitted on a batch of the sample.
 
-It has two views of the rows. *Shapes* follow correlations, and see a row that breaks one.
-*Distances* ignore them, overfit little, and see a row that is extreme in many columns at once.
+The mixtures give two views of the rows. *Shapes* follow correlations, and notice a row that breaks
+one. *Distances* ignore them, overfit little, and notice a row that is extreme in many columns.
 
-Where the fitted rows may hold anomalies, a mixture gives those a component of their own, and then
-finds them normal. So the mixtures are coarse, and their light components are marked down. Alone,
-that would rank small ordinary clusters below stray rows, so one fine mixture takes more from the
-few rows that are far from everything. For novelties none of this applies, and all are fine.
+If the fitted rows hold anomalies, a mixture gives them a component of their own and then finds
+them normal. So the mixtures are coarse, and their light components are marked down. That alone
+would rank small ordinary clusters below isolated rows, so one fine mixture lowers the scores of
+the rows that are far from everything. With `novelty=True` none of this applies, and all are fine.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from daskgmm._anomaly.scores import Formula, MeanScore, Score, lightest, quantile
-from daskgmm._em.accelerate import evaluate, squarem
-from daskgmm._em.effort import Effort
+from daskgmm._anomaly.fitting import Batch, Fit, Models
+from daskgmm._anomaly.scores import UNEQUAL, Formula, MeanScore, Score, lightest, quantile
 from daskgmm._em.m_step import MStep
-from daskgmm._em.spec import FitResult
-from daskgmm._model.density import Density
+from daskgmm._em.spec import Candidate, FitResult, Start
 from daskgmm._model.mixture import Mixture
-from daskgmm._model.model import Model
+from daskgmm._starts.classic import Given
+from daskgmm._starts.kmeans import CLUSTER_STEPS
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import BoolArray
+from daskgmm._types import BoolArray, IntArray, Rows
 
-MOST_COMPONENTS = 32  # of a mixture that has the user's `covariance_type`
-UNEQUAL = 0.75  # among k equal clusters none is anomalous, so a light one has less of 1/k than this
+# The components of each view's coarse mixtures. Those of one size have different starts.
+_COARSE_SIZES = 1, 2, 2, 4, 4, 8
+# The components of a fine mixture of shapes, which has the user's `covariance_type`.
+MOST_COMPONENTS = 32
+# The components of a fine mixture of distances.
+_MOST_DISTANCE_COMPONENTS = 256
+# A mixture gets fewer components unless each has this many rows for each one that it needs.
+ROWS_A_COMPONENT = 5
 
-_KMEANS_STEPS = 10
-_TOL = 1e-3  # nats a row: ranks settle long before the likelihood does
-_FEWEST_STEPS, _MOST_STEPS = 3, 12  # of EM; between them, as many as are cheap
+# The share of each column's variance that is added to every component's. For distances, less would
+# accept a long, thin tail, and more would hide a small cluster.
+_DISTANCE_BLUR = 0.2
+# For shapes, it only keeps the covariance of a few rows invertible.
+_SHAPE_BLUR = 1e-4
 
-_STRAY_SHARE = 0.03  # of the rows, at most, that the fine mixture takes from
-_STRAY_COMPONENT = 0.1  # of 1/k: a lighter component of the fine mixture is made of strays
-_STRAY_ROWS = 5  # for each component of the fine mixture and each column
-# New rows score p/n nats below the fitted ones on average, and this many times that in the tail.
+# A coarse mixture needs this many steps of EM to give a group of anomalies a component.
+COARSE_STEPS = 12
+# These suffice for a fine mixture to rank rows, and for any mixture to forget rows left out.
+_FEW_STEPS = 3
+# At most this share of the rows are isolated, or lie in components of a few far rows.
+ISOLATED_SHARE = 0.03
+# With p parameters fitted to n rows, a new row's log density is lower than a fitted one's by p/n
+# on average, and by this many times as much in the tail.
 _TAIL_OPTIMISM = 10
 
-
-class Families(Protocol):
-    def __call__(self, summary: DataSummary, **parameters: Any) -> Model:
-        """The family that a `GaussianMixture` with these parameters fits to these rows."""
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A fitted mixture, and the parameters in which its estimator differs from the template."""
-
-    result: FitResult
-    parameters: Mapping[str, Any]
-
-    @property
-    def density(self) -> Density:
-        return self.result.m_step.density(self.result.mixture).foreground
+# With no bound on variances but the blur, these are distances between standardised rows.
+_DISTANCES = {"covariance_type": "diag", "reg_covar": 0.0}
 
 
 @dataclass(frozen=True)
 class _View:
+    """Mixtures of one kind, whose log densities are averaged."""
+
     parameters: Mapping[str, Any]
-    blur: float  # the share of each column's variance that every component gets on top
+    blur: float
     sizes: Sequence[int]
-    rows_a_component: int  # at least, on average
-    batch_rows: int  # more would show rarer groups, and take longer
-
-    def sizes_for(self, summary: DataSummary, n_rows: float) -> list[int]:
-        return [_limited(summary, k, n_rows / self.rows_a_component) for k in self.sizes]
+    steps: int
 
 
-# With no floor but the blur, distances are those between standardised rows: a rare flag counts.
-_DISTANCES = {"covariance_type": "diag", "reg_covar": 0.0}
-_DISTANCE_BLUR = 0.2  # less would accept a long, thin tail, and more would drown a small cluster
-_SHAPE_BLUR = 1e-3  # keeps a thin direction from outvoting the others
+@dataclass
+class _KMeansStart(Start):
+    """k-means on standardised columns, which gives far groups components of their own."""
 
-_COARSE_SIZES = 1, 2, 2, 4, 4, 8, 8  # each from a start of its own, to even out their luck
-_COARSE_SHAPES = _View({}, _SHAPE_BLUR, _COARSE_SIZES, rows_a_component=2, batch_rows=2**13)
-_FOR_OUTLIERS = replace(_COARSE_SHAPES, parameters=_DISTANCES, blur=_DISTANCE_BLUR), _COARSE_SHAPES
-# None is coarse: it would have no component for a small group, and condemn it alone.
-_FOR_NOVELTIES = (
-    _View(_DISTANCES, _DISTANCE_BLUR, (64, 256), rows_a_component=5, batch_rows=2**14),
-    _View({}, _SHAPE_BLUR, (16, MOST_COMPONENTS), rows_a_component=30, batch_rows=2**14),
-)
+    k: int
+    partitioner: Partitioner
+    attempt: int
+
+    def initialize(self, m_step: MStep) -> Mixture:
+        labels = self.partitioner.kmeans("standard", self.k, CLUSTER_STEPS, self.attempt)
+        return self.partitioner.mixture(m_step, labels, self.k)
+
+
+@dataclass(frozen=True)
+class FittedEnsemble:
+    batch: Batch
+    results: Sequence[FitResult]  # with all of their components
+    fits: Sequence[Fit]  # without their components of one row
+    formula: Formula
+
+    @property
+    def score(self) -> Score:
+        return self.formula.score([fit.density for fit in self.fits])
+
+    def score_without(self, left_out: BoolArray) -> Score:
+        """The score once the mixtures have been refitted without some rows of the batch."""
+        rest = self.batch[~left_out]
+        candidates = (Candidate(each.m_step, Given(each.mixture)) for each in self.results)
+        refitted = rest.fit([rest.spec(each, _FEW_STEPS) for each in candidates])
+        pairs = zip(refitted, map(_with_several_rows, self.results), strict=True)
+        return self.formula.score([result.mixture[kept].density for result, kept in pairs])
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    families: Families
+    models: Models
     group_weight: float
     novelty: bool
 
-    def fit(self, summary: DataSummary, seed: int, n_rows: float) -> tuple[list[Fit], Formula]:
-        """The mixtures, which no scan has scored yet, and how they make a score.
-
-        They get the sizes that suit `n_rows`, so that a fold's model overfits no less.
-        """
-        batch = Partitioner(summary, seed, _COARSE_SHAPES.batch_rows).batch
-        views = [
-            [
-                self._fit_one(summary, view, k, seed + index)
-                for index, k in enumerate(view.sizes_for(summary, n_rows))
-            ]
-            for view in (_FOR_NOVELTIES if self.novelty else _FOR_OUTLIERS)
+    def fit(self, batch: Batch) -> FittedEnsemble:
+        whole, partitioner = batch.whole, Partitioner(batch.summary, batch.seed, len(batch))
+        blended, fine = self._views(whole)
+        specs, parameters = [], []
+        for view in [*blended, *fine]:
+            model = self.models(whole, **view.parameters, n_components=max(view.sizes))
+            m_step = MStep(replace(model, prior=model.prior.blurred(whole, view.blur)))
+            for attempt, k in enumerate(view.sizes):
+                run = Candidate(m_step, _KMeansStart(k, partitioner, attempt))
+                specs.append(batch.spec(run, view.steps))
+                parameters.append({**view.parameters, "n_components": k})
+        results = batch.fit(specs)
+        fits = [
+            Fit(replace(each, mixture=each.mixture[_with_several_rows(each)]), own)
+            for each, own in zip(results, parameters, strict=True)
         ]
-        fits = [fit for view in views for fit in view]
-        light = [self._light(fit, UNEQUAL) for fit in fits]
-        formula = Formula.of([fit.density for fit in fits], light, batch.rows)
-        marked, measured = formula.marked([fit.density for fit in fits]), []
-        for length in map(len, views):
-            measured.append((length, *MeanScore(marked[:length]).median_and_spread(batch.rows)))
-            marked = marked[length:]
-        formula = replace(formula, views=measured)
-        k = _limited(summary, MOST_COMPONENTS, n_rows / (_STRAY_ROWS * (summary.d + 1)))
-        if self.novelty or k <= max(_COARSE_SIZES):
-            return fits, formula
-        fine = self._fit_one(summary, _COARSE_SHAPES, k, seed)
-        return [*fits, fine], self._with_strays(formula, fine, batch)
+        return FittedEnsemble(batch, results, fits, self._formula(fits, blended, batch.rows))
 
-    def score(self, summary: DataSummary, seed: int, n_rows: float) -> Score:
-        fits, formula = self.fit(summary, seed, n_rows)
-        return formula.score([fit.density for fit in fits])
+    def _views(self, summary: DataSummary) -> tuple[list[_View], list[_View]]:
+        """The views to blend, and the one that finds isolated rows, if there is one."""
 
-    def _fit_one(self, summary: DataSummary, view: _View, k: int, seed: int) -> Fit:
-        """From k-means on standardised columns, which sets far groups apart."""
-        parameters = {**view.parameters, "n_components": k, "tol": _TOL}
-        model = self.families(summary, **parameters)
-        m_step = MStep(replace(model, prior=model.prior.blurred(summary, view.blur)))
-        partitioner = Partitioner(summary, seed, view.batch_rows)
-        batch = partitioner.batch
-        start = partitioner.mixture(m_step, partitioner.kmeans("standard", k, _KMEANS_STEPS), k)
-        cheap = Effort(m_step.model, k).cheap_steps(len(batch))
-        steps = min(max(cheap, _FEWEST_STEPS), _MOST_STEPS)
-        point = squarem(m_step, batch, start, _TOL, steps)
-        last = evaluate(m_step, batch, m_step.update(point.statistics, point.mixture))
-        converged = last.objective - point.objective < _TOL
-        result = FitResult(summary, m_step, last.mixture, None, (), converged, n_passes=0)
-        return Fit(result.with_mixture(_without_loners(summary, last.mixture)), parameters)
+        def limited(k: int, rows_needed: int = 1) -> int:
+            supported = round(summary.counted_rows) // (ROWS_A_COMPONENT * rows_needed)
+            return summary.count_distinct(min(k, max(supported, 1)))
 
-    def _light(self, fit: Fit, below: float) -> BoolArray:
-        """The lightest components, as far as they hold less than `below` times an equal share."""
-        weights = fit.result.weights
+        fine = _View({}, _SHAPE_BLUR, [limited(MOST_COMPONENTS, summary.d + 1)], _FEW_STEPS)
         if self.novelty:
-            return np.zeros(len(weights), bool)
-        equal = 1 / fit.parameters["n_components"]
-        return lightest(weights, self.group_weight) & (weights < below * equal)
+            sizes = [limited(_MOST_DISTANCE_COMPONENTS)]
+            return [_View(_DISTANCES, _DISTANCE_BLUR, sizes, _FEW_STEPS), fine], []
+        sizes = list(map(limited, _COARSE_SIZES))
+        distances = _View(_DISTANCES, _DISTANCE_BLUR, sizes, COARSE_STEPS)
+        shapes = _View({}, _SHAPE_BLUR, sizes, COARSE_STEPS)
+        return [distances, shapes], [fine] if max(fine.sizes) > max(sizes) else []
 
-    def _with_strays(self, formula: Formula, fine: Fit, batch: Sample) -> Formula:
-        own = Formula.of([fine.density], [self._light(fine, _STRAY_COMPONENT)], batch.rows)
-        level = quantile(own.score([fine.density])(batch.rows), batch.rows, _STRAY_SHARE)
-        level -= (
-            _TAIL_OPTIMISM * fine.result.mixture.n_parameters / fine.result.summary.counted_rows
-        )
-        light, leads = [*formula.light, *own.light], [*formula.leads, *own.leads]
-        return Formula(light, leads, formula.views, level)
+    def _formula(self, fits: Sequence[Fit], blended: Sequence[_View], rows: Rows) -> Formula:
+        lengths = [len(view.sizes) for view in blended]
+        light = [
+            self._light(fit) & (index < sum(lengths) and not self.novelty)
+            for index, fit in enumerate(fits)
+        ]
+        densities = [fit.density for fit in fits]
+        formula = Formula.of(densities, light, rows)
+        remaining, views = formula.marked(densities), []
+        for length in lengths:
+            views.append((length, *MeanScore(remaining[:length]).median_and_spread(rows)))
+            remaining = remaining[length:]
+        level = _isolated_level(fits[-1], rows) if remaining else None
+        return replace(formula, views=views, isolated_level=level)
+
+    def _light(self, fit: Fit) -> BoolArray:
+        """Among equal clusters none is anomalous, so a light one has clearly less than 1/k."""
+        weights, k = fit.result.weights, fit.parameters["n_components"]
+        return lightest(weights, self.group_weight) & (weights < UNEQUAL / k)
 
 
-def _limited(summary: DataSummary, k: int, most: float) -> int:
-    """Up to k components, and no more than there are distinct rows."""
-    return summary.count_distinct(max(min(k, int(round(most, 6))), 1))
+def _isolated_level(fine: Fit, rows: Rows) -> float:
+    """The log density below which a row is isolated, and not just new to the fine mixture."""
+    optimism = fine.result.mixture.n_parameters / fine.result.summary.counted_rows
+    level = quantile(fine.density.unit_free_score(rows), rows, ISOLATED_SHARE)
+    return level - _TAIL_OPTIMISM * optimism
 
 
-def _without_loners(summary: DataSummary, mixture: Mixture) -> Mixture:
+def _with_several_rows(result: FitResult) -> IntArray:
     """A component on one row would call that row normal, and keep a copy of it in the model."""
-    rows = mixture.sizes / summary.row_weight
-    return mixture[np.flatnonzero(rows >= min(1.5, rows.max()))]
+    rows = result.mixture.sizes / result.summary.row_weight
+    return np.flatnonzero((rows.round() > 1) | (rows == rows.max()))

@@ -3,43 +3,40 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Protocol
+from functools import cache, partial
 
 import numpy as np
 
-from daskgmm._anomaly import folds
-from daskgmm._anomaly.clusters import Found, find_group_among_clusters, lighter_than_the_rest
-from daskgmm._anomaly.ensemble import Ensemble, Fit
-from daskgmm._anomaly.group_start import GroupStart
-from daskgmm._anomaly.scores import Formula, Score, lightest
+from daskgmm._anomaly.calibration import cut_for_new_rows
+from daskgmm._anomaly.ensemble import ISOLATED_SHARE, Ensemble
+from daskgmm._anomaly.fitting import Batch, Fit, Specs
+from daskgmm._anomaly.groups import GroupSearch, lighter_than_the_rest
+from daskgmm._anomaly.observations import as_observations
+from daskgmm._anomaly.scores import Formula, lightest
 from daskgmm._em.fit import fit_many, rescored
-from daskgmm._em.spec import FitSpec
+from daskgmm._em.spec import FitSpec, Start
 from daskgmm._engine.scan.table import Table
 from daskgmm._model.mixture import Mixture
 from daskgmm._starts.automatic import Automatic
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray
 
-_SPIKE_SHARE = 0.01  # of the rows; a heavier component is a cluster, however few rows it has
 
+@dataclass(frozen=True)
+class Scoring:
+    """Fitted mixtures, and how they make a score."""
 
-class Specs(Protocol):
-    def __call__(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
-        """What the user's template asks for, with some other parameters."""
+    fits: Sequence[Fit]
+    formula: Formula
+    # From the cut that flags exactly a share of the fitted rows, and that share, the cut to use.
+    adjust_cut: Callable[[float, float], float] = lambda cut, share: cut
 
 
 class Recipe(ABC):
     @abstractmethod
-    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
-        """The fitted mixtures, and how they make a score."""
-
-    def cut_for_new_rows(
-        self, summary: DataSummary, seed: int, score: Score, cut: float, share: float
-    ) -> float:
-        """Given the cut that flags exactly this share of the fitted rows, the one to use."""
-        return cut
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring: ...
 
 
 @dataclass(frozen=True)
@@ -48,16 +45,15 @@ class ByEnsemble(Recipe):
 
     ensemble: Ensemble
 
-    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
-        fits, formula = self.ensemble.fit(summary, seed, summary.counted_rows)
-        results = rescored(table, [fit.result for fit in fits])
-        return list(map(Fit, results, (fit.parameters for fit in fits))), formula
-
-    def cut_for_new_rows(
-        self, summary: DataSummary, seed: int, score: Score, cut: float, share: float
-    ) -> float:
-        fit = partial(self.ensemble.score, seed=seed, n_rows=summary.counted_rows)
-        return folds.cut_for_new_rows(fit, summary, score, cut, share)
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring:
+        fitted = self.ensemble.fit(Batch.draw(table, summary, seed))
+        # A fitted mixture's attributes describe all rows, and not the batch that it was fitted on.
+        results = [
+            replace(fit.result, summary=summary, statistics=None, lower_bounds=())
+            for fit in fitted.fits
+        ]
+        fits = list(map(Fit, rescored(table, results), (fit.parameters for fit in fitted.fits)))
+        return Scoring(fits, fitted.formula, partial(cut_for_new_rows, fitted))
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class PlainDensity(Recipe):
     spec: Specs
     novelty: bool
 
-    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring:
         (result,) = fit_many(table, [self.spec(summary, seed)])
         kept = _without_spikes(summary, result.mixture)
         if result.m_step.may_collapse and not self.novelty and kept.k < result.mixture.k:
@@ -82,7 +78,7 @@ class MarkedDensity(Recipe):
     spec: Specs
     group_weight: float
 
-    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring:
         (result,) = fit_many(table, [self.spec(summary, seed)])
         return _marked(Fit(result, {}), lightest(result.weights, self.group_weight))
 
@@ -92,49 +88,39 @@ class AnomalousGroup(Recipe):
     """A mixture that starts with a component on the group, unless the user chose a start."""
 
     spec: Specs
-    group_weight: float
-    guide: Ensemble
+    ensemble: Ensemble  # whose score suggests groups
     size_is_free: bool  # whether it may have a component for each normal cluster
 
-    def fit(self, table: Table, summary: DataSummary, seed: int) -> tuple[list[Fit], Formula]:
-        if self.size_is_free and (
-            start := find_group_among_clusters(
-                self.guide.families, summary, seed, self.group_weight
-            )
-        ):
-            return self._from_clusters(table, summary, seed, start)
-        (result,) = fit_many(table, [self._guided(summary, seed)])
-        return _marked(Fit(result, {}), lightest(result.weights, self.group_weight))
-
-    def _from_clusters(
-        self, table: Table, summary: DataSummary, seed: int, start: Found
-    ) -> tuple[list[Fit], Formula]:
-        parameters = {"n_components": start.k}
-        spec = self.spec(summary, seed, **parameters)
-        candidates = [replace(spec.candidates[0], start=start)]
-        (result,) = fit_many(table, [replace(spec, candidates=candidates)])
-        light = lighter_than_the_rest(result.weights, self.group_weight)
-        return _marked(Fit(result, parameters), light)
-
-    def _guided(self, summary: DataSummary, seed: int) -> FitSpec:
-        spec, score, candidates = self.spec(summary, seed), None, []
-        for candidate in spec.candidates:
-            if isinstance(start := candidate.start, Automatic) and start.k > 1:
-                score = score or self.guide.score(summary, seed, summary.counted_rows)
-                tied = self.guide.families(summary, n_components=start.k, covariance_type="tied")
-                guided = GroupStart(start.k, start.partitioner, score, tied, self.group_weight)
-                candidate = replace(candidate, start=guided)
-            candidates.append(candidate)
-        return replace(spec, candidates=candidates)
+    def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring:
+        search = GroupSearch(Batch.draw(table, summary, seed), self.spec, self.ensemble)
+        if self.size_is_free and (start := search.among_clusters()):
+            parameters = {"n_components": start.k}
+            spec = _started(self.spec(summary, seed, **parameters), lambda _: start)
+            (result,) = fit_many(table, [spec])
+            light = lighter_than_the_rest(result.weights, self.ensemble.group_weight)
+            return _marked(Fit(result, parameters), light)
+        (result,) = fit_many(table, [_started(self.spec(summary, seed), cache(search.start))])
+        return _marked(Fit(result, {}), lightest(result.weights, self.ensemble.group_weight))
 
 
-def _marked(fit: Fit, light: BoolArray) -> tuple[list[Fit], Formula]:
-    return [fit], Formula.of([fit.density], [light], fit.result.summary.sample.rows)
+def _started(spec: FitSpec, start_with: Callable[[int], Start]) -> FitSpec:
+    """The spec with another start for each number of components, where it has the default one."""
+    candidates = [
+        replace(each, start=start_with(each.start.k))
+        if isinstance(each.start, Automatic) and each.start.k > 1
+        else each
+        for each in spec.candidates
+    ]
+    return replace(spec, candidates=candidates)
+
+
+def _marked(fit: Fit, light: BoolArray) -> Scoring:
+    return Scoring([fit], Formula.of([fit.density], [light], fit.result.summary.sample.rows))
 
 
 def _without_spikes(summary: DataSummary, mixture: Mixture) -> Mixture:
     """Drop components on a few far rows, which would score those as the most normal of all."""
-    rows = np.round(mixture.weights * summary.counted_rows)
-    starved = (rows < mixture.model.rows_needed) & (mixture.weights <= _SPIKE_SHARE)
-    kept = np.flatnonzero(~starved & (rows > 1))
+    rows = np.round(mixture.weights * as_observations(summary).counted_rows)
+    too_few = (rows < mixture.model.rows_needed) & (mixture.weights <= ISOLATED_SHARE)
+    kept = np.flatnonzero(~too_few & (rows > 1))
     return mixture[kept] if len(kept) else mixture

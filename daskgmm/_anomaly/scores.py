@@ -13,13 +13,20 @@ from daskgmm._types import BoolArray, FloatArray, Rows, checked
 
 Score = Callable[[Rows], FloatArray]  # higher is more normal
 
-# Saved detectors score by these two, so they never change.
-_MARKDOWN = 20.0  # nats: a light component's rows then rank with rows 6 sd from a heavy one
-_STRAY_WEIGHT = 4.0  # lost for each nat below the stray level: enough to outrank a markdown
+# Saved detectors score by the next three numbers, so they never change.
+# A light component's log density is lowered by this, to that of a row 6 sd from a heavy one.
+_MARKDOWN = 20.0
+# An isolated row loses this much score for each unit of log density below the level.
+_ISOLATED_WEIGHT = 4.0
+# The log-odds of a certain verdict.
+_CERTAIN = 700.0
 
-_CERTAIN = 700.0  # log-odds
-_LEAST_SPREAD = 0.5  # nats: about one normal column's. Repeated rows may leave none.
-_ABOVE_ALL = 1e9  # a score that no cut reaches
+# A component is clearly lighter than another if it has at most this share of its weight.
+UNEQUAL = 0.75
+# The spread of one normal column's log density. Repeated rows could leave a spread of 0.
+_LEAST_SPREAD = 0.3
+# Above every score, and finite so that a cut can lie midway to it.
+_ABOVE_ALL = float(np.finfo(np.float32).max)
 
 
 def lightest(weights: FloatArray, together: float) -> BoolArray:
@@ -30,14 +37,17 @@ def lightest(weights: FloatArray, together: float) -> BoolArray:
 
 
 def marked_down(density: Density, light: BoolArray, leads: FloatArray | float) -> Density:
-    """Anomalies may have a component of their own. Dropping it would condemn ordinary ones too."""
+    """The density with less weight on its light components, which may consist of anomalies.
+
+    They are not dropped, since the rows of a small ordinary cluster would then rank below all.
+    """
     return replace(density, offsets=density.offsets - (_MARKDOWN + leads) * light)
 
 
 def measure_leads(density: Density, light: BoolArray, rows: Rows) -> FloatArray:
-    """By how many nats each light component's rows outscore the heavy ones', on average.
+    """By how much the mean log density of each light component's rows exceeds the heavy ones'.
 
-    A tight group gains nats in every column, so no fixed markdown would bring it down.
+    A tight group gains log density in every column, so no fixed markdown would bring it down.
     """
     if not light.any():
         return np.zeros(len(light))
@@ -65,14 +75,15 @@ class MeanScore:
         return np.mean([density.unit_free_score(rows) for density in self.densities], axis=0)
 
     def median_and_spread(self, rows: Rows) -> tuple[float, float]:
+        """The spread is half of the interquartile range."""
         scores = self(rows)
         first, median, third = (quantile(scores, rows, share) for share in (0.25, 0.5, 0.75))
-        return median, max(third - first, _LEAST_SPREAD)
+        return median, max((third - first) / 2, _LEAST_SPREAD)
 
 
 @dataclass(frozen=True)
 class Blend:
-    """-log mean exp(-z) of standardised scores z: their mean if they agree, or else the lowest."""
+    """A soft minimum, -log mean exp(-z), of standardised scores z."""
 
     parts: Sequence[tuple[Score, float, float]]  # each with its median and its spread
 
@@ -82,8 +93,8 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class StraysFirst:
-    """A score that also falls as far as a fine density is below `level`."""
+class IsolatedFirst:
+    """A score that is lowered for the rows whose log density in a fine mixture is below `level`."""
 
     score: Score
     fine: Density
@@ -91,7 +102,7 @@ class StraysFirst:
 
     def __call__(self, rows: Rows) -> FloatArray:
         shortfall = np.maximum(self.level - self.fine.unit_free_score(rows), 0)
-        return self.score(rows) - _STRAY_WEIGHT * shortfall
+        return self.score(rows) - _ISOLATED_WEIGHT * shortfall
 
 
 @dataclass(frozen=True)
@@ -102,7 +113,7 @@ class Formula:
     leads: Sequence[FloatArray]  # by how much their rows outscore the others'
     # For each run of mixtures that is blended: its length, its median and its spread.
     views: Sequence[tuple[int, float, float]] = ()
-    stray_level: float | None = None  # of the last mixture, which then counts only below it
+    isolated_level: float | None = None  # of the last mixture, which then counts only below it
 
     @classmethod
     def of(cls, densities: Sequence[Density], light: Sequence[BoolArray], rows: Rows) -> Formula:
@@ -114,7 +125,7 @@ class Formula:
         if not self.views:
             return
         lengths, _, spreads = checked(self.views, "views", (len(self.views), 3)).T
-        blended = len(self.light) if self.stray_level is None else len(self.light) - 1
+        blended = len(self.light) if self.isolated_level is None else len(self.light) - 1
         whole = all(isinstance(length, int) for length, *_ in self.views)
         if not whole or lengths.sum() != blended or lengths.min() < 1 or spreads.min() <= 0:
             raise ValueError("views do not describe the mixtures")
@@ -124,9 +135,9 @@ class Formula:
 
     def score(self, densities: Sequence[Density]) -> Score:
         marked = self.marked(densities)
-        if self.stray_level is None:
+        if self.isolated_level is None:
             return self._combined(marked)
-        return StraysFirst(self._combined(marked[:-1]), marked[-1], self.stray_level)
+        return IsolatedFirst(self._combined(marked[:-1]), marked[-1], self.isolated_level)
 
     def _combined(self, densities: Sequence[Density]) -> Score:
         if not self.views:
@@ -190,7 +201,8 @@ class Verdict:
 
     def scores(self, rows: Rows) -> Sequence[np.ndarray]:
         scores = Guarded(self.score, self.offset)(rows)
-        if self.encoding.amounts:  # a negative one lowers all components alike, and so no odds
+        # A negative value in a log-scaled column is impossible, but it would change no odds.
+        if self.encoding.amounts:
             negative = self.encoding.has_negative(rows.values)
             scores[negative] = np.minimum(scores[negative], self.offset - _CERTAIN)
         return [scores]

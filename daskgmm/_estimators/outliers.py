@@ -1,4 +1,4 @@
-"""An outlier detector for stray rows and for small anomalous groups."""
+"""An outlier detector for isolated rows and for small anomalous groups."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ import pandas as pd
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from daskgmm._anomaly.ensemble import MOST_COMPONENTS, Ensemble, Fit
+from daskgmm._anomaly.ensemble import MOST_COMPONENTS, Ensemble
+from daskgmm._anomaly.fitting import Fit
 from daskgmm._anomaly.recipes import AnomalousGroup, ByEnsemble, MarkedDensity, PlainDensity, Recipe
 from daskgmm._anomaly.scores import Formula, OddsScore, Score, Verdict
-from daskgmm._anomaly.thresholds import RULES, GroupProbability, Quantile, ThresholdRule
+from daskgmm._anomaly.thresholds import RULES, GroupProbability, Quantile, Scored, ThresholdRule
 from daskgmm._em.spec import FitSpec
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine.input.blocks import Decoder
@@ -46,8 +47,9 @@ from daskgmm._questions.explaining import Explainer
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BOOLEAN, FLOAT, INTEGER, NO_CLASS, BoolArray, Data, checked
 
-_GROUP_WEIGHT = 0.2
-_NORMAL_SHARE = 0.1  # among normal rows, a level that recurs is no odder than one this common
+_GROUP_WEIGHT = 0.2  # the default of `max_group_weight`
+# With `novelty=True`, a level that the fit has seen is no more unusual than one with this share.
+_NORMAL_SHARE = 0.1
 
 
 @saved
@@ -55,9 +57,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     """Flags rows that a Gaussian mixture finds unlikely, or puts in a light component.
 
     With no `n_components` and no `mixture`, the first two methods score by an ensemble of
-    mixtures. With either, the score is that mixture's log density. `columns`, `missing`,
-    `cache_size`, `prefix` and `verbose` are as in `GaussianMixture`, and override the template's,
-    as `categorical_features` and `log_features` do if given. A negative amount is an outlier.
+    mixtures. With either, the score is that mixture's log density.
 
     Args:
         n_components: None is the template's, the ensemble, or for the method "component" as many
@@ -77,6 +77,14 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
             `GaussianMixtureSearch`, which is cloned.
         random_state: None is the template's.
+        verbose: Whether to show progress, as in `GaussianMixture`.
+        columns: The features. None is all columns.
+        categorical_features: As in `GaussianMixture`. The default is the template's.
+        log_features: Columns to model on a log scale, or "auto". None is the template's. A negative
+            value in such a column makes its row an outlier.
+        missing: What to do with missing values: "raise", "skip" the row, or "marginalize".
+        cache_size: The memory for keeping rows between scans, as in `GaussianMixture`.
+        prefix: What the names of `transform`'s columns start with.
 
     Attributes:
         offset_: Rows that score below this are outliers.
@@ -150,24 +158,26 @@ class GMMOutlierDetector(OutlierMixin, Composite):
             (summary,) = checked_summaries(table, [self._largest_member()], [found[NO_CLASS]])
             warn_of_constants(summary)
             warn_of_empty_rows(summary)
-            if self.method != GroupProbability.method:  # odds need a steadier variance
+            # A row that breaks an exact relation between columns is an outlier. But the tiny
+            # variance that shows this would make the odds between components erratic.
+            if self.method != GroupProbability.method:
                 summary = dataclasses.replace(summary, strict=True)
-            recipe = self._recipe()
-            fits, self._formula = recipe.fit(table, summary, seed)
-            self.gmms_ = [self._fitted_member(fit) for fit in fits]
+            scoring = self._recipe().fit(table, summary, seed)
+            self.gmms_ = [self._fitted_member(fit) for fit in scoring.fits]
+            self._formula = scoring.formula
             self.light_ = list(self._formula.light)
             rule = RULES[self.method]
             if rule is GroupProbability and not self.light_[0].any():
                 warn(
                     f"No component is light: each holds more than max_group_weight="
                     f"{self._group_weight} of the rows, so nothing is flagged. Raise it, use more "
-                    'components, or look for stray rows with method="quantile".'
+                    'components, or look for isolated rows with method="quantile".'
                 )
-            self._rule = rule.fit(table, self._score(rule))
-            self._set_offset(table)
+            scored = Scored(self._score(rule), table, summary)
+            self._rule = rule.fit(scored)
+            self.offset_ = self._rule.offset(self._threshold(rule), scored)
             if rule is Quantile:
-                cut, share = self.offset_, 1 - self._threshold(rule)
-                self.offset_ = recipe.cut_for_new_rows(summary, seed, self._score(rule), cut, share)
+                self.offset_ = scoring.adjust_cut(self.offset_, 1 - self._threshold(rule))
         return self
 
     def fit_predict(self, X: Data, y: Data = None, sample_weight: Data = None) -> Data:
@@ -275,11 +285,11 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return self._member(n_components=MOST_COMPONENTS) if self._by_ensemble else self._member()
 
     def _recipe(self) -> Recipe:
-        ensemble = Ensemble(self._family, self._group_weight, self.novelty)
+        ensemble = Ensemble(self._model, self._group_weight, self.novelty)
         if self._by_ensemble:
             return ByEnsemble(ensemble)
         if self.method == GroupProbability.method:
-            return AnomalousGroup(self._spec, self._group_weight, ensemble, self._size_is_free)
+            return AnomalousGroup(self._spec, ensemble, self._size_is_free)
         if self.max_group_weight is not None:
             return MarkedDensity(self._spec, self._group_weight)
         return PlainDensity(self._spec, self.novelty)
@@ -287,7 +297,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _spec(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
         return self._member(**parameters).spec(summary, seed)
 
-    def _family(self, summary: DataSummary, **parameters: Any) -> Model:
+    def _model(self, summary: DataSummary, **parameters: Any) -> Model:
         """What a `GaussianMixture` with these parameters would fit, whatever the template."""
         plain = copy.copy(self)
         plain.mixture = None
@@ -295,14 +305,14 @@ class GMMOutlierDetector(OutlierMixin, Composite):
 
     def _fitted_member(self, fit: Fit) -> MixtureEstimator:
         member, result = self._member(**fit.parameters), fit.result
-        if not self._by_ensemble:  # there, a component on a few strays is expected
+        if not self._by_ensemble:  # the ensemble is meant to have components on a few far rows
             member.warn_of(result)
         if not result.scores:
             member = member.limited(result.mixture.k)
         return member.fitted(result, self._schema)
 
     def _score(self, rule: type[ThresholdRule]) -> Score:
-        # On a noise component all far rows would score alike.
+        # A noise component is left out, since all far rows would get the same score from it.
         densities = [Member(gmm).density.foreground for gmm in self.gmms_]
         if rule is GroupProbability:
             return OddsScore(densities[0], self.light_[0])
@@ -310,7 +320,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
 
     def _set_offset(self, table: Table | None) -> None:
         rule = type(self._rule)
-        self.offset_ = self._rule.offset(self._threshold(rule), self._score(rule), table)
+        self.offset_ = self._rule.offset(self._threshold(rule), Scored(self._score(rule), table))
 
     def _explainer(self) -> Explainer:
         densities = [Member(gmm).density.foreground for gmm in self.gmms_]
@@ -331,7 +341,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
             "method": self._rule.method,
             "leads": self._formula.leads,
             "views": list(self._formula.views) or None,
-            "stray_level": self._formula.stray_level,
+            "stray_level": self._formula.isolated_level,
         }
         return super()._export_fields() | own | asdict(self._rule)
 

@@ -1,6 +1,7 @@
 """The default detector on rows that it has not seen, and its parameters for that."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 import daskgmm
 from benchmarks.data import blobs
 from daskgmm import GMMOutlierDetector
-from daskgmm._anomaly.clusters import lighter_than_the_rest
+from daskgmm._anomaly.groups import lighter_than_the_rest
 from tests.helpers import chunked
 
 X = blobs()[0]
@@ -57,6 +58,61 @@ def test_the_share_holds_with_holes_and_weights():
     assert 0.025 < np.mean(rates) < 0.075
 
 
+@both_settings
+@pytest.mark.parametrize(
+    "weigh",
+    [
+        lambda rng: np.full(400, 5.0),
+        lambda rng: np.full(400, 1 / 400),
+        lambda rng: rng.integers(1, 100, 400),
+        lambda rng: 500 * rng.lognormal(size=400),
+    ],
+)
+def test_the_share_holds_with_any_weights(weigh, novelty):
+    model, rates = detector(contamination=0.05, novelty=novelty), []
+    for rng in map(np.random.default_rng, range(3)):
+        rows = rng.normal(size=(2400, 8))
+        rates.append(rate(model.fit(rows[:400], sample_weight=weigh(rng)), rows[400:]))
+    assert 0.025 < np.mean(rates) < 0.08
+
+
+@both_settings
+def test_a_weight_is_a_repeat_and_a_uniform_one_changes_nothing(novelty):
+    rows, counts = noise(300, 4, 3), np.random.default_rng(4).integers(1, 4, 300)
+    model, new = detector(novelty=novelty), noise(50, 4, 5)
+    repeated = model.fit(rows.repeat(counts, axis=0)).decision_function(new)
+    for factor in 1, 40:
+        model.fit(rows, sample_weight=factor * counts)
+        assert_allclose(model.decision_function(new), repeated, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_share_holds_in_every_fit_beside_a_small_cluster(seed):
+    """Whether such a cluster is marked down varies between fits, and must not move the cut."""
+    rng = np.random.default_rng(seed)
+    centres = rng.choice([0, 7, 19], (12_000, 1), p=[0.5, 0.33, 0.17])
+    rows = rng.normal(centres, size=(12_000, 1 + seed % 2))
+    assert 0.035 < rate(detector(contamination=0.05).fit(rows[:2000]), rows[2000:]) < 0.07
+
+
+@pytest.mark.filterwarnings("ignore:.*share one score")
+@pytest.mark.parametrize("n_columns", [2, 8])
+def test_a_new_combination_of_frequent_levels_is_novel(n_columns):
+    """The few distinct rows stand for thousands of observations."""
+    levels = np.random.default_rng(0).integers(6, size=3000)
+    table = pd.DataFrame({f"c{i}": pd.Categorical((levels + i) % 6) for i in range(n_columns)})
+    model = detector(novelty=True).fit(table)
+    assert rate(model, table) == 0
+    assert rate(model, table.assign(c0=table.c1)) == 1
+
+
+def test_a_far_row_that_recurs_leaves_the_cut_where_it_is():
+    rows = noise(5000, 4, 2)
+    rows[::5] = 30
+    model = detector(contamination=0.05, novelty=True).fit(rows[:1000])
+    assert 0.03 < rate(model, rows[1000:]) < 0.07
+
+
 def test_the_cut_does_not_depend_on_the_order_of_rows():
     rows = noise(200, 10)
     assert_allclose(detector().fit(rows).offset_, detector().fit(chunked(rows[::-1], 70)).offset_)
@@ -70,10 +126,10 @@ def test_gross_outliers_among_few_rows_are_flagged(n, d, far):
 
 
 @both_settings
-def test_many_rows_get_the_exact_quantile_in_four_scans(novelty):
+def test_many_rows_get_the_exact_quantile_in_three_scans(novelty):
     rows = noise(150_000, 3)
     model = detector(contamination=0.002, novelty=novelty).fit(chunked(rows, 40_000))
-    assert ((model.predict(rows) < 0).sum(), model.n_passes_) == (300, 4)
+    assert ((model.predict(rows) < 0).sum(), model.n_passes_) == (300, 3)
 
 
 def test_a_given_mixture_is_exact_on_few_rows():

@@ -31,7 +31,7 @@ def test_the_quantile_is_exact_on_many_sorted_rows(threshold):
     rows = np.sort(np.random.default_rng(0).normal(size=(500_000, 1)), axis=0)
     model = detector(1, threshold=threshold).fit(chunked(rows, 45_000))
     assert (model.predict(rows) == -1).sum() == round(500_000 * (1 - threshold))
-    assert model.n_passes_ == model.gmm_.n_passes_ + 2
+    assert model.n_passes_ == model.gmm_.n_passes_ + 1
 
 
 @given(st.integers(0, 99), st.floats(0, 1), st.sampled_from([1, 12]))

@@ -1,0 +1,64 @@
+"""How many independent observations a table holds, whatever its weights.
+
+A row of weight 500, or 500 copies of one row, is one draw from a continuous distribution: no new
+row will equal it, so a model that trusts it 500 times overfits. The detector therefore counts
+distinct rows. Repeats are real evidence in two cases only, where new rows will repeat them too:
+
+- The columns are discrete, and have so few combinations that rows coincide by chance.
+- One row is far more frequent than the others, as a row of zeros often is.
+
+Equal rows are merged first, so a weight of 2 is the same as the row twice.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.summary import DataSummary
+
+# A row with this many times the count of an ordinary one is expected to recur among new rows.
+RECURRING = 10
+# Discrete rows coincide by chance once the distinct ones fill this share of all combinations.
+_FILLED_SHARE = 0.1
+# With no more distinct rows than this, discrete columns allow no other combinations.
+_FEW_COMBINATIONS = 50
+
+
+def as_observations(summary: DataSummary) -> DataSummary:
+    """The same rows and relative weights, scaled so that they add up to the observations.
+
+    Unequal weights w make (Σw)² / Σw² observations (Kish's effective sample size). In the result's
+    sample, a row that is not expected to recur has a count of 1.
+    """
+    sample = summary.drawn
+    if _rows_coincide_by_chance(summary):
+        return summary
+    recurs = sample.counts >= RECURRING * sample.counts.mean()
+    typical_count = np.average(sample.counts[~recurs], weights=sample.weights[~recurs])
+    counts = np.where(recurs, np.maximum(sample.counts / typical_count, RECURRING), 1.0)
+    return counted_as(summary, replace(sample, counts=counts), summary.weight / typical_count)
+
+
+def counted_as(summary: DataSummary, sample: Sample, weight: float) -> DataSummary:
+    """With another sample, which stands for this weight, rounded to whole rows."""
+    n_rows = max(round(weight / summary.row_weight), 1)
+    weight = n_rows * summary.row_weight
+    return replace(summary, n_rows=n_rows, weight=weight, drawn=sample.weighing(weight))
+
+
+def _rows_coincide_by_chance(summary: DataSummary) -> bool:
+    values, on_a_grid = summary.drawn.values, np.ones(summary.d, bool)
+    on_a_grid[: summary.encoding.n_numeric] = summary.numeric.types.step > 0
+    n = len(values)
+    filled = float(n)
+    for column, discrete in zip(values.T, on_a_grid, strict=True):
+        counts = np.unique(column, return_counts=True)[1].astype(float)
+        # A row counts as agreeing with itself only on a grid, where another row could do so too.
+        agreeing_pairs = counts @ counts if discrete else counts @ (counts - 1)
+        filled *= agreeing_pairs / n**2
+        if not agreeing_pairs or (filled < _FILLED_SHARE and n > _FEW_COMBINATIONS):
+            return False
+    return True
