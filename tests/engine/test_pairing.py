@@ -176,6 +176,16 @@ def test_nothing_is_refused_without_a_reordering(sources, form):
     assert JUDGE.score(rows[FEATURES].to_dask_array(), Y_FORMS[form](rows.y)) == 1
 
 
+def test_the_pca_pipeline_after_a_split(sources):
+    rows = sources["parquet"]
+    X, test, y, y_test = train_test_split(rows[FEATURES], rows.y, shuffle=True, random_state=0)
+    to_array = FunctionTransformer(dd.DataFrame.to_dask_array)
+    pipeline = make_pipeline(
+        StandardScaler(), to_array, PCA(2, svd_solver="full"), GMMClassifier(1)
+    )
+    assert pipeline.fit(X, y).score(test, y_test) == 1
+
+
 def test_the_pca_pipeline_after_a_merge(sources):
     rows = STEPS["merge"](sources["parquet"])
     to_array = FunctionTransformer(dd.DataFrame.to_dask_array)

@@ -18,7 +18,7 @@ import pandas as pd
 from dask._expr import optimize_until
 from dask.base import collections_to_expr, tokenize
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import ArrowStringConversion, Expr, Pos
+from dask.dataframe.dask_expr._expr import ArrowStringConversion, Expr, Pos, Projection
 from dask.dataframe.dask_expr._reductions import ApplyConcatApply
 from dask.dataframe.dask_expr.io.io import IO, FromGraph, FromMap, FromPandas, FusedIO
 from dask.dataframe.dask_expr.io.parquet import ReadParquet
@@ -60,8 +60,11 @@ _IN_ORDER = _names("""
 _EXACT_REDUCTIONS = _names("Count Len Max Mean Min Sum Var")
 # These choose their partitions by measuring the data, so each plan has its own.
 _MEASURING = _names("SetIndex SortValues")
-# These may move rows, but give the same set of rows on any partitions, as reductions do.
-_SAME_SET = _names("Merge Shuffle DropDuplicates") | _MEASURING
+# These give the same set of rows on any partitions, as reductions do.
+_SAME_SET = _MEASURING | _names("""
+    BFill CumMax CumMin CumProd CumSum Diff DropDuplicates FFill JoinRecursive Merge
+    RearrangeByColumn Shift Shuffle
+""")
 
 
 def _kind(step: Expr) -> str:
@@ -113,6 +116,11 @@ def sorted_sources(frame: Data) -> dict[str, bool]:
         step._name: step.sort and not step.operand("frame").index.is_monotonic_increasing
         for step in frame.expr.find_operations(FromPandas)
     }
+
+
+def is_column_of(series: Data, frame: Data) -> bool:
+    """Whether the series was taken as `frame[name]`."""
+    return isinstance(series.expr, Projection) and series.expr.frame._name == frame.expr._name
 
 
 def narrowed(frame: Data, columns: list[Hashable]) -> Data:

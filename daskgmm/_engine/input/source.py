@@ -15,7 +15,7 @@ from sklearn.exceptions import DataConversionWarning
 from daskgmm._engine.graphs import Graph, layers
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.blocks import LARGEST_PIECE, SMALLEST_PIECE, Column
-from daskgmm._engine.input.kinds import is_frame, is_grid, is_lazy, is_series
+from daskgmm._engine.input.kinds import is_frame, is_grid, is_lazy, is_lazy_frame, is_series
 from daskgmm._engine.input.pairing import Pairing, in_memory
 from daskgmm._engine.input.schema import Schema, locate
 from daskgmm._engine.scan.backend import Local
@@ -87,6 +87,7 @@ class Source:
         if is_grid(X):
             X, weights, labels, dtype = _flatten(X, schema, weights, labels)
         else:
+            weights, labels = _as_column(X, weights), _as_column(X, labels)
             named = [given.name for given in (weights, labels) if isinstance(given, Column)]
             wanted = list(dict.fromkeys([*schema.features, *named]))
             X = foreign.to_pandas(X, wanted)
@@ -114,6 +115,15 @@ class Source:
         ]
         blocks = list(zip(map(TaskRef, pairing.keys), *columns, strict=True))
         return cls(pairing.graph, blocks, dtype, pairing.n_passes)
+
+
+def _as_column(X: Data, given: Data) -> Data:
+    """A Dask series that is simply a column of X as a `Column`, which needs no pairing."""
+    if not (is_lazy_frame(X) and is_lazy(given) and is_series(given)):
+        return given
+    from daskgmm._engine.input.expressions import is_column_of
+
+    return Column(given.name) if is_column_of(given, X) else given
 
 
 def _flatten(X: Data, schema: Schema, weights: Data, labels: Data) -> tuple[Data, ...]:
