@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,14 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.parameters import GaussianParameters
-from daskgmm._em.spec import FitResult
-from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine.input.blocks import Decoder
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.kinds import is_frame
 from daskgmm._engine.input.schema import Schema, as_table
 from daskgmm._engine.output import outputs
 from daskgmm._engine.output.outputs import Output
+from daskgmm._engine.scan.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import (
@@ -34,14 +32,25 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._estimators.splits import SPLITS, Split, find_cuts, join_columns, split_columns
-from daskgmm._model.codec import with_numeric
 from daskgmm._model.density import Density
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._model.values import ModelParameters
+from daskgmm._splitting.columns import column_summaries, is_flag, with_zeros
+from daskgmm._splitting.splits import (
+    SPLITS,
+    Split,
+    find_cuts,
+    find_single_values,
+    join_columns,
+    split_columns,
+)
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FLOAT, NO_CLASS, Data, FloatArray, IntArray, checked
+
+_NO_SINGLE_VALUES = np.empty((3, 0))
+# An output that replaces no column would be returned alone. No column has this position.
+_KEEP_ALL: dict[int, Sequence[Hashable]] = {-1: ()}
 
 
 @saved
@@ -49,9 +58,7 @@ class GMMFeatureSplitter(Composite):
     """Fits a 1-D mixture to each column, in shared scans, and splits the column by component.
 
     `transform` puts each chosen column's split columns in its place, and leaves the others as
-    they are. Components are numbered by ascending mean. `columns`, `missing`, `cache_size` and
-    `verbose` are as in `GaussianMixture`: "skip" blanks all of an incomplete row's results, and
-    "marginalize" treats each column by itself.
+    they are. Components are numbered by ascending mean.
 
     Args:
         n_components: For each column, or a dict by column. None is the template's, or 2.
@@ -63,13 +70,18 @@ class GMMFeatureSplitter(Composite):
         mixture: A template: a `GaussianMixture`, `BayesianGaussianMixture` or
             `GaussianMixtureSearch`, which is cloned for each column.
         random_state: None is the template's.
+        verbose: Whether to show progress, as in `GaussianMixture`.
+        columns: The columns to split. None is all but the flags, which have at most two values.
         log_features: Columns to split on a log scale, or "auto". None is the template's. Their z
             is that of the logarithm. A 0 takes no part in the fit, and has z = -6 in component 0.
+        missing: What to do with missing values: "raise", "skip", which blanks all results of an
+            incomplete row, or "marginalize", which treats each column by itself.
+        cache_size: The memory for keeping rows between scans, as in `GaussianMixture`.
 
     Attributes:
         cut_points_: A dict from column to its ascending cuts, which hard and masked output follow.
             A value on a cut belongs to the upper component.
-        gmms_: A dict from column to fitted mixture.
+        gmms_: A dict from each column that is split to its fitted mixture.
         n_passes_: Scans over all rows.
     """
 
@@ -84,6 +96,9 @@ class GMMFeatureSplitter(Composite):
     }
     _default_components = 2
     prefix, categorical_features = "", None
+
+    gmms_: dict[Hashable, MixtureEstimator]
+    _single_values: dict[Hashable, FloatArray]
 
     def __init__(
         self,
@@ -117,27 +132,15 @@ class GMMFeatureSplitter(Composite):
         with self._surveyed(X, sample_weight, unused=y) as (table, found, seed):
             schema = self._schema
             self._check_keys(schema.features, "columns")
-            members = [
-                self._member(
-                    name,
-                    columns=[name],
-                    log_features=[name] if name in self.log_features_ else None,
-                )
-                for name in schema.features
+            whole = found[NO_CLASS]
+            features = [
+                i
+                for i, name in enumerate(schema.features)
+                if self._is_named(name) or not is_flag(whole, i)
             ]
-            by_column = table.mapper(found[NO_CLASS].column, range(len(members)))  # each is sorted
-            summaries = checked_summaries(table, members, list(by_column))
-            members = list(map(_limited, members, summaries))
-            results = [
-                _with_zeros(result, self._encoding.only(i))
-                for i, result in enumerate(fit_members(table, members, summaries, seed))
-            ]
-            self.gmms_ = {
-                schema.columns[position]: member.fitted(
-                    result, Schema(schema.columns, (position,), schema.named)
-                )
-                for position, member, result in zip(schema.positions, members, results, strict=True)
-            }
+            self.gmms_, self._single_values = {}, {}
+            if features:
+                self._fit_columns(table, column_summaries(table, whole, features, seed), seed)
             self._find_cuts()
         return self
 
@@ -176,25 +179,30 @@ class GMMFeatureSplitter(Composite):
         Decoder(schema, "marginalize").check_types(X)
         places = iter(schema.positions)
         replaces: dict[int, Sequence[Hashable]] = {}
-        for position in own.positions:
+        positions = [own.positions[i] for i in self._splits()]
+        labels = list(map(own.label, positions))
+        for position in positions:
             first, *rest = (next(places) for _ in forward.replaces[position])
             replaces |= {first: [own.label(position)], **dict.fromkeys(rest, ())}
         if is_frame(X):  # after append=True, the original columns are still there
-            replaces |= {i: () for i, name in enumerate(schema.columns) if name in own.labels()}
-        join = partial(join_columns, self._splits())
-        output = Output(dict.fromkeys(own.labels(), FLOAT), join, replaces=replaces)
+            replaces |= {i: () for i, name in enumerate(schema.columns) if name in labels}
+        join = partial(join_columns, list(self._splits().values()))
+        output = Output(dict.fromkeys(labels, FLOAT), join, replaces=replaces or _KEEP_ALL)
         return outputs.transform(X, Decoder(schema, "marginalize"), output, append=False)
 
     def summary(self) -> pd.DataFrame:
         """One row a component: its `column`, `component`, `weight`, `rows`, `mean` and `sd`."""
         check_is_fitted(self)
+        if not self.gmms_:
+            return pd.DataFrame(columns=["column", "component", "weight", "rows", "mean", "sd"])
         tables = {
-            name: member.summary()[["weight", "rows"]]
-            .iloc[_components(member)]
+            split.name: self.gmms_[split.name]
+            .summary()[["weight", "rows"]]
+            .iloc[_components(self.gmms_[split.name])]
             .assign(**dict(zip(("mean", "sd"), split.moments(), strict=True)))
             .reset_index(drop=True)
             .rename_axis("component")
-            for (name, member), split in zip(self.gmms_.items(), self._splits(), strict=True)
+            for split in self._splits().values()
         }
         return stack_summaries(tables, "column")
 
@@ -213,6 +221,27 @@ class GMMFeatureSplitter(Composite):
         """Cuts and masked values are in the user's units, so rows stay as they are."""
         return super()._decoder(schema, Encoder())
 
+    def _is_named(self, name: Hashable) -> bool:
+        """Whether a parameter asks for this column to be split."""
+        sized = isinstance(self.n_components, dict) and name in self.n_components
+        return self.columns is not None or sized or name in self.log_features_
+
+    def _fit_columns(self, table: Table, summaries: Sequence[DataSummary], seed: int) -> None:
+        names, logs = [summary.names[0] for summary in summaries], self.log_features_
+        members = [
+            self._member(name, columns=[name], log_features=[name] if name in logs else None)
+            for name in names
+        ]
+        summaries = checked_summaries(table, members, summaries)
+        members = list(map(_limited, members, summaries))
+        results = fit_members(table, members, summaries, seed)
+        for name, member, result in zip(names, members, results, strict=True):
+            feature = result.summary.selection.column
+            assert feature is not None
+            whole = with_zeros(result, self._encoding.only(feature))
+            self.gmms_[name] = gmm = member.fitted(whole, self._schema.only([feature]))
+            self._single_values[name] = find_single_values(_ascending(gmm), result.summary.drawn)
+
     def _find_cuts(self) -> None:
         self.cut_points_: dict[Hashable, FloatArray] = {}
         for name, member in self.gmms_.items():
@@ -225,58 +254,60 @@ class GMMFeatureSplitter(Composite):
                     "mean. Use fewer components for it, or leave it out."
                 )
 
-    def _splits(self) -> list[Split]:
+    def _splits(self) -> dict[int, Split]:
+        """By the index of the feature."""
         if self.output not in SPLITS:  # it may have been set since the fit
             self._validate_params()
-        kind = SPLITS[self.output]
-        return [
-            kind(name, _ascending(m), self.cut_points_[name], name in self.log_features_)
-            for name, m in self.gmms_.items()
-        ]
+        return {
+            i: SPLITS[self.output](
+                name,
+                _ascending(self.gmms_[name]),
+                self.cut_points_[name],
+                name in self.log_features_,
+                self._single_values.get(name, _NO_SINGLE_VALUES),
+            )
+            for i, name in enumerate(self._schema.features)
+            if name in self.gmms_
+        }
 
     def _output(self, schema: Schema) -> Output:
-        splits, replaces = self._splits(), {}
+        splits = self._splits()
+        replaces: dict[int, Sequence[Hashable]] = {}
         columns: dict[str, Any] = {}
-        for split, position in zip(splits, schema.positions, strict=True):
-            kinds = split.columns(holes=self.missing == "marginalize")
+        for feature, split in splits.items():
+            position = schema.positions[feature]
+            kinds = split.columns(missing=self.missing == "marginalize")
             own = {f"{schema.label(position)}_{suffix}": kind for suffix, kind in kinds.items()}
             if clashes := own.keys() & columns.keys():
                 raise ValueError(f"Two columns both split into {sorted(clashes)}: rename one.")
             columns |= own
             replaces[position] = list(own)
-        return Output(columns, partial(split_columns, splits), replaces=replaces)
+        return Output(columns, partial(split_columns, splits), replaces=replaces or _KEEP_ALL)
+
+    def _export_fields(self) -> dict[str, Any]:
+        return super()._export_fields() | {"single_values": self._single_values}
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
         check_members(self.gmms_.values(), 1)
-        if list(self.gmms_) != self._schema.features:
+        if list(self.gmms_) != [name for name in self._schema.features if name in self.gmms_]:
             raise ValueError("the mixtures are not those of the features")
+        if self.gmms_.keys() != self.cut_points_.keys():
+            raise ValueError("the mixtures are not those of the features with cuts")
+        self._single_values = fields.get("single_values") or {}
         for name, gmm in self.gmms_.items():
-            checked(self.cut_points_[name], "cut_points_", (len(_components(gmm)) - 1,))
+            k, single = len(_components(gmm)), self._single_values.get(name, _NO_SINGLE_VALUES)
+            checked(self.cut_points_[name], "cut_points_", (k - 1,))
+            components, _, sds = checked(single, "single_values", (3, np.size(single) // 3))
+            if not np.isin(components, range(k)).all() or (sds <= 0).any():
+                raise ValueError("single_values do not describe the components")
 
 
 def _limited(member: Member, summary: DataSummary) -> Member:
     distinct = summary.count_distinct(member.most_components)
     if distinct < member.fewest_components:
-        warn(f"{summary.title}it has only {distinct} value(s), so as many components.")
+        warn(f"{summary.title}it has only {distinct} value(s), so it gets as many components.")
     return member.limited(distinct)
-
-
-def _with_zeros(result: FitResult, encoding: Encoding) -> FitResult:
-    """A fit to logarithms as one of the column. Alone, that gives no component more zeros."""
-    if encoding.is_plain:
-        return result
-    fitted, weight = result.mixture, encoding.amounts[0].weight
-    components = *fitted.model.components, ModelType("full").for_columns(encoding).components[-1]
-    prior = replace(fitted.model.prior, smooths_levels=True)
-    model = replace(result.m_step.model, components=components, encoding=encoding, prior=prior)
-    return replace(
-        result,
-        summary=replace(result.summary, encoding=encoding, weight=weight),
-        m_step=replace(result.m_step, model=model),
-        mixture=with_numeric(model, fitted.sizes, fitted.numeric),
-        statistics=None,
-    )
 
 
 def _components(gmm: MixtureEstimator) -> IntArray:

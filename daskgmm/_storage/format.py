@@ -196,7 +196,12 @@ LAYOUTS = {
     ),
     "GMMFeatureSplitter": Layout(
         (*_COMMON, *_SPLITTER_INPUT, "mixture", "output", "threshold"),
-        _FITTED | {"gmms_": Field(dict), "cut_points_": Field(dict)},
+        _FITTED
+        | {
+            "gmms_": Field(dict),
+            "cut_points_": Field(dict),
+            "single_values": _optional(dict),  # by column: components without spread, and their z
+        },
     ),
 }
 

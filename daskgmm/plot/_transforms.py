@@ -56,6 +56,10 @@ def split(
     if bins is not None:
         data.check_count(bins, "bins")
     (position,) = [0] if column is None else data.find_features(splitter, column, (1,))
+    if position not in splitter._splits():
+        raise ValueError(
+            f"Column {names[position]!r} is a flag, which the splitter leaves unsplit."
+        )
     sample = data.read(splitter, X, data.HISTOGRAM_ROWS, sample_weight)[None]
     parts, name = splitter._splits()[position], names[position]
     raw, all_weights = data.present(sample, position, name)

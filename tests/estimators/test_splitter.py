@@ -5,7 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.stats import norm
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+import daskgmm
 from daskgmm import BayesianGaussianMixture, GaussianMixtureSearch, GMMFeatureSplitter
 from tests.helpers import chunked, frame
 
@@ -121,7 +125,60 @@ def test_an_unknown_output_set_after_the_fit():
 
 @pytest.mark.parametrize("output", NAMES)
 @pytest.mark.parametrize("missing", ["skip", "marginalize"])
-def test_with_one_component_a_hole_is_not_the_mean(output, missing):
+def test_with_one_component_a_missing_value_is_not_the_mean(output, missing):
     table = pd.DataFrame({"a": [1.0, 2.0, np.nan, 3.0]})
     model = splitter(n_components=1, output=output, missing=missing).fit(table)
     assert_allclose(model.inverse_transform(model.transform(table)).a.astype(float), table.a)
+
+
+def heaped(seed, n):
+    """A reading that is 0 in a third of the rows and -999 in some, and else continuous."""
+    rng = np.random.default_rng(seed)
+    return np.choose(rng.choice(3, n, p=[0.6, 0.3, 0.1]), [rng.gamma(9, size=n), 0, -999])[:, None]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("output", ["soft", "hard"])
+@pytest.mark.parametrize(("seed", "k"), [(1, 2), (2, 3), (3, 4)])
+def test_a_component_on_one_value_is_safe_before_a_scaler(seed, k, output, tmp_path):
+    X, new = heaped(seed, 600), np.r_[-1000, -999.01, np.linspace(-1, 15, 400)][:, None]
+    model = GMMFeatureSplitter(k, output=output, random_state=seed)
+    pipeline = make_pipeline(model, StandardScaler(), Ridge()).fit(X, X[:, 0].clip(min=0))
+    assert model.transform(X).std(axis=0).min() > 1e-3
+    assert abs(pipeline[:2].transform(new)).max() < 50
+    assert abs(pipeline.predict(new) - new[:, 0].clip(min=0)).max() < 10
+    assert_allclose(model.inverse_transform(model.transform(new)), new, atol=1e-9)
+    model.save(tmp_path / "model")
+    assert (daskgmm.load(tmp_path / "model").transform(new) == model.transform(new)).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("numbers", [["a"], []])
+def test_flags_stay_unsplit_unless_they_are_named(numbers, tmp_path):
+    flags = {"yes": TABLE.a > 4, "plan": 1 + (TABLE.b > 6).astype("int8"), "one": 1.0}
+    table = TABLE.assign(**flags)[["yes", *numbers, "plan", "one"]]
+    GMMFeatureSplitter(random_state=0).fit(table).save(tmp_path / "model")
+    model = daskgmm.load(tmp_path / "model")
+    split = model.transform(dd.from_pandas(table, npartitions=2)).compute()
+    assert list(split) == ["yes", *NAMES["soft"] * len(numbers), "plan", "one"]
+    assert list(split) == list(model.get_feature_names_out())
+    assert list(model.gmms_) == numbers == list(model.summary().column.unique())
+    assert_frame_equal(split[list(flags)], table[list(flags)])
+    assert_frame_equal(model.inverse_transform(split), table)
+    X = table.to_numpy(float)
+    assert_allclose(model.fit_transform(X), split.astype(float))
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12)
+    for options in {"columns": ["plan"]}, {"n_components": {"plan": 2}}:
+        assert "plan_1_p" in GMMFeatureSplitter(**options).fit_transform(table)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("n_values", [3, 40])
+def test_a_column_that_the_sample_hardly_has(n_values):
+    X = np.random.default_rng(1).normal(size=(400_000, 2))
+    X[: n_values // 2, 1] += 20
+    X[n_values:, 1] = np.nan
+    model = GMMFeatureSplitter(columns=[1], missing="marginalize", random_state=2)
+    means = model.fit(chunked(X, 100_000)).gmms_[1].means_.ravel()
+    assert_allclose(means, [X[n_values // 2 : n_values, 1].mean(), X[: n_values // 2, 1].mean()])
+    assert model.n_passes_ <= 4

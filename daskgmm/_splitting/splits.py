@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,38 @@ from scipy.special import logit
 from daskgmm._encoding.encoding import check_amounts
 from daskgmm._model.density import Density
 from daskgmm._questions.distributions import amount_moments
+from daskgmm._summaries.sample import Sample
 from daskgmm._types import FLOAT, INTEGER, BoolArray, FloatArray, InputError, Rows
 
-_Z_OF_ZERO = -6.0  # of a log feature, in its lowest component: below all ordinary values
+# A 0 in a log-scaled column gets this z in the lowest component, below all ordinary values.
+_Z_OF_ZERO = -6.0
+# If the z of a component's own rows has a lower root mean square, it sits on a single value.
+_LEAST_SPREAD = 0.1
+
+
+def find_single_values(density: Density, sample: Sample) -> FloatArray:
+    """(3, m): each component that sits on a single value, that value, and the column's sd.
+
+    The width of such a component is arbitrary. Its own rows have z = 0 and all others have a
+    probability of next to 0, so the product would be a column of numbers such as 1e-69. A scaler
+    would magnify those, and a new row that is slightly nearer would then be a gross outlier.
+    """
+    own, x = density.parameters.blocks[0], sample.values[:, 0]
+    z = (x - own.means) * own.factors
+    weights = density.responsibilities(sample.rows) ** 2 * sample.weights
+    narrow = (weights * z**2).sum(axis=1) < _LEAST_SPREAD**2 * weights.sum(axis=1)
+    components = np.flatnonzero(narrow & (len(x) > 1))
+    sd = np.sqrt(np.cov(x, aweights=sample.weights, bias=True)) if len(components) else 0.0
+    return np.array(
+        [components, x[abs(z[components]).argmin(axis=1)], np.full(len(components), sd)]
+    )
 
 
 def find_cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
-    """The cuts, and whether each is a true crossing. Between two means the odds only rise."""
+    """The cuts, and whether each is a true crossing.
+
+    Between two neighbouring means the odds of the upper one only rise, so they cross at most once.
+    """
     own = density.parameters.blocks[0]
     peaks = density.offsets + own.log_peaks
     means, scales, cuts, found = own.means[:, 0], own.factors[:, 0], [], True
@@ -44,12 +70,13 @@ def find_cuts(density: Density, threshold: float) -> tuple[FloatArray, bool]:
 
 @dataclass(frozen=True)
 class Split(ABC):
-    """One column's split. Of a log feature, the density and z are those of the logarithm."""
+    """One column's split. For a log-scaled column, the density and z are those of the logarithm."""
 
     name: Hashable
     density: Density
     cuts: FloatArray  # in the column's own unit
     logged: bool
+    single_values: FloatArray  # from `find_single_values`
 
     @property
     def means(self) -> FloatArray:
@@ -58,6 +85,13 @@ class Split(ABC):
     @property
     def sds(self) -> FloatArray:
         return 1 / self.density.parameters.blocks[0].factors[:, 0]
+
+    @cached_property
+    def standardization(self) -> tuple[FloatArray, FloatArray]:
+        """For each component, the value that has z = 0, and the distance that adds 1 to z."""
+        origins, units, (components, values, sds) = self.means.copy(), self.sds, self.single_values
+        origins[components.astype(int)], units[components.astype(int)] = values, sds
+        return origins, units
 
     def moments(self) -> tuple[FloatArray, FloatArray]:
         """Each component's mean and sd in the column's own unit, without any zeros."""
@@ -75,14 +109,16 @@ class Split(ABC):
     def restored(self, scaled: FloatArray) -> FloatArray:
         if not self.logged:
             return scaled
-        return np.where(abs(scaled - self._scaled_zero) < 1e-9 * self.sds[0], 0.0, np.exp(scaled))
+        is_zero = abs(scaled - self._scaled_zero) < 1e-9 * self.standardization[1][0]
+        return np.where(is_zero, 0.0, np.exp(scaled))
 
     @property
     def _scaled_zero(self) -> float:
-        return self.means[0] + _Z_OF_ZERO * self.sds[0]
+        origins, units = self.standardization
+        return origins[0] + _Z_OF_ZERO * units[0]
 
     @abstractmethod
-    def columns(self, holes: bool) -> dict[str, Any]:
+    def columns(self, missing: bool) -> dict[str, Any]:
         """The suffix and dtype of each result."""
 
     @abstractmethod
@@ -95,15 +131,22 @@ class Split(ABC):
 
 
 class Soft(Split):
-    def columns(self, holes: bool) -> dict[str, Any]:
+    @cached_property
+    def standardization(self) -> tuple[FloatArray, FloatArray]:
+        """A single value gets z = 1, so that its column of z times p is as well scaled as p."""
+        (origins, units), components = super().standardization, self.single_values[0].astype(int)
+        origins[components] -= units[components]
+        return origins, units
+
+    def columns(self, missing: bool) -> dict[str, Any]:
         return {f"{j}_{part}": FLOAT for j in range(len(self.means)) for part in "pz"}
 
     def split(self, rows: Rows) -> list[np.ndarray]:
-        """A hole gets the prior weights and z = 0: what is expected of it.
+        """A missing value gets the components' weights as its probabilities, and z = 0.
 
-        With one component, that is also the split of its mean. So there a hole gets p = 0.
+        With one component, the mean would be split alike, so a missing value then gets p = 0.
         """
-        scaled = self.scaled(rows.values)
+        scaled, (origins, units) = self.scaled(rows.values), self.standardization
         p = self.density.evaluate(replace(rows, values=scaled), proba=True).proba
         if self.logged:
             p[rows.values[:, 0] == 0] = np.arange(len(self.means)) == 0
@@ -111,8 +154,8 @@ class Soft(Split):
             p[np.isnan(rows.values[:, 0]) & _is_certain(p)] = 0.0
         parts = np.empty((len(self.means), 2, len(rows)))  # NumPy is slow on a short last axis
         parts[:, 0] = p.T
-        z = np.subtract(scaled.T, self.means[:, None], out=parts[:, 1])
-        z /= self.sds[:, None]
+        z = np.subtract(scaled.T, origins[:, None], out=parts[:, 1])
+        z /= units[:, None]
         if rows.has_holes:
             z[np.isnan(z)] = 0.0
         z *= parts[:, 0]
@@ -120,7 +163,7 @@ class Soft(Split):
 
     def join(self, parts: FloatArray) -> FloatArray:
         p, z = parts[:, ::2], parts[:, 1::2]
-        joined = self.restored(parts @ np.column_stack([self.means, self.sds]).ravel())
+        joined = self.restored(parts @ np.column_stack(self.standardization).ravel())
         maybe = np.flatnonzero((z[:, 0] == 0) & (z[:, -1] == 0))
         joined[maybe[(z[maybe] == 0).all(axis=1) & ~_is_certain(p[maybe])]] = math.nan
         return joined
@@ -131,25 +174,25 @@ def _is_certain(proba: FloatArray) -> BoolArray:
 
 
 class Hard(Split):
-    def columns(self, holes: bool) -> dict[str, Any]:
-        return {"component": pd.Int64Dtype() if holes else INTEGER, "z": FLOAT}
+    def columns(self, missing: bool) -> dict[str, Any]:
+        return {"component": pd.Int64Dtype() if missing else INTEGER, "z": FLOAT}
 
     def split(self, rows: Rows) -> list[np.ndarray]:
-        x = rows.values[:, 0]
+        x, (origins, units) = rows.values[:, 0], self.standardization
         j = np.searchsorted(self.cuts, x, "right")
-        z = (self.scaled(x) - self.means[j]) / self.sds[j]
+        z = (self.scaled(x) - origins[j]) / units[j]
         return [np.where(np.isnan(x), math.nan, j) if rows.has_holes else j, z]
 
     def join(self, parts: FloatArray) -> FloatArray:
-        hole = np.isnan(parts[:, 0])
-        if not np.isin(parts[~hole, 0], range(len(self.means))).all():
+        missing, (origins, units) = np.isnan(parts[:, 0]), self.standardization
+        if not np.isin(parts[~missing, 0], range(len(self.means))).all():
             raise InputError(f"A component column holds other values than 0 to {len(self.cuts)}.")
-        j = np.where(hole, 0, parts[:, 0]).astype(int)
-        return np.where(hole, math.nan, self.restored(self.means[j] + parts[:, 1] * self.sds[j]))
+        j = np.where(missing, 0, parts[:, 0]).astype(int)
+        return np.where(missing, math.nan, self.restored(origins[j] + parts[:, 1] * units[j]))
 
 
 class Masked(Split):
-    def columns(self, holes: bool) -> dict[str, Any]:
+    def columns(self, missing: bool) -> dict[str, Any]:
         return {str(j): FLOAT for j in range(len(self.means))}
 
     def split(self, rows: Rows) -> list[np.ndarray]:
@@ -163,17 +206,19 @@ class Masked(Split):
 SPLITS: dict[str, type[Split]] = {"soft": Soft, "hard": Hard, "masked": Masked}
 
 
-def split_columns(splits: Sequence[Split], rows: Rows) -> list[np.ndarray]:
-    for i, each in enumerate(splits):
+def split_columns(splits: Mapping[int, Split], rows: Rows) -> list[np.ndarray]:
+    """The results of all splits, which are keyed by their features' places in the rows."""
+    results = []
+    for i, each in splits.items():
         if each.logged:
             check_amounts(each.name, rows.values[:, i])
-    columns = (replace(rows, values=rows.values[:, i : i + 1]) for i in range(len(splits)))
-    return [
-        part for each, column in zip(splits, columns, strict=True) for part in each.split(column)
-    ]
+        results += each.split(replace(rows, values=rows.values[:, i : i + 1]))
+    return results or [np.empty((len(rows), 0))]
 
 
 def join_columns(splits: Sequence[Split], rows: Rows) -> list[np.ndarray]:
-    stops = np.cumsum([len(split.columns(holes=False)) for split in splits])
+    if not splits:
+        return [np.empty((len(rows), 0))]
+    stops = np.cumsum([len(split.columns(missing=False)) for split in splits])
     parts = np.split(rows.values, stops[:-1], axis=1)
     return [split.join(part) for split, part in zip(splits, parts, strict=True)]

@@ -1,0 +1,1 @@
+"""How `GMMFeatureSplitter` chooses its columns, and splits each by its fitted mixture."""
