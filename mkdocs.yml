@@ -23,6 +23,7 @@ nav:
   - Cluster:
       - mixture.md
       - tables.md
+      - clustering.md
       - choosing.md
       - covariance.md
   - Use a model:

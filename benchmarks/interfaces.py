@@ -166,7 +166,7 @@ def milliseconds(job):
 
 def kernel_pass(model, table):
     """A job that sweeps the rows once with each of the model's mixtures, and keeps nothing."""
-    members = getattr(model, "gmms_", [model])
+    members = getattr(model, "gmms_", [getattr(model, "gmm_", model)])
     members = list(members.values()) if isinstance(members, dict) else members
     sweeps = [
         partial(Member(member).density.evaluate, Rows(part))
@@ -198,6 +198,8 @@ def without_rows(model, n, folder):
         "load": (lambda: daskgmm.load(path), "pickle", lambda: pickle.loads(pickled)),
         "summary": (lambda: model.summary(), *deep_copy),
         "get_feature_names_out": (lambda: model.get_feature_names_out(), *deep_copy),
+        "align_to": (lambda: copy.deepcopy(model).align_to(model), *deep_copy),
+        "set_n_clusters": (lambda: copy.copy(model).set_n_clusters(2), *deep_copy),
         "to_sklearn": (lambda: model.to_sklearn(), *deep_copy),
         "from_sklearn": (lambda: model.from_sklearn(converted()), *deep_copy),
     }
@@ -319,6 +321,11 @@ def search():
     report(daskgmm.GaussianMixtureSearch((2, 4, 8), covariance_type=types, random_state=0, **QUIET))
 
 
+def clusterer():
+    """GMMClusterer, which chooses the number of clusters"""
+    report(daskgmm.GMMClusterer(random_state=0, **QUIET))
+
+
 def classifier():
     """GMMClassifier of the 12 months, beside QuadraticDiscriminantAnalysis"""
     report(daskgmm.GMMClassifier(random_state=0, **QUIET), QuadraticDiscriminantAnalysis())
@@ -341,4 +348,4 @@ RESOURCES = ExitStack()
 if __name__ == "__main__":
     fair_process()
     with RESOURCES:
-        run_sections([mixture, bayesian, search, classifier, detector, splitter])
+        run_sections([mixture, bayesian, search, clusterer, classifier, detector, splitter])

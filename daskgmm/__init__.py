@@ -3,6 +3,7 @@
 from daskgmm import plot
 from daskgmm._estimators.bayesian import BayesianGaussianMixture
 from daskgmm._estimators.classifier import GMMClassifier
+from daskgmm._estimators.clusterer import GMMClusterer
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.outliers import GMMOutlierDetector
 from daskgmm._estimators.per_group import PerGroup
@@ -15,6 +16,7 @@ __version__ = "0.3.0"
 __all__ = [
     "BayesianGaussianMixture",
     "GMMClassifier",
+    "GMMClusterer",
     "GMMFeatureSplitter",
     "GMMOutlierDetector",
     "GaussianMixture",

@@ -58,6 +58,13 @@ def test_penguins(run):
     assert pd.crosstab(birds["species"], birds["cluster"]).max().sum() >= 325
 
 
+def test_find_segments(run):
+    result = run("find_segments")
+    assert result["model"].n_clusters_ == 3
+    assert pd.crosstab(result["birds"]["species"], result["birds"]["cluster"]).max().sum() >= 330
+    assert result["changes"]["previous"].tolist() == [0, 1, 2]
+
+
 def test_wine_anomalies(run):
     result = run("wine_anomalies")
     assert result["found"] >= 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -67,6 +68,17 @@ class WeightPrior:
         taken, left = expected
         taken[1:] += left[:-1].cumsum()
         return taken
+
+
+def reordered_sticks(sticks: Sequence[FloatArray], order: IntArray) -> tuple[FloatArray, ...]:
+    """Beta parameters for breaking the stick by index, from those for breaking it in `order`.
+
+    Both give the same expected log weights. The new parameters are so large that the expected
+    logarithm of each break is the logarithm of its mean.
+    """
+    logs = WeightPrior(True, 1.0)._expected_logs(np.array(sticks)[:, order])[order.argsort()]
+    taken = np.exp(logs - logs.max()).clip(min=1e-150) * 1e200
+    return taken, np.append(taken[:0:-1].cumsum()[::-1], 0.0) + taken.sum()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from daskgmm._components.gaussian.wishart import (
     checked_prior_covariance,
 )
 from daskgmm._em.spec import FitResult, FitSpec
-from daskgmm._em.variational import Variational, WeightPrior
+from daskgmm._em.variational import Variational, WeightPrior, reordered_sticks
 from daskgmm._estimators import attributes
 from daskgmm._estimators.constraints import (
     COUNT,
@@ -27,6 +27,7 @@ from daskgmm._estimators.constraints import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
+from daskgmm._model import codec
 from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
@@ -90,6 +91,10 @@ class BayesianGaussianMixture(MixtureEstimator):
     degrees_of_freedom_prior_: float
     covariance_prior_: Any
 
+    # The components in the order in which a Dirichlet process broke its stick, if `align_to` has
+    # renumbered them since. Their expected weights depend on that order.
+    _stick_order: IntArray | None = None
+
     def __init__(
         self,
         n_components: int = 1,
@@ -150,9 +155,14 @@ class BayesianGaussianMixture(MixtureEstimator):
         """
         import sklearn.mixture
 
-        return attributes.to_sklearn(
+        twin = attributes.to_sklearn(
             self, sklearn.mixture.BayesianGaussianMixture(), self._mixture()
         )
+        if self._stick_order is not None:
+            twin.weight_concentration_ = reordered_sticks(
+                self.weight_concentration_, self._stick_order
+            )
+        return twin
 
     @classmethod
     def from_sklearn(cls, model: Any) -> Self:
@@ -207,7 +217,7 @@ class BayesianGaussianMixture(MixtureEstimator):
         self._assign(result.m_step.component_prior.to_attributes(sizes))
         posterior = weight_prior.posterior(sizes)
         self.weight_concentration_ = tuple(posterior) if weight_prior.stick_breaking else posterior
-        self.weight_concentration_prior_ = weight_prior.concentration
+        self.weight_concentration_prior_, self._stick_order = weight_prior.concentration, None
         self._fitted_type = result.mixture.model.name
 
     def _continued(self, cure: str) -> Mixture:
@@ -228,17 +238,36 @@ class BayesianGaussianMixture(MixtureEstimator):
         prior = NormalWishart.from_attributes(
             posterior.numeric.structure, vars(self), model.n_numeric
         )
-        return Variational(model, weight_prior, prior, posterior.k).density(posterior)
+        order = np.arange(posterior.k) if self._stick_order is None else self._stick_order
+        density = Variational(model, weight_prior, prior, posterior.k).density(posterior[order])
+        return density.only(order.argsort())
+
+    def _renumber(self, numbers: IntArray) -> None:
+        order = numbers.argsort()
+        moved = codec.to_attributes(self._mixture()[order])
+        for name in "weights_", "mean_precision_", "degrees_of_freedom_", "weight_concentration_":
+            if isinstance(value := getattr(self, name), tuple):
+                moved[name] = tuple(part[order] for part in value)
+                sticks = self._stick_order
+                self._stick_order = numbers if sticks is None else numbers[sticks]
+            elif np.ndim(value):
+                moved[name] = np.asarray(value)[order]
+        self._assign(moved)
 
     def _occupied(self) -> IntArray:
         return np.flatnonzero(self._posterior(self._mixture()).sizes > 0.5)
 
     def _export_fields(self) -> dict[str, Any]:
-        return super()._export_fields() | attributes.saved_fields(self, self._mixture())
+        own = attributes.saved_fields(self, self._mixture()) | {"stick_order": self._stick_order}
+        return super()._export_fields() | own
 
     def _import_fields(self, fields: Mapping[str, Any]) -> None:
         super()._import_fields(fields)
-        self._fitted_type = fields["covariance_type"]
+        self._fitted_type, self._stick_order = fields["covariance_type"], fields.get("stick_order")
+        if self._stick_order is not None and sorted(self._stick_order) != [
+            *range(len(self.means_))
+        ]:
+            raise ValueError("stick_order is not an order of the components")
         checked(self._density().offsets, "the posterior", self.mean_precision_.shape)
 
 

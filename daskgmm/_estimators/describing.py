@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from daskgmm._clustering.segments import cluster_means, cluster_moments
 from daskgmm._encoding.encoding import ZERO, Encoding
 from daskgmm._model.mixture import Mixture
 from daskgmm._questions.distributions import amount_moments
 from daskgmm._summaries.encodings import right_skewed
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import NOISE
+from daskgmm._types import NOISE, IntArray
 
 _HEAVIEST = 16  # components, whose pairs are looked at
 _LEAST_WEIGHT = 0.005  # a lighter component takes little from the others
@@ -22,31 +24,40 @@ _SPOILING_SKEW = 1.5  # with less, components that differ in a column are likely
 
 
 def summary_table(
-    mixture: Mixture, encoding: Encoding, names: Sequence[Hashable], weight: float
+    mixture: Mixture,
+    encoding: Encoding,
+    names: Sequence[Hashable],
+    weight: float,
+    clusters: IntArray | None = None,
 ) -> pd.DataFrame:
-    numbers, shares = pd.RangeIndex(mixture.k), mixture.shares
+    """One row for each component or, given each component's cluster, for each cluster."""
+    clusters = np.arange(mixture.k) if clusters is None else clusters
+    numbers, shares = pd.RangeIndex(clusters.max() + 1), mixture.shares
     means, variances = mixture.means, mixture.variances
     level_proba, is_uniform = mixture.level_proba, np.zeros(mixture.k, bool)
     if noise := mixture.background:
+        clusters, is_uniform = np.append(clusters, len(numbers)), np.append(is_uniform, True)
         numbers, shares = numbers.append(pd.Index([NOISE])), np.append(shares, noise.sizes)
         means, variances = np.vstack([means, noise.means]), np.vstack([variances, noise.variances])
-        level_proba, is_uniform = (
-            np.vstack([level_proba, noise.level_proba]),
-            np.append(is_uniform, True),
-        )
-    table: dict[str, Any] = {"weight": shares, "rows": shares * weight}
+        level_proba = np.vstack([level_proba, noise.level_proba])
+    pooled, totals = partial(cluster_means, clusters), np.bincount(clusters, shares)
+    table: dict[str, Any] = {"weight": totals, "rows": totals * weight}
     for feature, name in enumerate(names):
         if levels := encoding.categories.get(feature):
-            proba = level_proba[:, encoding.slots(feature)]
+            proba = pooled(shares, level_proba[:, encoding.slots(feature)])
             own = {"level": levels.labels[proba.argmax(axis=1)], "share": proba.max(axis=1)}
         else:
-            column = encoding.number_column[feature]
-            own = {"mean": means[:, column], "sd": np.sqrt(variances[:, column])}
-        if feature in encoding.amounts:
-            zeros = level_proba[:, encoding.slots(feature).start + ZERO]
-            mean, variance = amount_moments(zeros, own["mean"], own["sd"], is_uniform)
-            typical = np.exp(own["mean"])
-            own = {"mean": mean, "sd": np.sqrt(variance), "zeros": zeros, "typical": typical}
+            mean, variance = (
+                each[:, encoding.number_column[feature]] for each in (means, variances)
+            )
+            own = {}
+            if feature in encoding.amounts:
+                zeros = level_proba[:, encoding.slots(feature).start + ZERO]
+                typical = np.exp(pooled(shares * (1 - zeros), mean))
+                own = {"zeros": pooled(shares, zeros), "typical": typical}
+                mean, variance = amount_moments(zeros, mean, np.sqrt(variance), is_uniform)
+            mean, variance = cluster_moments(clusters, shares, mean, variance)
+            own = {"mean": mean, "sd": np.sqrt(variance)} | own
         table |= {f"{name}_{suffix}": values for suffix, values in own.items()}
     return pd.DataFrame(table, numbers).rename_axis("component")
 

@@ -36,7 +36,7 @@ from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.decimal_grids import flags_that_hold
 from daskgmm._summaries.summary import DataSummary, take_census
 from daskgmm._summaries.survey import SAMPLE_ROWS
-from daskgmm._types import Data, FloatArray, checked
+from daskgmm._types import Data, FloatArray, IntArray, checked
 
 _INITS = "weights_init", "means_init", "precisions_init"
 
@@ -332,6 +332,14 @@ class GaussianMixture(MixtureEstimator):
         self._prior = model.prior if model.prior.types else None
         self._state = None if statistics is None else codec.to_state(model, statistics)
         self._state_owner = codec.checksum(mixture)
+
+    def _renumber(self, numbers: IntArray) -> None:
+        mixture, order = self._mixture(), numbers.argsort()
+        state, weights = self._current_state(mixture), np.asarray(self.weights_)[order]
+        self._assign(codec.to_attributes(mixture[order]) | {"weights_": weights})
+        if state is not None:
+            self._state = codec.to_state(mixture.model, codec.from_state(mixture, state)[order])
+            self._state_owner = codec.checksum(self._mixture())
 
     def _flags_under(self, mixture: Mixture) -> FloatArray | None:
         if (flags := self._schema.flags) is None:

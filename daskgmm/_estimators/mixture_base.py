@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -17,22 +17,15 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from daskgmm._components.component import Posterior
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine.input.carrying import Carrier, chosen_columns
 from daskgmm._engine.input.schema import Schema
-from daskgmm._engine.input.source import beside
-from daskgmm._engine.output import outputs
 from daskgmm._engine.output.filling import fill_holes
-from daskgmm._engine.output.outputs import Output
-from daskgmm._engine.scan.table import open_table
 from daskgmm._engine.warning import warn
 from daskgmm._estimators import questions
-from daskgmm._estimators.base import Estimator
 from daskgmm._estimators.constraints import (
     AUTO,
     COUNT,
@@ -48,10 +41,9 @@ from daskgmm._estimators.members import (
     warn_of_constants,
     warn_of_empty_rows,
 )
-from daskgmm._estimators.profiling import profile_table
 from daskgmm._estimators.sampling import GivenValues, Sampling, checked_given
+from daskgmm._estimators.segmenting import SegmentingEstimator
 from daskgmm._model import codec
-from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
@@ -61,17 +53,15 @@ from daskgmm._questions.predicting import Predictor
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.classic import Classic, Given
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._summaries.profiles import Profiles
-from daskgmm._summaries.queries import SumQuery, check_scored
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FLOAT, INTEGER, NO_CLASS, Data, FloatArray, IntArray, Rows
+from daskgmm._types import NO_CLASS, Data, FloatArray
 
 
-class MixtureEstimator(DensityMixin, Estimator):
+class MixtureEstimator(DensityMixin, SegmentingEstimator):
     """One mixture density. Fitting is `_spec` and `_set_fitted`, so that many can share scans."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **Estimator._parameter_constraints,
+        **SegmentingEstimator._parameter_constraints,
         "tol": [NOT_NEGATIVE, AUTO],
         "reg_covar": [NOT_NEGATIVE, AUTO],
         "n_init": [COUNT],
@@ -110,36 +100,7 @@ class MixtureEstimator(DensityMixin, Estimator):
             self._set_fitted(result)
         return self
 
-    def fit_predict(self, X: Data, y: Data = None, sample_weight: Data = None) -> Data:
-        """Fit, then `predict` the same rows."""
-        return self.fit(X, y, sample_weight).predict(X)
-
-    def predict(self, X: Data) -> Data:
-        """Each row's likeliest component, or -1 for noise.
-
-        A skipped row has -1 in an array too, and <NA> in a Series.
-        """
-        X, decoder = self._match_features(X)
-        output = Output({"cluster": INTEGER}, partial(_labels, self._density()))
-        return outputs.predict(X, decoder, output, skipped=-1)
-
-    def predict_proba(self, X: Data) -> Data:
-        """The probability of each component, for each row. With noise, that comes last."""
-        X, decoder = self._match_features(X)
-        density = self._density()
-        columns = dict.fromkeys(_proba_names(density), FLOAT)
-        return outputs.predict_matrix(X, decoder, Output(columns, partial(_proba, density)))
-
-    def score_samples(self, X: Data) -> Data:
-        """Each row's log density."""
-        X, decoder = self._match_features(X)
-        output = Output({"log_density": FLOAT}, partial(_log_density, self._density()))
-        return outputs.predict(X, decoder, output)
-
-    def score(self, X: Data, y: Data = None, sample_weight: Data = None) -> float:
-        """The mean log density, in one scan."""
-        log_likelihood, _, weight = self._totals(X, sample_weight)
-        return log_likelihood / weight
+    score = SegmentingEstimator.score  # scikit-learn's DensityMixin would hide it.
 
     def explain(self, X: Data) -> Data:
         """Why each row is odd, as a frame that is lazy for Dask input.
@@ -230,34 +191,6 @@ class MixtureEstimator(DensityMixin, Estimator):
         names = self._schema.labels()
         return summary_table(self._mixture(), self._encoding, names, self._weight_seen())
 
-    def profile(self, X: Data, columns: Any = None, sample_weight: Data = None) -> pd.DataFrame:
-        """Each cluster beside all rows, over any columns of X, in one scan.
-
-        A row counts for the cluster that `predict` gives it. Skipped rows count nowhere.
-
-        Args:
-            X: The rows, with the fitted features.
-            columns: Which to describe, fitted or not, and of any type. None is all.
-            sample_weight: How often each row counts: values, or the name of a column of X.
-
-        Returns:
-            A pandas frame, with a line for each `cluster` (-1: noise) and `column`. It has the
-            cluster's size as `weight` and `rows`, and the share of it that is `missing` there.
-            Numbers and times have a `median` and a `mean`. Other columns have a line for each
-            common `level`, with its `share`. Those of all rows begin with `overall_`. `standout`
-            goes from -1 (lower or rarer than in all rows) to 1 (higher or commoner).
-        """
-        X, decoder = self._match_features(X)
-        weights, density = beside(X, sample_weight, "sample_weight"), self._density()
-        carried = chosen_columns(X, columns, decoder.schema, weights)
-        coded = {decoder.schema.positions[i] for i in self._encoding.categories}
-        categorical = [i for i, position in enumerate(carried.positions) if position in coded]
-        query = Profiles(density.labels, len(density.offsets), carried.labels(), categorical)
-        with open_table(X, Carrier.of(decoder, carried), weights) as table:
-            segments = table.scan(query)
-        check_scored(len(segments))
-        return profile_table(query, segments)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_") or super().__sklearn_is_fitted__()
 
@@ -274,14 +207,8 @@ class MixtureEstimator(DensityMixin, Estimator):
         covariance_type = self._fitted_type or self.covariance_type
         return codec.from_attributes(vars(self), covariance_type, self._encoding)
 
-    def _density(self) -> Density:
-        return self._mixture().density
-
     def _explainer(self) -> Explainer:
         return Explainer(self._encoding, [self._density()])
-
-    def _occupied(self) -> IntArray:
-        return np.arange(self._mixture().k)
 
     def _weight_seen(self) -> float:
         return getattr(self, "weight_seen_", math.nan)
@@ -384,52 +311,3 @@ class MixtureEstimator(DensityMixin, Estimator):
     def _criterion(self, name: str, X: Data, sample_weight: Data) -> float:
         log_likelihood, entropy, weight = self._totals(X, sample_weight)
         return criteria(log_likelihood, entropy, self._mixture().n_parameters, weight)[name]
-
-    def _output(self, schema: Schema) -> Output:
-        density = self._density()
-        names = _proba_names(density)
-        kinds = {"cluster": INTEGER, **dict.fromkeys(names, FLOAT), "log_density": FLOAT}
-        columns: dict[Hashable, Any] = {
-            f"{self.prefix}{name}": kind for name, kind in kinds.items()
-        }
-        return Output(columns, partial(_everything, density))
-
-    def _totals(self, X: Data, sample_weight: Data) -> list[float]:
-        """Σ w log p, -Σ w log max r and Σ w."""
-        with self._open_for_scan(X, sample_weight) as table:
-            totals = table.scan(SumQuery(partial(_sums, self._density()), 3))
-        check_scored(totals[2])
-        return totals.tolist()
-
-
-def _labels(density: Density, rows: Rows) -> list[np.ndarray]:
-    return [density.labels(rows)]
-
-
-def _proba(density: Density, rows: Rows) -> list[np.ndarray]:
-    return _probabilities(density.evaluate(rows, proba=True))
-
-
-def _probabilities(posterior: Posterior) -> list[np.ndarray]:
-    return [posterior.proba] if posterior.noise is None else [posterior.proba, posterior.noise]
-
-
-def _proba_names(density: Density) -> list[Hashable]:
-    names: list[Hashable] = [f"cluster_proba_{j}" for j in range(len(density.offsets))]
-    if density.model.background:
-        names.append("cluster_proba_noise")
-    return names
-
-
-def _log_density(density: Density, rows: Rows) -> list[np.ndarray]:
-    return [density.log_density(rows)]
-
-
-def _everything(density: Density, rows: Rows) -> list[np.ndarray]:
-    posterior = density.evaluate(rows, proba=True)
-    return [posterior.labels, *_probabilities(posterior), posterior.log_density]
-
-
-def _sums(density: Density, _: Hashable, rows: Rows) -> list[float]:
-    posterior = density.evaluate(rows)
-    return [posterior.log_likelihood, posterior.entropy, rows.explicit_weights().sum()]

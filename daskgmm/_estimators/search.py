@@ -36,7 +36,7 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import COVARIANCE_TYPES, ModelType
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import Data
+from daskgmm._types import Data, IntArray
 
 _DEAR_LEVELS = 0.2  # nats a row that BIC charges a component: as much as a clear cluster may gain
 
@@ -208,6 +208,9 @@ class GaussianMixtureSearch(MixtureEstimator):
     def _mixture(self) -> Mixture:
         check_is_fitted(self)
         return Member(self.best_estimator_).mixture
+
+    def _renumber(self, numbers: IntArray) -> None:
+        self.best_estimator_._renumber(numbers)
 
     def _weight_seen(self) -> float:
         return self.best_estimator_.weight_seen_

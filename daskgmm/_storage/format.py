@@ -135,6 +135,7 @@ LAYOUTS = {
             "mean_prior_": Field(np.ndarray),
             "degrees_of_freedom_prior_": Field(Real),
             "covariance_prior_": Field(Real | np.ndarray),
+            "stick_order": _optional(np.ndarray),  # of a Dirichlet process, after `align_to`
         },
     ),
     "GaussianMixtureSearch": Layout(
@@ -145,6 +146,17 @@ LAYOUTS = {
             "best_params_": Field(dict),
             "results_": Field(pd.DataFrame),
             "n_iter_": Field(int),
+        },
+    ),
+    "GMMClusterer": Layout(
+        (*_INPUT, "random_state", "verbose", "prefix", "n_clusters", "min_cluster_size", "noise"),
+        _FITTED
+        | {
+            "gmm_": Field(Record),
+            "linkage_": Field(np.ndarray),
+            "component_clusters_": Field(np.ndarray),
+            "cuts_": Field(pd.DataFrame),
+            "other_trees": Field(list),  # any other mixture that can be cut, with its linkage
         },
     ),
     "GMMClassifier": Layout(
