@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskgmm._estimators.members import Member
-from daskgmm._estimators.mixture_base import MixtureEstimator
+from daskgmm._estimators.segmenting import SegmentingEstimator
 from daskgmm._types import NOISE, BoolArray, FloatArray
 
 if TYPE_CHECKING:
@@ -22,11 +21,16 @@ _SAFE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 _FURTHER = "#332288", "#999933", "#882255", "#8C510A", "#AA44CC", "#005F5F", "#77CC44", "#EE3377"
 PALETTE = _SAFE + _FURTHER
 MARKERS = "os^DvP*"
-INK, GREY, NORMAL, OUTLIER = "#222222", "#C8C8C8", PALETTE[0], PALETTE[3]
+INK = "#222222"
+GREY = "#C8C8C8"
+NORMAL = PALETTE[0]
+OUTLIER = PALETTE[3]
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 NOISE_GREY = "#8C8C8C"
 
-_LEGEND_ROWS, _LEGEND_ENTRIES = 20, 24
+_ENTRIES_INSIDE = 8  # A longer legend would hide the picture.
+_LEGEND_ROWS = 20
+_LEGEND_ENTRIES = 24
 _FINE_DECADES = 2.7  # on a longer log axis, only powers of ten have room
 
 Entry = tuple[Any, object]  # of a legend: an artist and its label
@@ -65,13 +69,13 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def cluster_looks(model: MixtureEstimator) -> list[int]:
-    """Each component's place in the palette: emptied ones come last, and so use up no colours."""
-    emptied = ~np.isin(np.arange(Member(model).mixture.k), Member(model).occupied)
+def cluster_looks(model: SegmentingEstimator) -> list[int]:
+    """Each cluster's place in the palette. Empty ones come last, so they use up no colours."""
+    emptied = ~np.isin(np.arange(model._segments().k), model._occupied())
     return emptied.argsort(kind="stable").argsort().tolist()
 
 
-def cluster_colours(model: MixtureEstimator) -> dict[int, str]:
+def cluster_colours(model: SegmentingEstimator) -> dict[int, str]:
     return dict(enumerate(map(colour, cluster_looks(model)))) | {NOISE: NOISE_GREY}
 
 
@@ -113,11 +117,20 @@ def stroke(style: Any) -> Any:
     return Line2D([], [], color=INK, linestyle=style)
 
 
-def legend(ax: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
-    if len(entries) > _LEGEND_ENTRIES:
-        kept = _LEGEND_ENTRIES - 1
-        entries = [*entries[:kept], (swatch("none"), f"and {len(entries) - kept} more")]
-    beside = len(entries) > 8  # a longer one would hide the picture
+def shortened(entries: Sequence[Entry], reserved: int = 0) -> Sequence[Entry]:
+    """As many as a legend has room for, besides `reserved` others."""
+    if len(entries) + reserved <= _LEGEND_ENTRIES:
+        return entries
+    kept = _LEGEND_ENTRIES - reserved - 1
+    return [*entries[:kept], (swatch("none"), f"and {len(entries) - kept} more")]
+
+
+def legend(
+    ax: Axes, entries: Sequence[Entry], title: str | None = None, beside: bool = False
+) -> None:
+    """It stands `beside` the axes if they are full of points, or if it is long."""
+    entries = shortened(entries)
+    beside = beside or len(entries) > _ENTRIES_INSIDE
     # The labels go in afterwards, since matplotlib drops those that start with an underscore.
     box = ax.legend(
         [artist for artist, _ in entries],
@@ -167,7 +180,7 @@ def count_zeros(ax: Axes, zeros: Mapping[Hashable, BoolArray], weights: FloatArr
     """Above the picture, the share of rows that a log scale has no place for in some column."""
     if names := [str(name) for name, own in zeros.items() if own.any()]:
         share = percent(np.average(np.any(list(zeros.values()), axis=0), weights=weights))
-        subject = " or ".join(names) if len(names) <= 2 else "an amount"
+        subject = " or ".join(names) if len(names) <= 2 else "a log-scaled column"
         text = f"not drawn: {share} of rows, with {subject} ≤ 0"
         ax.set_title(text, loc="right", fontsize="small", **AS_TYPED)
 

@@ -1,10 +1,11 @@
-"""The numbers behind the pictures: a sample, a view of it, and histograms."""
+"""The numbers behind the pictures: samples of rows, and histograms."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,19 +13,22 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from daskgmm._clustering.segments import Segments
 from daskgmm._engine.input.carrying import Carrier
 from daskgmm._engine.scan.table import open_table
 from daskgmm._estimators.base import Estimator
-from daskgmm._summaries.queries import Position
+from daskgmm._estimators.segmenting import SegmentingEstimator
+from daskgmm._summaries.queries import Position, Scannable, SumQuery
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import take_census
-from daskgmm._types import BoolArray, Data, FloatArray, Groups, RowsWithColumns
+from daskgmm._types import BoolArray, Data, FloatArray, Groups, Rows, RowsWithColumns
 
 POINTS = 5000
 HISTOGRAM_ROWS = 100_000
-# Not a seed that people use: data made from the same random numbers would be sampled unfairly.
+# The seed is unusual, since data made from the same random numbers would be sampled unfairly.
 SEED = 1_790_413_577
-_MOST_LOG = 230.0  # that of the largest value that a model takes
+# The logarithm of the largest value that a model takes.
+_MOST_LOG = 230.0
 
 
 def read(
@@ -32,7 +36,60 @@ def read(
 ) -> dict[Hashable, Sample]:
     """At most `rows` rows of each class, in one scan. Without y, the class is None."""
     with model._open_for_scan(X, sample_weight, y) as table:
-        found = take_census(table, SEED, rows)
+        return _samples(table, rows)
+
+
+def read_with_sizes(
+    model: SegmentingEstimator, X: Data, rows: int, sample_weight: Data
+) -> tuple[Sample, FloatArray]:
+    """A sample, and each cluster's share of all rows, in the same scan. Noise comes last."""
+    segments = model._segments()
+    counting = SumQuery(partial(_cluster_sizes, segments), segments.k + 1)
+    with model._open_for_scan(X, sample_weight) as table:
+        both = _AlsoAsking(table, counting)
+        return _samples(both, rows)[None], both.answer / both.answer.sum()
+
+
+def _cluster_sizes(segments: Segments, _: Hashable, rows: Rows) -> list[float]:
+    places = segments.labels(rows) % (segments.k + 1)  # This moves noise from -1 to the end.
+    return np.bincount(places, rows.weights, segments.k + 1).tolist()
+
+
+class _AlsoAsking:
+    """A table that answers one more query in each of its scans, and keeps the last answer."""
+
+    answer: Any
+
+    def __init__(self, table: Scannable, query: Any) -> None:
+        self.encoding, self.mapper, self.n_blocks = table.encoding, table.mapper, table.n_blocks
+        self._table, self._query = table, query
+
+    def scan(self, query: Any) -> Any:
+        result, self.answer = self._table.scan(_Pair(query, self._query))
+        return result
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Two queries in one."""
+
+    first: Any
+    second: Any
+
+    @property
+    def size(self) -> int:
+        return self.first.size + self.second.size
+
+    def map(self, groups: Groups, position: Position) -> tuple[Any, Any]:
+        return self.first.map(groups, position), self.second.map(groups, position)
+
+    def merge(self, results: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
+        firsts, seconds = zip(*results, strict=True)
+        return self.first.merge(firsts), self.second.merge(seconds)
+
+
+def _samples(table: Scannable, rows: int) -> dict[Hashable, Sample]:
+    found = take_census(table, SEED, rows)
     if not found:
         raise ValueError("X has no rows to draw: it is empty, all skipped, or all of weight zero.")
     reservoirs = {label: census.reservoir for label, census in found.items()}
@@ -61,7 +118,10 @@ def read_row(model: Estimator, row: Data) -> RowsWithColumns:
     with open_table(X, Carrier.of(decoder, decoder.schema)) as table:
         found = table.scan(_FirstRows())
     if not found:
-        raise ValueError('The row is absent, or skipped for a hole: see missing="marginalize".')
+        raise ValueError(
+            "There is no row to draw: the table is empty, or its row was skipped for a missing "
+            'value. To draw such a row, set missing="marginalize".'
+        )
     if len(found) > 1:
         raise ValueError("This plot takes one row, but got several. Choose one, as in X.head(1).")
     return found[0]
@@ -111,10 +171,10 @@ def numeric_features(model: Estimator, function: str, least: int) -> list[int]:
 def find_zeros(
     model: Estimator, values: FloatArray, features: Sequence[int]
 ) -> dict[Hashable, BoolArray]:
-    """For each amount among the features, which of a model's rows have it, but no logarithm."""
-    encoding, labels, holes = model._encoding, model._schema.labels(), np.isnan(values)
+    """For each log-scaled column among the features, which of a model's rows have no logarithm."""
+    encoding, labels, missing = model._encoding, model._schema.labels(), np.isnan(values)
     return {
-        labels[i]: holes[:, encoding.number_column[i]] & ~holes[:, encoding.code_column[i]]
+        labels[i]: missing[:, encoding.number_column[i]] & ~missing[:, encoding.code_column[i]]
         for i in features
         if i in encoding.amounts
     }
@@ -123,42 +183,6 @@ def find_zeros(
 def unlogged(points: FloatArray, logged: Any) -> FloatArray:
     """In the user's units. `logged` says which columns are logarithms, or whether all are."""
     return np.where(logged, np.exp(np.clip(points, -_MOST_LOG, _MOST_LOG)), points)
-
-
-@dataclass(frozen=True)
-class View:
-    """A linear map from a model's d numeric columns to the m axes of a picture."""
-
-    origin: FloatArray  # (d,)
-    basis: FloatArray  # (d, m)
-    labels: Sequence[Hashable]
-    logged: Sequence[bool] = (False, False)  # which axes show a logarithm in its column's unit
-
-    @classmethod
-    def of_features(cls, model: Estimator, chosen: Sequence[int]) -> View:
-        encoding, labels = model._encoding, model._schema.labels()
-        basis = np.equal.outer(encoding.numeric, chosen).astype(float)
-        logged = [i in encoding.amounts for i in chosen]
-        return cls(np.zeros(len(basis)), basis, [labels[i] for i in chosen], logged)
-
-    @classmethod
-    def principal(cls, values: FloatArray, weights: FloatArray) -> View:
-        """The first two principal components, of standardised columns so that no unit wins."""
-        if len(values) < 2:
-            raise ValueError("One row has no principal components: choose a pair with `columns`.")
-        shares = weights / weights.sum()
-        origin = shares @ values
-        centred = (values - origin) * np.sqrt(shares)[:, None]
-        scale = np.where(np.ptp(values, axis=0) > 0, np.linalg.norm(centred, axis=0), np.inf)
-        _, singular, directions = np.linalg.svd(centred / scale, full_matrices=False)
-        basis = directions[:2].T
-        basis = basis * np.sign(basis[abs(basis).argmax(axis=0), [0, 1]])  # SVD's signs are free
-        explained = singular**2 / ((singular**2).sum() or 1)
-        labels = [f"principal component {i + 1} ({explained[i]:.0%} of variance)" for i in (0, 1)]
-        return cls(origin, basis / scale[:, None], labels)
-
-    def points(self, values: FloatArray) -> FloatArray:
-        return (values - self.origin) @ self.basis
 
 
 def present(sample: Sample, position: int, name: Hashable) -> tuple[FloatArray, FloatArray]:
@@ -173,7 +197,7 @@ def present(sample: Sample, position: int, name: Hashable) -> tuple[FloatArray, 
 
 
 def bulk(values: FloatArray, weights: FloatArray, tail: float = 0.002) -> tuple[float, float]:
-    """The values' range, without far strays that would squeeze the rest into one bin."""
+    """The values' range, without the extreme outliers that would squeeze the rest into one bin."""
     low, high = np.quantile(values, [tail, 1 - tail], weights=weights, method="inverted_cdf")
     reach = (high - low) / 4 or math.inf
     near = values[(values >= low - reach) & (values <= high + reach)]

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from daskgmm._estimators.clusterer import GMMClusterer
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.outliers import GMMOutlierDetector
+from daskgmm._estimators.segmenting import SegmentingEstimator
 from daskgmm._types import NOISE, Data
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot import _data as data
@@ -21,13 +23,16 @@ if TYPE_CHECKING:
 
 _MOST_CLUSTERS = 12  # more would make a picture too tall for a page
 _FAINT = 0.05  # a column that stands out less says nothing of a cluster
-_THREE_SD = 4.5  # nats
+_THREE_SD = 4.5  # the surprise of a value three standard deviations from the expected one
 _LONGEST_TEXT = 28  # characters of a name or a level
-_WIDTH, _LINE_HEIGHT, _MARGIN = 8.0, 0.24, 1.0  # inches
+# The figure's dimensions, in inches.
+_WIDTH = 8.0
+_LINE_HEIGHT = 0.24
+_MARGIN = 1.0
 
 
 def profile(
-    model: MixtureEstimator,
+    model: SegmentingEstimator,
     X: Data,
     columns: Any = None,
     *,
@@ -42,7 +47,7 @@ def profile(
     first.
 
     Args:
-        model: A fitted mixture or search.
+        model: A fitted mixture, search or clusterer.
         X: The rows, of any kind and size. All of them count.
         columns: Any columns of X, fitted or not. None is all.
         top: The most columns to show for a cluster.
@@ -52,7 +57,7 @@ def profile(
     Returns:
         The axes.
     """
-    canvas.require("profile", model, *MIXTURES)
+    canvas.require("profile", model, *MIXTURES, GMMClusterer)
     data.check_count(top, "top")
     table = model.profile(X, columns, sample_weight)
     sizes = table.groupby("cluster")["weight"].first().sort_values(ascending=False, kind="stable")
@@ -112,12 +117,10 @@ def explanation(
 
     lengths = surprises[order]
     shades = [canvas.OUTLIER if each > _THREE_SD else canvas.NORMAL for each in lengths]
-    ax = _bars(
-        ax, "surprise, given the other features (nats)", range(len(order)), texts, lengths, shades
-    )
+    ax = _bars(ax, "surprise, given the other features", range(len(order)), texts, lengths, shades)
     line = ax.axvline(_THREE_SD, color=canvas.INK, linestyle="--", linewidth=1)
     ax.set_xlim(0, 1.1 * np.fmax.reduce(lengths, initial=_THREE_SD))
-    canvas.legend(ax, [(line, "as rare as 3 sd")])
+    canvas.legend(ax, [(line, "as rare as 3 standard deviations")])
     return ax
 
 

@@ -14,6 +14,7 @@ from daskgmm._em.selection import CRITERIA
 from daskgmm._estimators.base import Estimator
 from daskgmm._estimators.bayesian import BayesianGaussianMixture
 from daskgmm._estimators.classifier import GMMClassifier
+from daskgmm._estimators.clusterer import GMMClusterer
 from daskgmm._estimators.members import Member
 from daskgmm._estimators.outliers import GMMOutlierDetector
 from daskgmm._estimators.search import GaussianMixtureSearch
@@ -121,7 +122,8 @@ def convergence(model: Estimator, *, ax: Axes | None = None) -> Axes:
         The axes.
     """
     composites = GMMClassifier, GMMOutlierDetector, GMMFeatureSplitter
-    canvas.require("convergence", model, *MIXTURES, *composites)
+    canvas.require("convergence", model, *MIXTURES, GMMClusterer, *composites)
+    model = model.gmm_ if isinstance(model, GMMClusterer) else model
     members = model.gmms_ if isinstance(model, composites) else {None: model}
     if not isinstance(members, Mapping):
         members = {f"k = {len(Member(member).mixture.means)}": member for member in members}

@@ -16,11 +16,13 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._types import Data, FloatArray, IntArray, Rows
 from daskgmm.plot import _canvas as canvas
 from daskgmm.plot import _data as data
+from daskgmm.plot._views import View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FAR_BEHIND = 1e12  # nats; contours need finite leads, and a class of prior 0 has none
+# Contours need finite log-odds, so a class whose prior is 0 is drawn as this far behind.
+_FAR_BEHIND = 1e12
 _GRID = 200  # cells along each side of a boundary's picture
 
 
@@ -148,7 +150,7 @@ def boundary(
     else:
         names += [label for label in samples if label not in names]
         values, kinds = _pool(samples, names, max_points)
-    view, encoding = data.View.of_features(model, pair), model._encoding
+    view, encoding = View.of_features(model, pair), model._encoding
     labels, points = view.labels, values[:, [encoding.number_column[i] for i in pair]]
     whole = ~np.isnan(points).any(axis=1)
     if not whole.any():
@@ -175,7 +177,7 @@ def boundary(
         entries.append((canvas.swatch(shade, shape), name))
     canvas.log_scales(ax, view.logged)
     canvas.count_zeros(ax, data.find_zeros(model, values, pair), np.ones(len(values)))
-    canvas.legend(ax, entries)
+    canvas.legend(ax, entries, beside=True)
     return ax
 
 

@@ -9,8 +9,10 @@ import pytest
 from matplotlib.collections import PathCollection
 from matplotlib.colors import to_hex
 from matplotlib.contour import ContourSet
-from scipy.stats import chi2, norm
+from scipy.stats import chi2, norm, ortho_group
+from sklearn.datasets import make_circles
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import silhouette_score
 
 from benchmarks.data import blobs
 from daskgmm import (
@@ -18,6 +20,7 @@ from daskgmm import (
     GaussianMixture,
     GaussianMixtureSearch,
     GMMClassifier,
+    GMMClusterer,
     GMMFeatureSplitter,
     GMMOutlierDetector,
     plot,
@@ -154,16 +157,81 @@ def test_ellipses_hold_their_share_of_a_chosen_pair(kind, covariance_type):
         np.testing.assert_allclose(chi2.cdf(squares, 2), [0.5, 0.95][i % 2])
 
 
-def test_more_features_are_drawn_as_principal_components_in_any_unit(search):
-    ax = plot.clusters(search, TABLE)
+def test_one_cluster_is_drawn_on_its_principal_components():
+    ax = plot.clusters(GaussianMixture().fit(TABLE), TABLE)
     assert ax.get_xlabel().startswith("principal component 1")
     variances = np.linalg.eigvalsh(TABLE.corr())[:0:-1]
     np.testing.assert_allclose(np.cov(points(ax).T, bias=True), np.diag(variances), atol=1e-9)
-    for drawn, ring in zip(scatters(ax), ax.lines[1::2], strict=True):
-        assert 0.9 < ring.get_path().contains_points(drawn.get_offsets()).mean() < 0.99
 
 
-def test_a_constant_column_does_not_spoil_the_principal_components(search):
+def seven_segments(rotation):
+    """They lie apart in two of ten columns. The others share a factor, which PCA would show."""
+    rng, angles = np.random.default_rng(0), np.arange(1400) % 7 * 2 * np.pi / 7
+    apart = 10 * np.column_stack([np.cos(angles), np.sin(angles)]) + rng.normal(size=(1400, 2))
+    shared = 3 * rng.normal(size=(1400, 2)).repeat(4, axis=1) + rng.normal(size=(1400, 8))
+    X = np.hstack([shared, apart]) @ rotation * 10.0 ** np.arange(10)
+    means = [X[j::7].mean(axis=0) for j in range(7)]
+    return X, GaussianMixture(7, covariance_type="tied", means_init=means).fit(X)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_the_view_parts_the_clusters_in_any_unit(rotated):
+    X, model = seven_segments(ortho_group.rvs(10, random_state=0) if rotated else np.eye(10))
+    ax = plot.clusters(model, X)
+    labels = np.repeat(range(7), [len(each.get_offsets()) for each in scatters(ax)])
+    assert silhouette_score(points(ax) / points(ax).std(axis=0), labels) > 0.65
+    assert ax.get_xlabel().startswith("mostly") if rotated else ax.get_xlabel() == "x8"
+    for drawn, ring in zip(scatters(ax), ax.lines, strict=True):
+        assert 0.35 < ring.get_path().contains_points(drawn.get_offsets()).mean() < 0.65
+
+
+def test_neither_the_legend_nor_a_number_hides_anything():
+    X, model = seven_segments(np.eye(10))
+    ax = plot.clusters(model, X, [0, 4])  # in which all seven have the same mean
+    ax.figure.canvas.draw()
+    assert ax.get_legend().get_window_extent().x0 >= ax.bbox.x1
+    badges = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    assert [badge.count_overlaps(badges) for badge in badges] == [1] * 7
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_cluster_has_one_size_in_both_pictures(model, weighted):
+    X = dd.from_pandas(TABLE[:470].assign(w=1 + np.arange(470) // 100), 3)
+    weights = "w" if weighted else None
+    listed = legend(plot.clusters(model, X, max_points=50, sample_weight=weights))
+    texts = [t.get_text() for t in plot.profile(model, X, sample_weight=weights).get_yticklabels()]
+    assert len(listed) == 3
+    for j, share in (entry.rstrip(")").split(" (") for entry in listed):
+        assert f"Cluster {j}: {share} of rows" in texts
+
+
+def test_a_clusterer_has_its_numbers_on_its_rings_and_its_cuts_in_its_tree():
+    X, _ = make_circles(600, noise=0.04, factor=0.4, random_state=0)
+    model = GMMClusterer(random_state=0).fit(X)
+    ax = plot.clusters(model, X)
+    for j, (drawn, number) in enumerate(zip(scatters(ax), ax.texts, strict=True)):
+        assert_same_rows(drawn.get_offsets(), X[model.labels_ == j])
+        assert (drawn.get_offsets() == number.xy).all(axis=1).any()
+    assert plot.profile(model, X).get_yticklabels()[0].get_text() == "Cluster 0: 50% of rows"
+    for k in 2, 5, 1:
+        ax = plot.hierarchy(model.set_n_clusters(k))
+        uprights = np.array([branch[:2, 1] for branch in ax.collections[0].get_segments()])
+        for line, label in zip(ax.lines, legend(ax), strict=True):
+            crossed = (uprights[:, 0] < line.get_ydata()[0]) & (
+                line.get_ydata()[0] < uprights[:, 1]
+            )
+            assert crossed.sum() == int(label.split()[0])
+            assert (line.get_linestyle() == "-") == (crossed.sum() == k)
+
+
+def test_the_tree_of_one_gaussian_is_one_branch():
+    model = GMMClusterer(random_state=0).fit(np.random.default_rng(0).normal(size=(300, 2)))
+    ax = plot.hierarchy(model)
+    assert len(ax.collections[0].get_segments()) == 1
+    assert legend(ax)[0].startswith("1 cluster")
+
+
+def test_a_constant_column_does_not_spoil_the_view(search):
     assert np.isfinite(points(plot.clusters(search, TABLE.assign(b=0.1)))).all()
 
 
@@ -358,7 +426,7 @@ def test_noise_is_grey_and_part_of_the_density():
     noise = scatters(ax)[0]
     assert_same_rows(noise.get_offsets(), X[model.predict(X) == -1])
     assert np.ptp(noise.get_facecolor()[0, :3]) == 0
-    assert legend(ax)[-1] == f"noise ({model.noise_weight_:.0%})"
+    assert legend(ax)[-1] == f"noise ({(model.predict(X) == -1).mean():.0%})"
     x, total = plot.density(model, X, 0).lines[0].get_data()
     assert np.trapezoid(total, x) == pytest.approx(1, abs=0.01)
     assert_same_rows(points(plot.density(model, X)), X)

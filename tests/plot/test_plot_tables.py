@@ -65,8 +65,8 @@ def test_a_component_of_zeros_has_no_ellipses():
     assert [text.get_text() for text in ax.texts] == ["1", "2"]
 
 
-def test_among_principal_components_zeros_are_hollow_or_counted(model):
-    ax = plot.clusters(model, TABLE)
+def test_on_mixed_axes_zeros_are_hollow_or_counted(model):
+    ax = plot.clusters(GaussianMixture(**OPTIONS).fit(TABLE), TABLE)
     solid = [each for each in scatters(ax) if len(each.get_facecolor())]
     assert len(points(ax)) == len(TABLE)
     assert sum(len(each.get_offsets()) for each in solid) == len(SPENDERS)
@@ -214,7 +214,7 @@ def test_bad_calls_say_what_to_do_and_leave_no_figure(model, detector):
         ("has 0.*plot.profile", plot.density, classes, TABLE),
         ("0 on a log axis", plot.clusters, model, TABLE.assign(spend=0.0), PAIR),
         ("one row, but got several", plot.explanation, model, TABLE),
-        ("row is absent", plot.explanation, detector, TABLE[:0]),
+        ("no row to draw", plot.explanation, detector, TABLE[:0]),
     ]:
         with pytest.raises(ValueError, match=message):
             function(*arguments)
