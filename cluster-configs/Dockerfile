@@ -12,4 +12,7 @@ COPY cluster-configs/dask.yaml cluster-configs/
 RUN useradd --create-home --uid 1000 dask
 USER 1000
 WORKDIR /app/cluster-configs
-ENV DASK_CONFIG=dask.yaml NUMBA_CACHE_DIR=/tmp/numba
+ENV DASK_CONFIG=dask.yaml NUMBA_CACHE_DIR=/home/dask/numba
+
+# New workers load the kernels from this cache, if they have the same kind of processor as the build.
+RUN python -m daskgmm.compile

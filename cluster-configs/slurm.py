@@ -1,5 +1,6 @@
 """Start workers as SLURM jobs, run a script with the scheduler's address, and cancel the jobs."""
 
+import shlex
 import socket
 import subprocess
 import sys
@@ -18,6 +19,8 @@ def make_cluster(host):
         scheduler_options={"host": host, "dashboard_address": "127.0.0.1:0"},
         worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
         job_extra_directives=["--output=slurm-%j.log"],
+        # The first job on each kind of node compiles the kernels, and later ones find them cached.
+        job_script_prologue=[shlex.join([sys.executable, "-m", "daskgmm.compile"])],
     )
 
 

@@ -20,6 +20,12 @@ start() {
         "cd $(printf %q "$PWD") && DASK_CONFIG=$DASK_CONFIG exec $command" </dev/null >&2 &
 }
 
+# The first host of each kind compiles the kernels, and later ones find them cached.
+for host in "${@:3}"; do
+    ${SSH:-ssh} -o BatchMode=yes "$host" "$(printf %q "$(command -v python)") -m daskgmm.compile" \
+        </dev/null >&2
+done
+
 trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
 start "$scheduler" scheduler --host "$address" --dashboard-address 127.0.0.1:8787
 for host in "${@:3}"; do

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from daskgmm._kernels.layout import aligned
-from daskgmm._kernels.layout import in_panels as in_panels
+from daskgmm._kernels.layout import aligned, width_of
 from daskgmm._kernels.loader import compiled
 from daskgmm._kernels.vectors import WIDTH
 from daskgmm._types import FloatArray, IntArray
+
+_SMALL_PRODUCT = 2**14  # values in the result, up to which NumPy is about as fast as the kernel
 
 
 def regress(
@@ -25,6 +26,10 @@ def regress(
     (k, d), n = centres.shape, cells.shape[1]
     if len(cells) != d or panels.shape[2] != d or variances.shape != (len(panels), d):
         raise ValueError(f"Cells of shape {cells.shape} do not fit means of shape {(k, d)}.")
+    if k * d * n <= _SMALL_PRODUCT:
+        centred = cells - centres[:, :, None]
+        pulls = panels.mT.reshape(len(panels), width_of(d), d)[:, :d] @ centred
+        return cells - pulls * variances[:, :, None], np.einsum("kdn,kdn->kn", pulls, centred)
     means, squares = aligned((k, d, max(n, WIDTH))), np.empty((k, max(n, WIDTH)))
     compiled().regress(
         padded(cells), *map(np.ascontiguousarray, (centres, panels, variances)), means, squares

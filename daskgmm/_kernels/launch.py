@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._kernels.levels import NO_LOOKUP, Lookup
-from daskgmm._kernels.loader import SMALL_WORK, compiled
+from daskgmm._kernels.loader import compiled
 from daskgmm._kernels.results import SweepResult, Wanted
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
 from daskgmm._kernels.vectors import LANES
@@ -21,14 +22,16 @@ from daskgmm._types import FloatArray, IntArray, Rows
 _EXACT_MARGIN = math.log(1e10)  # with log k added, they hold under 1e-10 of the row together
 _ROUGH_MARGIN = math.log(1e3)
 
+_PIECE_VALUES = 2**16  # are centred at a time, so that their copy stays in the cache
+_LEAST_PIECE_ROWS = 512  # fewer would slow the matrix products of wide rows
 
-class Kernel:
-    """Evaluates cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for k components. One whose c is -inf gets no row."""
 
-    def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
-        _check_components(form, constants, means, factors)
-        self.k, self.d = means.shape
-        self._density = form, constants, means, factors
+class BaseKernel:
+    """A compiled E-step for k components of d features."""
+
+    k: int
+    d: int
+    _sweeper: Any
 
     def __call__(
         self,
@@ -52,7 +55,7 @@ class Kernel:
 
     def labels(self, rows: Rows) -> IntArray:
         """Each row's likeliest component. Faster than asking for scores."""
-        return self._sweep(rows, Wanted(scores=True), margin=0.0, rough=False).labels
+        return self._sweep(rows, Wanted(only_labels=True), margin=0.0, rough=False).labels
 
     def _sweep(
         self, rows: Rows, wanted: Wanted, margin: float, rough: bool, lookup: Lookup = NO_LOOKUP
@@ -60,6 +63,15 @@ class Kernel:
         _check_rows(rows.values, rows.weights, self.d)
         _check_lookup(lookup, len(rows), self.k)
         return self._sweeper.sweep(rows, wanted, margin, rough, lookup)
+
+
+class Kernel(BaseKernel):
+    """Evaluates cⱼ - ½‖Uⱼᵀ(x - μⱼ)‖² for k components. One whose c is -inf gets no row."""
+
+    def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
+        _check_components(form, constants, means, factors)
+        self.k, self.d = means.shape
+        self._density = form, constants, means, factors
 
     @cached_property
     def _sweeper(self) -> Any:
@@ -81,18 +93,29 @@ def weighted_moments(
             f"The responsibilities must be a CSR array of shape {(k, len(values))}, "
             f"not {resp.format.upper()} of shape {resp.shape}."
         )
-    if resp.nnz * d > SMALL_WORK:
-        return compiled().sparse_moments(form, values, resp, centres)
-    centred = values.take(resp.indices, axis=0) - centres.repeat(np.diff(resp.indptr), axis=0)
-    entries = np.arange(resp.nnz)
-    by_entry = csr_array((resp.data, entries, resp.indptr), (k, resp.nnz), float)
-    weight, first = by_entry @ np.ones(resp.nnz), by_entry @ centred
-    if form in (DIAGONAL, ISOTROPIC):
-        return weight, first, by_entry @ centred**2
-    centred *= np.sqrt(resp.data)[:, None]
-    bounds = resp.indptr.tolist() if form == TRIANGULAR else (0, resp.nnz)
-    parts = (centred[start:stop] for start, stop in pairwise(bounds))
-    return weight, first, np.array([part.T @ part for part in parts])
+    weight, first = np.zeros(k), np.zeros((k, d))
+    dense = form in (TRIANGULAR, SHARED)
+    second = np.zeros((1 if form == SHARED else k, d, d) if dense else (k, d))
+    for j, shares, centred in centred_members(values, resp, centres):
+        weight[j] += shares.sum()
+        first[j] += shares @ centred
+        if dense:
+            centred *= np.sqrt(shares)[:, None]
+            second[0 if form == SHARED else j] += centred.T @ centred
+        else:
+            second[j] += shares @ np.square(centred, out=centred)
+    return weight, first, second
+
+
+def centred_members(
+    values: FloatArray, resp: csr_array, centres: FloatArray
+) -> Iterator[tuple[int, FloatArray, FloatArray]]:
+    """For pieces of each component's rows: the component, their r, and a fresh array of x - c."""
+    size = max(_PIECE_VALUES // max(values.shape[1], 1), _LEAST_PIECE_ROWS)
+    for j, (start, stop) in enumerate(pairwise(resp.indptr.tolist())):
+        for at in range(start, stop, size):
+            piece = slice(at, min(at + size, stop))
+            yield j, resp.data[piece], values[resp.indices[piece]] - centres[j]
 
 
 def _check_form_and_means(form: int, means: FloatArray) -> None:
@@ -131,5 +154,10 @@ def _check_rows(values: FloatArray, weights: FloatArray | None, d: int) -> None:
 def _check_lookup(lookup: Lookup, n: int, k: int) -> None:
     if lookup is NO_LOOKUP:
         return
-    if len(lookup.codes) != n or lookup.tables.log_proba.shape[1] != k + -k % LANES:
+    if lookup.codes.shape[1] and (len(lookup.codes), lookup.tables.log_proba.shape[1]) != (
+        n,
+        k + -k % LANES,
+    ):
         raise ValueError(f"The levels are not those of {n} rows under {k} components.")
+    if len(lookup.offsets) and lookup.offsets.shape != (n, k):
+        raise ValueError(f"The offsets must have shape {(n, k)}, not {lookup.offsets.shape}.")

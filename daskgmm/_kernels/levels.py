@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +22,11 @@ class LevelTables(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """The categorical columns of some rows."""
+    """What is known about some rows besides their numbers: their levels, and any given offsets."""
 
     codes: FloatArray  # (n, c): slots, or NaN
     tables: LevelTables
+    offsets: FloatArray = np.empty((0, 0))  # (n, k), or no rows: added to the log joint densities
 
     @classmethod
     def of(cls, codes: FloatArray, log_proba: FloatArray, counted: bool) -> Lookup:
@@ -34,34 +34,28 @@ class Lookup(NamedTuple):
         counts = np.zeros((len(log_proba) if counted else 0, log_proba.shape[1]))
         return cls(codes, LevelTables(log_proba, counts))
 
-    # The same in NumPy, for an E-step that is no sweep.
+    def only(self, rows: IntArray | slice) -> Lookup:
+        codes, offsets = (each[rows] if len(each) else each for each in (self.codes, self.offsets))
+        return self if self is NO_LOOKUP else Lookup(codes, self.tables, offsets)
 
-    def only(self, rows: IntArray) -> Lookup:
-        return self if self is NO_LOOKUP else Lookup(self.codes[rows], self.tables)
+    def log_probs(self, k: int) -> FloatArray | float:
+        """(n, k): all that the lookup adds to the log joint densities."""
+        terms = (self.tables.log_proba[own, :k] for own in self._slots().T)
+        return sum(terms, self.offsets if len(self.offsets) else 0.0)
 
-    def slots(self) -> IntArray:
-        """(n, c)"""
-        return as_slots(self.codes, hole=len(self.tables.log_proba) - 1)
-
-    def log_probs(self, k: int) -> FloatArray:
-        """(n, k)"""
-        return reduce(np.add, (self.tables.log_proba[own, :k] for own in self.slots().T))
-
-    def add_counts(self, rows: IntArray, resp: csr_array) -> None:
-        """Add some rows to the counts, if any are wanted, given their weighted responsibilities."""
+    def add_counts(self, resp: FloatArray) -> None:
+        """Add to the counts, if any are wanted, given (n, k) weighted responsibilities."""
         if len(counts := self.tables.counts):
-            counts[:, : resp.shape[0]] += count_slots(self.only(rows).slots(), resp, len(counts)).T
+            (n, c), slots = self.codes.shape, self._slots().ravel()
+            indicators = csr_array((np.ones(n * c), slots, np.arange(n + 1) * c), (n, len(counts)))
+            counts[:, : resp.shape[1]] += indicators.T @ resp
+
+    def _slots(self) -> IntArray:
+        return as_slots(self.codes, len(self.tables.log_proba) - 1)
 
 
-def as_slots(codes: FloatArray, hole: int) -> IntArray:
-    return np.where(np.isnan(codes), hole, codes).astype(np.int64)
-
-
-def count_slots(slots: IntArray, resp: csr_array, n_slots: int) -> FloatArray:
-    """(k, slots), from (n, c) slots and (k, n) weighted responsibilities."""
-    n, c = slots.shape
-    indicators = csr_array((np.ones(n * c), slots.ravel(), np.arange(n + 1) * c), (n, n_slots))
-    return (resp @ indicators).toarray()
+def as_slots(codes: FloatArray, if_missing: int) -> IntArray:
+    return np.where(np.isnan(codes), if_missing, codes).astype(np.int64)
 
 
 def padded(log_proba: FloatArray) -> FloatArray:

@@ -18,7 +18,9 @@ class SweepResult(NamedTuple):
     log_density: FloatArray  # (n,)
     labels: IntArray  # (n,)
     proba: FloatArray  # (n, k), times the rows' weights
-    hole_entropy: FloatArray | float  # (n,): minus the expected log density of the missing cells
+    missing_entropy: (
+        FloatArray | float
+    )  # (n,): minus the expected log density of the missing values
     imputed: FloatArray  # (n, d)
 
 
@@ -27,3 +29,4 @@ class Wanted(NamedTuple):
     scores: bool = False
     proba: bool = False
     impute: bool = False
+    only_labels: bool = False

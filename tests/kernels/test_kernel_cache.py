@@ -41,7 +41,7 @@ class Installed:
         self.folder.mkdir(parents=True)
         for package in self.folder, *self.folder.parents[:2]:
             (package / "__init__.py").touch()
-        for name in "cache.py", "compiler.py":
+        for name in "cache.py", "compiler.py", "linking.py":
             shutil.copy(SOURCES / name, self.folder)
         (self.folder / "entry.py").write_text(ENTRY)
         self.release(2)

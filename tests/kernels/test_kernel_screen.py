@@ -12,9 +12,11 @@ from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 
 from daskgmm._kernels.compiled import rough, screening
+from daskgmm._kernels.compiled.job import Job
 from daskgmm._kernels.launch import Kernel
+from daskgmm._kernels.levels import Lookup, padded
 from daskgmm._types import Rows
-from tests.kernels.kernel_truth import FORMS, Gaussians, moments
+from tests.kernels.kernel_truth import FORMS, Gaussians, moments, with_holes
 
 SCREENED = ["full", "diag", "spherical"]
 
@@ -22,12 +24,12 @@ SCREENED = ["full", "diag", "spherical"]
 @contextmanager
 def screen_forced():
     """Screen every row, however little that pays."""
-    real = screening._Costs.limits
+    real = screening.Costs.limits
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screening, "_LEAST_ROWS", 0)
         patch.setattr(screening, "_LEAST_COST", 0)
         patch.setattr(
-            screening._Costs, "limits", lambda *given: real(*given)._replace(most_spent=np.inf)
+            screening.Costs, "limits", lambda *given: real(*given)._replace(most_spent=np.inf)
         )
         yield
 
@@ -35,14 +37,14 @@ def screen_forced():
 @pytest.fixture
 def stops(monkeypatch):
     """The rows at which screened sweeps ended."""
-    real, found = screening.sweep_screened, []
+    real, found = Job.run, []
 
     def watched(*arguments):
         stop, kept = real(*arguments)
         found.append(stop)
         return stop, kept
 
-    monkeypatch.setattr(screening, "sweep_screened", watched)
+    monkeypatch.setattr(Job, "run", watched)
     return found
 
 
@@ -156,6 +158,99 @@ def test_the_screen_is_used_while_it_pays(name, stops):
     check(mixture, np.r_[X[~crowded][:20], X[crowded][:2500]])  # begun with a screen, ended without
 
 
+def marginals(mixture, X):
+    """(n, k) log joint densities of the values that each row has."""
+    joint = np.empty((len(X), len(mixture.means)))
+    for row, x in enumerate(X):
+        has = ~np.isnan(x)
+        covariances = mixture.covariances[:, has][:, :, has]
+        sds = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
+        roots = np.linalg.cholesky(covariances / sds[:, None] / sds[:, :, None])
+        white = np.linalg.solve(roots, ((x - mixture.means)[:, has] / sds)[..., None])[..., 0]
+        log_sds = np.log(roots.diagonal(axis1=1, axis2=2) * sds * np.sqrt(2 * np.pi))
+        joint[row] = mixture.log_weights - (log_sds + white**2 / 2).sum(axis=1)
+    return joint
+
+
+def random_lookup(rng, n, k):
+    """Two categorical columns and offsets, and the (n, k) terms that they add."""
+    log_proba = np.log(rng.dirichlet(np.full(4, 0.2), (k, 2)).reshape(k, 8) + 1e-30)
+    codes = with_holes(rng.integers(4, size=(n, 2)) + np.array([0, 4]), 0.1)
+    offsets = np.where(rng.random((n, k)) < 0.2, -np.inf, rng.normal(0, 30, (n, k)))
+    offsets[:, 0] = 0.0
+    indicators = (codes[:, :, None] == np.arange(8)).sum(axis=1)
+    lookup = Lookup.of(codes, padded(log_proba), counted=True)._replace(offsets=offsets)
+    return lookup, indicators, indicators @ log_proba.T + offsets
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("share", [0, 0.03, 0.4])
+@pytest.mark.parametrize("d", [5, 33])
+def test_levels_offsets_and_missing_values_change_no_result_of_a_screen(name, share, d):
+    rng = np.random.default_rng(d)
+    mixture = Gaussians.random(rng, name, 21, d)
+    X, weights = with_holes(mixture.draw(rng, 330), share), rng.random(330) + 0.1
+    lookup, indicators, terms = random_lookup(rng, 330, 21)
+    joint = marginals(mixture, X) + terms
+    resp, rows = softmax(joint, axis=1) * weights[:, None], Rows(X, weights, share > 0)
+
+    with screen_forced():
+        swept = mixture.kernel()(rows, moments=True, proba=True, lookup=lookup)
+
+    assert (swept.labels == joint.argmax(axis=1)).all()
+    assert_allclose(swept.log_density, logsumexp(joint, axis=1), rtol=0, atol=2e-10)
+    assert_allclose(swept.proba, resp, rtol=0, atol=2e-10)
+    assert_allclose(lookup.tables.counts[:-1, :21], indicators.T @ resp, atol=1e-8)
+    assert_allclose(swept.weight, resp.sum(axis=0), atol=1e-8)
+
+
+@pytest.mark.parametrize("name", SCREENED)
+@pytest.mark.parametrize("spoil", [timestamps, far_groups, mixed_scales, dead_and_light, twins])
+def test_hard_mixtures_with_missing_values(name, spoil, monkeypatch):
+    monkeypatch.setattr(screening, "_LEAST_MISSING_FEATURES", 0)
+    monkeypatch.setattr(screening, "_MOST_PASSING", 1.0)
+    rng = np.random.default_rng(5)
+    mixture = Gaussians.random(rng, name, 40, 12)
+    spoil(mixture, rng)
+    X = with_holes(mixture.draw(rng, 120), 0.2)
+    X[:10] *= 10.0 ** np.linspace(1, 60, 10)[:, None]
+    joint = marginals(mixture, X)
+    swept = mixture.kernel()(Rows(X, None, True), scores=True)
+    assert (swept.labels[10:] == joint[10:].argmax(axis=1)).all()
+    assert_allclose(swept.log_density, logsumexp(joint, axis=1), rtol=1e-11, atol=2e-10)
+
+
+@pytest.mark.parametrize("name", SCREENED)
+def test_levels_and_missing_values_are_screened(name, monkeypatch):
+    """No more than a tenth of the pairs may pass the screen and then be dropped."""
+    rng, n, k, screened = np.random.default_rng(6), 6000, 100, []
+    mixture = Gaussians.random(rng, name, k, 48, gap=6)
+    rows, real = Rows(with_holes(mixture.draw(rng, n), 0.02), None, True), Job.run
+
+    def strict(job, sweep, model, screen, batch, limits, first_row):
+        limits = limits._replace(most_wasted=min(limits.most_wasted, k / 10))
+        stop, kept = real(job, sweep, model, screen, batch, limits, first_row)
+        screened.append(stop - first_row if len(screen.gains) else 0)
+        return stop, kept
+
+    monkeypatch.setattr(Job, "run", strict)
+    lookup = random_lookup(rng, n, k)[0]._replace(offsets=np.empty((0, 0)))
+    mixture.kernel()(rows, moments=True, lookup=lookup)
+    assert sum(screened) == n
+
+
+@pytest.mark.parametrize("name", ["full", "diag"])
+def test_rows_that_share_a_pattern_sum_as_they_do_alone(name):
+    rng = np.random.default_rng(7)
+    mixture = Gaussians.random(rng, name, 5, 18)
+    X, kernel = mixture.draw(rng, 150), mixture.kernel()
+    X[:100, 3:12], X[60:140, 0] = np.nan, np.nan
+    together = kernel(Rows(X, None, True), impute=True)
+    alone = [kernel(Rows(x[None], None, True), impute=True) for x in X]
+    assert_allclose(together.second, sum(each.second for each in alone), atol=1e-9)
+    assert_allclose(together.imputed, [each.imputed[0] for each in alone], atol=1e-9)
+
+
 def test_small_models_never_compile_the_screen(stops):
     rng = np.random.default_rng(0)
     mixture = Gaussians.random(rng, "full", 8, 8, gap=20)
@@ -183,6 +278,7 @@ def sweep_roughly(mixture, X, weights=None):
     kernel, rows, joint = mixture.kernel(), Rows(X, weights), mixture.log_joint(X)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rough, "_LEAST_CELLS", 0)
+        patch.setattr(rough, "_LEAST_ROWS_A_FEATURE", 0)
         patch.setattr(screening, "_LEAST_ROWS", np.inf)
         swept = kernel(rows, moments=True, proba=True, rough=True)
     weights, resp = rows.explicit_weights(), softmax(joint, axis=1)
@@ -198,7 +294,7 @@ def sweep_roughly(mixture, X, weights=None):
 @pytest.mark.parametrize("name", SCREENED)
 @given(
     n=st.sampled_from([1, 15, 63, 64, 65, 512, 513, 1100]),
-    d=st.integers(1, 20),
+    d=st.integers(1, 40),
     k=st.integers(1, 7),
     gap=st.sampled_from([1, 10]),
 )

@@ -15,7 +15,6 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from daskgmm._kernels.launch import Kernel, weighted_moments
-from daskgmm._kernels.loader import compiled
 from daskgmm._types import Rows
 from tests.kernels.kernel_truth import FORMS, Gaussians, in_layout, moments, with_holes
 
@@ -71,12 +70,12 @@ def test_sweep_with_holes(name, n, d, k, share):
 
     assert_allclose(swept.log_density, logsumexp(joint, axis=1), atol=1e-11)
     assert_allclose(swept.proba, resp, atol=1e-11)
-    assert_allclose(swept.hole_entropy, (resp * entropy).sum(axis=1), atol=1e-11)
+    assert_allclose(swept.missing_entropy, (resp * entropy).sum(axis=1), atol=1e-11)
     assert_allclose(swept.imputed, np.einsum("nk,nkd->nd", resp, filled), atol=1e-11)
     scatters = np.einsum("nk,nkde->kde", resp, doubts + centred[..., None] * centred[:, :, None])
     assert_allclose(swept.second, in_layout(name, scatters), atol=1e-9)
-    weighted = mixture.kernel()(Rows(X, rng.random(n) + 0.1, True), scores=True).hole_entropy
-    assert_allclose(weighted, swept.hole_entropy, atol=1e-11)
+    weighted = mixture.kernel()(Rows(X, rng.random(n) + 0.1, True), scores=True).missing_entropy
+    assert_allclose(weighted, swept.missing_entropy, atol=1e-11)
 
 
 @given(n=EDGES, d=st.integers(13, 21), gap=st.sampled_from([2, 4, 50]), unit=st.integers(-30, 30))
@@ -126,7 +125,7 @@ def test_a_component_of_no_weight_gets_no_row(name, share, dead):
 
     assert not (swept.proba[:, dead].any() or swept.weight[dead] or swept.first[dead].any())
     assert (swept.labels == np.flatnonzero(live)[expected.labels]).all()
-    for name in "log_density", "hole_entropy":
+    for name in "log_density", "missing_entropy":
         assert_allclose(getattr(swept, name), getattr(expected, name), equal_nan=False)
     assert_allclose(swept.imputed, expected.imputed, equal_nan=False)
     assert_allclose(swept.second.sum(axis=0), expected.second.sum(axis=0), equal_nan=False)
@@ -171,10 +170,9 @@ def test_weighted_moments(name, n, d, k, share):
     rng = np.random.default_rng((n, d, k))
     X, centres = 1e9 + rng.normal(size=(n, d)), 1e9 + rng.normal(size=(k, d))
     resp = rng.random((n, k)) * (rng.random((n, k)) < share)
-    for function in weighted_moments, compiled().sparse_moments:
-        found = function(FORMS[name], X, csr_array(resp.T), centres)
-        for ours, expected in zip(found, moments(name, X, resp, centres), strict=True):
-            assert_allclose(ours, expected, atol=1e-10)
+    found = weighted_moments(FORMS[name], X, csr_array(resp.T), centres)
+    for ours, expected in zip(found, moments(name, X, resp, centres), strict=True):
+        assert_allclose(ours, expected, atol=1e-10)
 
 
 def test_narrow_vectors_without_fused_multiply_add():

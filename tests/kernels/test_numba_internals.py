@@ -12,16 +12,26 @@ import numba
 import numpy as np
 import pytest
 from numba import types
-from numba.core import base, cgutils
+from numba.core import base, cgutils, codegen
 
 import daskgmm
 from daskgmm._kernels.compiled import compiler
 
 
-def test_private_modules_are_imported_in_one_file():
+def test_private_modules_are_imported_in_two_files():
     private = re.compile(r"\bnumba\.(core|cpython|np|misc|_[a-z])")
     files = Path(daskgmm.__file__).parent.rglob("*.py")
-    assert {file.stem for file in files if private.search(file.read_text("utf-8"))} == {"vectors"}
+    users = {file.stem for file in files if private.search(file.read_text("utf-8"))}
+    assert users == {"linking", "vectors"}
+
+
+def test_linking_gives_a_block_no_machine_code_and_one_version_for_all_constants():
+    double = compiler.block(lambda x: 2 * x)
+    assert numba.njit(lambda: double(3) + double(4))() == 14
+    (result,) = double.overloads.values()
+    assert "define available_externally" in result.library.get_llvm_str()
+    for name in "_optimize_functions", "_optimize_final_module":
+        assert hasattr(codegen.JITCodeLibrary, name)
 
 
 def test_vectors_find_the_address_of_an_item():

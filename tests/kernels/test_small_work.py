@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import entr
 
+from daskgmm import GaussianMixture
 from daskgmm._kernels.cholesky import factorize
 from daskgmm._kernels.columns import add_power_sums, describe
 from daskgmm._kernels.merging import add_overlaps
@@ -27,6 +28,38 @@ print({"numba", "llvmlite"} & sys.modules.keys())
 def test_importing_the_package_leaves_numba_alone():
     done = subprocess.run([sys.executable, "-c", IMPORT_ALL], capture_output=True, text=True)
     assert done.stdout.strip() == "set()", done.stderr
+
+
+SERVE = """
+import sys
+import numpy as np
+from daskgmm import GaussianMixture
+X = np.random.default_rng(4).normal(size=(300, 5))
+rows = np.where(np.eye(5, 5, 1), np.nan, X[:5])
+for kind in "full", "tied", "diag", "factor":
+    model = GaussianMixture(2, covariance_type=kind, missing="marginalize", random_state=0).fit(X)
+    model.predict(rows), model.predict_proba(rows[:1]), model.impute(rows)
+print({"numba", "llvmlite"} & sys.modules.keys())
+"""
+
+
+def test_a_few_rows_with_missing_values_need_no_kernel():
+    done = subprocess.run([sys.executable, "-c", SERVE], capture_output=True, text=True)
+    assert done.stdout.strip() == "set()", done.stderr
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical", "factor"])
+def test_a_row_scores_the_same_among_few_rows_and_among_many(kind):
+    rng = np.random.default_rng(5)
+    X = Gaussians.random(rng, "full", 4, 6).draw(rng, 3000)
+    model = GaussianMixture(4, covariance_type=kind, missing="marginalize", random_state=0).fit(
+        X[:200]
+    )
+    X = with_holes(X, 0.2)
+    for method in model.predict, model.predict_proba, model.score_samples, model.impute:
+        many = method(X)
+        assert_allclose(method(X[:40]), many[:40], atol=1e-9)
+        assert_allclose([method(x[None])[0] for x in X[:5]], many[:5], atol=1e-9)
 
 
 def described(X, weights):

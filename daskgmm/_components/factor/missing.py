@@ -1,4 +1,4 @@
-"""Factor analysers on rows with holes: Woodbury's identity on the columns that each row has."""
+"""Factor analysers on rows with missing values: Woodbury's identity on the columns they have."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from daskgmm._types import FloatArray
 
 @dataclass(frozen=True)
 class Conditioned:
-    """One component, given the cells that each of n rows has."""
+    """One component, given the values that each of n rows has."""
 
     own: Factors  # of one component
-    holes: FloatArray  # (n, d): 1 in a hole, else 0
+    missing: FloatArray  # (n, d): 1 where a value is missing, and else 0
     centred: FloatArray  # (n, d): E[x - μ]
     latent: FloatArray  # (n, q): E[z]
     covariances: FloatArray  # (n, q, q): of z
     log_dets: FloatArray  # (n,): of those
-    log_density: FloatArray  # (n,): of the cells that the row has
+    log_density: FloatArray  # (n,): of the values that the row has
 
     @classmethod
     def of(cls, own: Factors, values: FloatArray) -> Conditioned:
@@ -41,26 +41,28 @@ class Conditioned:
         return cls(own, 1 - present, centred, latent, covariances, log_dets, log_density)
 
     @property
-    def hole_entropy(self) -> FloatArray:
-        """(n,): minus the expected log density of the missing cells, given the others."""
-        unique = self.holes @ (1 + np.log(math.tau * self.own.uniquenesses[0]))
+    def missing_entropy(self) -> FloatArray:
+        """(n,): minus the expected log density of the missing values, given the others."""
+        unique = self.missing @ (1 + np.log(math.tau * self.own.uniquenesses[0]))
         return (unique + self.log_dets - self.own.latent_log_dets) / 2
 
     def moments(self, resp: FloatArray) -> FactorMoments:
-        """A missing cell is λᵀz + ε, so the doubt about z and ε adds to the sums of its mean."""
+        """A missing value is λᵀz + ε, so the variances of z and ε add to the sums of its mean."""
         (loadings,), (uniquenesses,) = self.own.loadings, self.own.uniquenesses
         q, d = loadings.shape
-        doubts = self.covariances.reshape(-1, q * q) * resp[:, None]
-        in_holes = np.einsum("abd,bd->ad", (doubts.T @ self.holes).reshape(q, q, d), loadings)
-        second = resp @ self.centred**2 + (in_holes * loadings).sum(axis=0)
+        covariances = self.covariances.reshape(-1, q * q) * resp[:, None]
+        in_missing = np.einsum(
+            "abd,bd->ad", (covariances.T @ self.missing).reshape(q, q, d), loadings
+        )
+        second = resp @ self.centred**2 + (in_missing * loadings).sum(axis=0)
         weighted = self.latent.T * resp
         return FactorMoments(
             weight=resp.sum(keepdims=True),
             first=resp[None] @ self.centred,
-            second=second + resp[None] @ self.holes * uniquenesses,
+            second=second + resp[None] @ self.missing * uniquenesses,
             latent=resp[None] @ self.latent,
-            latent_second=weighted @ self.latent + doubts.sum(axis=0).reshape(1, q, q),
-            cross=(weighted @ self.centred + in_holes)[None],
+            latent_second=weighted @ self.latent + covariances.sum(axis=0).reshape(1, q, q),
+            cross=(weighted @ self.centred + in_missing)[None],
             log_det=resp[None] @ self.log_dets,
             frame=self.own,
         )

@@ -39,8 +39,20 @@ class FactorMoments(Statistics):
     @classmethod
     def of_rows(cls, frame: Factors, values: FloatArray, resp: csr_array) -> FactorMoments:
         """Of complete rows, given their (k, n) weighted responsibilities."""
-        weight, probes, roots = resp.sum(axis=1), frame.probes, frame.posterior_roots
-        first, second, cross = probed_moments(values, resp, frame.means, probes)
+        sums = probed_moments(values, resp, frame.means, frame.probes)
+        return cls.of_sums(frame, resp.sum(axis=1), *sums)
+
+    @classmethod
+    def of_sums(
+        cls,
+        frame: Factors,
+        weight: FloatArray,
+        first: FloatArray,
+        second: FloatArray,
+        cross: FloatArray,
+    ) -> FactorMoments:
+        """In complete rows z is linear in u, so its sums follow from the others."""
+        probes, roots = frame.probes, frame.posterior_roots
         latent_second = cross @ probes.mT + weight[:, None, None] * (roots.mT @ roots)
         latent, log_det = _times(probes, first), weight * frame.latent_log_dets
         return cls(weight, first, second, latent, latent_second, cross, log_det, frame)

@@ -124,7 +124,7 @@ class Gaussian(Component):
         return Moments.about_means(sizes, parameters.means, scatter, self.structure)
 
     def compile(self, offsets: FloatArray, parameters: GaussianParameters) -> GaussianSweep:
-        return GaussianSweep(offsets, parameters)
+        return GaussianSweep(offsets, parameters, self.condition)
 
 
 def _centred(values: FloatArray, centres: FloatArray) -> FloatArray:

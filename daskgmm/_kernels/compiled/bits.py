@@ -9,6 +9,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from daskgmm._kernels.compiled.compiler import inlined
+from daskgmm._types import IntArray
+
+WORD = 64  # bits
+# Numba counts a negative index from the end. Masking an index with this removes the test for that.
+NOT_NEGATIVE = 2**32 - 1
+_UNROLLED = 4  # bits are listed so many at a time, since a branch for each could not be predicted
+
 
 def _as_integers(builder: Any, kind: Any, value: Any) -> tuple[Any, Any]:
     """A vector's bits, and in each lane p, the length of a mantissa: 52 or 23."""
@@ -51,11 +59,11 @@ def exponent(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def bits_not_less(_: Any, a: Any, b: Any) -> Any:
-    """`~(a < b)`, with the first lane in the lowest bit. NaN sets its bit."""
+def bits_at_most(_: Any, a: Any, b: Any) -> Any:
+    """`a <= b`, with the first lane in the lowest bit. NaN leaves its bit unset."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_unordered(">=", *args), ir.IntType(a.count))
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *args), ir.IntType(a.count))
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(a, a), emit
@@ -75,3 +83,19 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), emit
+
+
+@inlined
+def list_bits(bits: int, base: int, out: IntArray, count: int) -> int:
+    """Append `base` plus the position of each set bit to `out[:count]`, and return the new count.
+
+    A few entries after the new end are overwritten too.
+    """
+    at, count = count, count + count_bits(bits)
+    while True:
+        for step in range(_UNROLLED):
+            out[(at + step) & NOT_NEGATIVE] = base + lowest_bit(bits)
+            bits &= bits - 1
+        at += _UNROLLED
+        if not bits:
+            return count

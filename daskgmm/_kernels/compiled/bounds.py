@@ -1,4 +1,4 @@
-"""The screen: an upper bound on each log joint density, from a few numbers in float32.
+"""Upper bounds on Gaussian log joint densities of complete rows, from a few numbers in float32.
 
 Let y = Uᵀ(x - μ). A component's marginal on m < d linear combinations of the features, the head,
 has a squared distance of at most ‖y‖². For a triangular U the head is the first m features. For a
@@ -15,6 +15,7 @@ Now ‖y‖² ≥ (1 - η)‖ỹ‖² - E²/η for any η in (0, 1), and E² ≤
     c - ½‖y‖²  ≤  (c + g²‖μ‖²/η)  -  ½(1 - η)‖ỹ‖²  +  (g²/η) ‖x‖².
                      the ceiling                       the gain
 
+Likewise ‖y‖² ≤ (1 + η)‖ỹ‖² + (1 + 1/η)E² gives a lower bound, if the head has all features.
 Where float32 is too coarse the bound is loose, which costs time and never accuracy.
 """
 
@@ -24,165 +25,380 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
-from daskgmm._kernels.compiled import distances
-from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
+from daskgmm._kernels.compiled import distances, pairs, scatter
+from daskgmm._kernels.compiled.bits import NOT_NEGATIVE
+from daskgmm._kernels.compiled.compiler import block, given, kernel, written
 from daskgmm._kernels.compiled.layout import (
+    OVERHANG,
+    TILE,
     Buffers,
     Components,
+    Float,
     Floats1,
+    Floats2,
+    Integer,
     Integers1,
     SingleArray,
     Singles1,
     Singles2,
     Singles4,
+    Sums,
+    padded_rows,
+    scratch,
+    singles,
 )
+from daskgmm._kernels.compiled.pairs import (
+    FLOOR,
+    NORM,
+    Batch,
+    component_of,
+    lowered,
+    row_of,
+    run_length,
+)
+from daskgmm._kernels.compiled.screened import Screen
 from daskgmm._kernels.compiled.vectors import (
-    SINGLE_WIDTH,
+    LANES,
     WIDTH,
     load,
+    load_register,
     splat,
     store,
+    total,
     where_less,
-    zeros_for,
+    zero_register,
 )
-from daskgmm._kernels.layout import PANEL
-from daskgmm._kernels.sweep import DIAGONAL, TRIANGULAR
-from daskgmm._types import FloatArray
+from daskgmm._kernels.layout import PANEL, aligned, width_of
+from daskgmm._types import FloatArray, IntArray
 
-# Rows of the `marks` buffer: ‖x‖², the least bound that passes, and the guessed component.
-NORM, FLOOR, GUESS = range(3)
-
-ROUNDOFF = 2.0**-23  # twice u, which covers second-order terms and the rounding of the gain
+_ROUNDOFF = 2.0**-23  # twice u
+_ERROR = 1.05 * 2.0**-24  # u, with room for second-order terms and the rounding of the gain
 _ETA = 2.0**-8  # trades the bound's relative slack against its absolute one
 _LARGEST = 1e18  # the squared norm up to which no product overflows; beyond it, all pairs pass
+_LOWER_GAIN = 1.1  # a lower bound has (1 + η) times the gain, and this covers its rounding too
+_FEATURES_A_SUM = 2  # with fewer, a second diagonal head would save too little of the exact work
+_LONGEST_SECOND_HEAD = 24  # so many sums tell most components apart
+_SECOND_HEAD_FACTOR = 4  # it must be so many times as long as the first, to reject many more pairs
+_TYPICAL = 15  # components whose medians give the origin and the units
 
 
-class Screen(NamedTuple):
-    """The components' heads. Ceilings are relative to the largest constant."""
+class TriangularPairs(NamedTuple):
+    """The head grows in steps for the pairs that still pass, until it has all features."""
 
-    edges: Integers1  # (m + 1,): entry a of a head sums the features from edges[a] to edges[a + 1]
-    origin: Floats1  # (edges[m],)
-    units: Floats1  # (edges[m],): what a centred feature is multiplied by
-    ceilings: Singles1  # (k,)
-    gains: Singles1  # (k,)
-    means: Singles2  # (k, m)
-    panels: Singles4  # as in `Components`
-    scales: Singles2
+    components: Components
+    buffers: Buffers
+    frame: Floats2  # (2, pitch): the origin, and what a centred feature is multiplied by
+    ceilings: Singles1
+    gains: Singles1
+    means: Singles2  # (k, d), in that frame
+    panels: Singles4  # as in `Components`, in that frame
+    step: Integer  # features
+    lowest_peaks: Floats1  # (k,): the counterpart of the ceilings in a lower bound
+    widening: Float  # what a lower bound multiplies the computed squared distance by
+    rows: Singles2  # (b, pitch): the batch, in that frame
+    heads: Singles2  # (step, b or more)
+    tile: Singles2  # (width + 2, TILE or more): some pairs' rows, and two lines of their sums
 
-
-@block
-def _fill_triangular(
-    components: Components, j: int, shrink: float, screen: Screen
-) -> tuple[float, float]:
-    """Returns ‖μ‖² and ‖U‖²_F."""
-    _, origin, units, _, _, means, panels, _ = screen
-    mean_norm = factor_norm = 0.0
-    for i in range(len(origin)):
-        mean, rescale = (components.means[j, i] - origin[i]) * units[i], shrink / units[i]
-        means[j, i] = mean
-        mean_norm += mean * mean
-        for p in range(i // PANEL, panels.shape[1]):
-            squares = 0.0
-            for a in range(PANEL):
-                entry = components.panels[j, p, i, a] * rescale
-                panels[j, p, i, a] = entry
-                squares += entry * entry
-            factor_norm += squares
-    return mean_norm, factor_norm
-
-
-@block
-def _fill_diagonal(
-    components: Components, j: int, shrink: float, screen: Screen, spare: FloatArray
-) -> tuple[float, float]:
-    """Returns ‖μ‖², as if no sum cancelled, and max U²."""
-    edges, origin, units, _, _, means, _, scales = screen
-    for i in range(len(origin)):
-        spare[0, i] = (components.means[j, i] - origin[i]) * units[i]
-        spare[1, i] = (units[i] / components.scales[j, i]) ** 2
-    mean_norm = 0.0
-    for a in range(len(edges) - 1):
-        mean = size = variance = 0.0
-        for i in range(np.uint64(edges[a]), np.uint64(edges[a + 1])):
-            mean, size, variance = (
-                mean + spare[0, i],
-                size + abs(spare[0, i]),
-                variance + spare[1, i],
-            )
-        means[j, a], spare[2, a] = mean, variance
-        mean_norm += size * size
-    least = math.inf
-    for a in range(len(edges) - 1):
-        least = spare[2, a] if spare[2, a] < least else least
-    for a in range(len(edges) - 1):
-        scales[j, a] = shrink / math.sqrt(spare[2, a])
-    return mean_norm, 1 / least
-
-
-@kernel(grouped(Components), grouped(Screen), written(2))
-def fill_screen(components: Components, screen: Screen, spare: FloatArray) -> None:
-    """Derive the float32 fields from the first three. `spare` is (3, d)."""
-    ceilings, gains, m = screen.ceilings, screen.gains, len(screen.edges) - 1
-    # U takes up the 1 - η, and the rounding of the sum of squares.
-    shrink = math.sqrt(1 - _ETA - (m + 8) * ROUNDOFF)
-    for j in range(len(ceilings)):
-        if components.form == TRIANGULAR:
-            mean_norm, factor_norm = _fill_triangular(components, j, shrink, screen)
-        else:
-            mean_norm, factor_norm = _fill_diagonal(components, j, shrink, screen, spare)
-        roundings = m + 4 if components.form == TRIANGULAR else 4
-        gain = (roundings * ROUNDOFF) ** 2 * factor_norm / _ETA
-        constant = components.constants[j] - components.constants[components.origin]  # ≤ 0
-        gains[j], ceilings[j] = gain, constant * (1 - 2 * ROUNDOFF) + gain * mean_norm + ROUNDOFF
-        if not m * factor_norm + mean_norm < _LARGEST:
-            ceilings[j] = math.inf
-
-
-@block
-def narrow(
-    buffers: Buffers, n: int, screen: Screen, heads: SingleArray, marks: SingleArray, at: int
-) -> None:
-    """Round the tile's heads into the columns from `at` on, and keep their squared norms."""
-    norms = marks[NORM][at : at + n]
-    for t in range(n):
-        norms[t] = 0.0
-    for a in range(len(heads)):
-        for t in range(0, n, WIDTH):
-            entry = splat(0.0)
-            for i in range(screen.edges[a], screen.edges[a + 1]):
-                entry += (load(buffers.tile, i, t) - screen.origin[i]) * screen.units[i]
-            store(buffers.spare, 0, t, entry)
-        head = heads[a][at : at + n]
+    def prepare(self, batch: Batch, n: int) -> None:
+        frame = self.frame
         for t in range(n):
-            head[t] = buffers.spare[0, t]
-            norms[t] += head[t] * head[t]
-    for t in range(n):
-        norms[t] = norms[t] if norms[t] < _LARGEST else math.inf
+            squares = zero_register(frame)
+            for i in range(0, frame.shape[1], LANES):
+                x = load_register(batch.rows, t, i) - load_register(frame, 0, i)
+                x = x * load_register(frame, 1, i)
+                store(self.rows, t, i, x)
+                squares += x * x
+            norm = total(squares)
+            batch.marks[NORM, t] = norm if norm < _LARGEST else math.inf
+        pairs.transpose(self.rows, 0, n, self.heads, 0)
+
+    def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
+        for j in range(first, first + len(out)):
+            panels, ceiling = self.panels[j][: self.step // PANEL], self.ceilings[j]
+            distances.triangular(self.heads, n, self.means[j], panels, 0, ceiling, out[j - first :])
+
+    def refine(self, batch: Batch, listed: IntArray, values: FloatArray, margin: float) -> int:
+        width, floors, norms = len(self.tile) - 2, batch.marks[FLOOR], batch.marks[NORM]
+        out, halves, zero = self.tile[width:], self.tile[width + 1], np.float32(0)
+        left = done = 0
+        while done < len(listed):
+            j, length = component_of(listed[done]), run_length(listed[done:])
+            run, terms, ceiling, gain = (
+                listed[left:],
+                values[left:],
+                self.ceilings[j],
+                self.gains[j],
+            )
+            for p in range(length):
+                run[p], terms[p], halves[p] = listed[done + p], values[done + p], zero
+            done += length
+            first, last = 0, min(2 * self.step, width)
+            while first < width:
+                tile, panels = self.tile[:last], self.panels[j][: last // PANEL]
+                n = pairs.gather(self.rows, run[:length], tile)
+                distances.triangular(tile, n, self.means[j], panels, first // PANEL, zero, out)
+                passing = 0
+                for p in range(length):
+                    pair, term, half = run[p], terms[p], halves[p] + out[0, p]
+                    t, at = row_of(pair), passing & NOT_NEGATIVE
+                    run[at], terms[at], halves[at] = pair, term, half
+                    passing += not ceiling + half + gain * norms[t] + term < floors[t]
+                first, last, length = last, min(last + self.step, width), passing
+            for p in range(length):
+                t = row_of(run[p])
+                least = (
+                    self.lowest_peaks[j] - _LOWER_GAIN * gain * norms[t] + self.widening * halves[p]
+                )
+                least = lowered(terms[p] + least - margin)
+                floors[t] = least if least > floors[t] else floors[t]
+                terms[p] = terms[p] + ceiling + gain * norms[t] + halves[p]
+            left += length
+        return left
+
+    def evaluate(self, rows: FloatArray, listed: IntArray, values: FloatArray) -> None:
+        constants, means, panels, _, _, _, _ = self.components
+        tile, out = self.buffers.tile, self.buffers.joint
+        while len(listed):
+            j, length = component_of(listed[0]), run_length(listed)
+            n = pairs.gather(rows, listed[:length], tile)
+            distances.triangular(tile, n, means[j], panels[j], 0, constants[j], out)
+            for p in range(length):
+                values[p] += out[0, p]
+            listed, values = listed[length:], values[length:]
+
+    def add(
+        self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
+    ) -> None:
+        tile, spare, _, _, shares, _, _ = self.buffers
+        while len(listed) and len(sums.weight):
+            j, length = component_of(listed[0]), run_length(listed)
+            n = pairs.gather(rows, listed[:length], tile)
+            for p in range(n):
+                shares[0, p] = resp[p] if p < length else 0.0
+            mean = self.components.means[j:]
+            scatter.add_dense(tile, n, shares, mean, spare, sums.first[j], sums.second[j])
+            listed, resp = listed[length:], resp[length:]
+
+
+class SummedHead(NamedTuple):
+    """A diagonal head of m sums. The arrays with a column for each sum may be padded with zeros."""
+
+    edges: Integers1  # (m + 1,): sum a is of the features from edges[a] to edges[a + 1]
+    ceilings: Singles1
+    gains: Singles1
+    means: Singles2  # (k, m or more)
+    scales: Singles2  # (k, m or more)
 
 
 @block
-def bound(form: int, heads: SingleArray, n: int, screen: Screen, bounds: SingleArray) -> None:
-    """The ceiling less ½(1 - η)‖ỹ‖², for each component and row."""
-    _, _, _, ceilings, _, means, panels, scales = screen
-    if form == TRIANGULAR:
-        for j in range(len(means)):
-            distances.triangular(heads, n, means[j], panels[j], ceilings[j], bounds, j)
-    elif form == DIAGONAL:
-        distances.diagonal(heads, n, means, scales, ceilings, bounds)
-    else:
-        distances.isotropic(heads, n, means, scales, ceilings, bounds)
+def _sum_features(
+    tile: FloatArray, frame: FloatArray, edges: IntArray, heads: SingleArray, t: int
+) -> None:
+    """Write the heads of a vector of rows from column t on, and their norms in the last line."""
+    norm = splat(0.0)
+    for a in range(len(edges) - 1):
+        entry = splat(0.0)
+        for i in range(edges[a] & NOT_NEGATIVE, edges[a + 1]):
+            entry += (load(tile, i, 0) - frame[0, i]) * frame[1, i]
+        store(heads, a, t, entry)
+        norm += entry * entry
+    store(heads, len(heads) - 1, t, where_less(norm, _LARGEST, norm, math.inf))
 
 
-@block
-def guess(bounds: SingleArray, n: int, screen: Screen, d: int, marks: SingleArray) -> None:
-    """Each row's likeliest component, if the other features fit as well as the head."""
-    stretch = d / screen.means.shape[1]
-    for t in range(0, n, SINGLE_WIDTH):
-        label = zeros_for(bounds)
-        best = label - math.inf
-        for j in range(len(bounds)):
-            estimate = load(bounds, j, t) * stretch - screen.ceilings[j] * (stretch - 1)
-            label = where_less(best, estimate, float(j), label)
-            best = where_less(best, estimate, estimate, best)
-        store(marks, GUESS, t, label)
+class DiagonalPairs(NamedTuple):
+    """All pairs meet the first head. Those that pass meet a longer one, if it has any sums."""
+
+    components: Components
+    frame: Floats2  # (2, pitch): the origin, and what a centred feature is multiplied by
+    first: SummedHead
+    second: SummedHead
+    first_heads: Singles2  # (m + 1, b or more)
+    second_heads: Singles2  # (padded m + 1, b or more)
+    by_row: Singles2  # (b, padded m): the transpose of the second heads
+    tile: Floats2  # (width, WIDTH)
+
+    def prepare(self, batch: Batch, n: int) -> None:
+        for t in range(0, n, WIDTH):
+            pairs.transpose(batch.rows, t, WIDTH, self.tile, 0)
+            _sum_features(self.tile, self.frame, self.first.edges, self.first_heads, t)
+            _sum_features(self.tile, self.frame, self.second.edges, self.second_heads, t)
+        for t in range(n):
+            batch.marks[NORM, t] = self.first_heads[-1, t]
+        pairs.transpose(self.second_heads, 0, self.by_row.shape[1], self.by_row[: n + -n % 4], 0)
+
+    def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
+        (_, ceilings, _, means, scales), own = self.first, slice(first, first + len(out))
+        distances.diagonal(self.first_heads[:-1], n, means[own], scales[own], ceilings[own], out)
+
+    def refine(self, batch: Batch, listed: IntArray, values: FloatArray, margin: float) -> int:
+        (_, ceilings, gains, means, scales), by_row = self.second, self.by_row
+        if not by_row.shape[1]:
+            return len(listed)
+        norms, floors, passing = self.second_heads[-1], batch.marks[FLOOR], 0
+        for p in range(len(listed)):
+            pair, term, square = listed[p], values[p], zero_register(by_row)
+            j, t = component_of(pair), row_of(pair)
+            for a in range(0, by_row.shape[1], 2 * LANES):
+                y = load_register(by_row, t, a) - load_register(means, j, a)
+                y = y * load_register(scales, j, a)
+                square += y * y
+            bound = ceilings[j] - np.float32(0.5) * total(square) + gains[j] * norms[t]
+            listed[passing & NOT_NEGATIVE], values[passing & NOT_NEGATIVE] = pair, term
+            passing += not bound + term < floors[t]
+        return passing
+
+    def evaluate(self, rows: FloatArray, listed: IntArray, values: FloatArray) -> None:
+        pairs.evaluate_diagonal(rows, listed, self.components, values)
+
+    def add(
+        self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
+    ) -> None:
+        if len(sums.weight):
+            pairs.add_diagonal(rows, listed, resp, self.components.means, sums)
+
+
+class TriangularBounds:
+    """The part of a `TriangularPairs` that all sweeps with one density share."""
+
+    def __init__(self, components: Components, d: int, head: int):
+        i = np.arange(d)
+        diagonals = _typical(components.panels)[:, i // PANEL, i, i % PANEL]
+        origin, units = _median(_typical(components.means)[:, :d]), _median(diagonals)
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = (components.means[:, :d] - origin) * units
+            panels: SingleArray = np.empty(components.panels.shape, np.float32)
+            np.multiply(components.panels, (_shrinkage(d) / units)[:, None], out=panels)
+            flat = panels.reshape(len(panels), -1)
+            factor_norms = np.einsum("ki,ki->k", flat, flat) * (1 + flat.shape[1] * _ROUNDOFF)
+            mean_norms = np.einsum("kd,kd->k", means, means)
+            ceilings, gains = _allowances(components, factor_norms, mean_norms, d + 4, d)
+            peaks = components.constants - _base(components)
+            peaks = peaks * (1 + 2 * _ROUNDOFF) - _LOWER_GAIN * gains * mean_norms - _ROUNDOFF
+            peaks[ceilings == math.inf] = -math.inf
+            frame, rounded = padded_rows(np.array([origin, units]), d), means.astype(np.float32)
+        widening = (1 + _ETA) / _shrinkage(d) ** 4
+        self.screen = Screen(_base(components), ceilings, gains, d / head, two_sided=True)
+        self.shared = frame, ceilings, gains, rounded, panels, head, peaks, widening
+        self.components, self.d, self.head = Components(*components), d, head
+
+    def model(self, batch: Batch) -> TriangularPairs:
+        rows, heads = singles(*batch.rows.shape), singles(self.head, batch.marks.shape[1])
+        tile = singles(width_of(self.d) + 2, TILE + OVERHANG)
+        buffers = scratch.buffers(self.d, 1)
+        return TriangularPairs(self.components, buffers, *self.shared, rows, heads, tile)
+
+
+class DiagonalBounds:
+    """The part of a `DiagonalPairs` that all sweeps with one density share."""
+
+    def __init__(self, components: Components, d: int, head: int):
+        origin = _median(_typical(components.means)[:, :d])
+        units = _median(_typical(components.scales)[:, :d])
+        longer = min(d // _FEATURES_A_SUM, _LONGEST_SECOND_HEAD)
+        longer = longer if longer >= _SECOND_HEAD_FACTOR * head else 0
+        components, frame = Components(*components), padded_rows(np.array([origin, units]), d)
+        first, second = (_summed(components, frame, d, m) for m in (head, longer))
+        self.screen = Screen(
+            _base(components), first.ceilings, first.gains, d / head, two_sided=False
+        )
+        self.shared = components, frame, first, second
+        self.d, self.lengths = d, (head, second.means.shape[1])
+
+    def model(self, batch: Batch) -> DiagonalPairs:
+        heads = (singles(m + 1, batch.marks.shape[1]) for m in self.lengths)
+        by_row, tile = singles(len(batch.rows), self.lengths[1]), aligned((width_of(self.d), WIDTH))
+        return DiagonalPairs(*self.shared, next(heads), next(heads), by_row, tile)
+
+
+def _summed(components: Components, frame: FloatArray, d: int, m: int) -> SummedHead:
+    """The marginals on m sums."""
+    k = len(components.means) if m else 0
+    means, scales = np.zeros((2, k, m + -m % (2 * LANES)), np.float32)
+    edges, norms = np.arange(m + 1) * d // max(m, 1), np.empty((2, k))
+    spare = np.empty((2, frame.shape[1]))
+    _fill_sums(
+        components.means,
+        components.scales,
+        frame,
+        edges,
+        _shrinkage(m),
+        spare,
+        means,
+        scales,
+        norms,
+    )
+    ceilings, gains = (
+        _allowances(components, norms[0], norms[1], 4, m) if m else (means.ravel(),) * 2
+    )
+    return SummedHead(edges, ceilings, gains, means, scales)
+
+
+@kernel(
+    *[given(2)] * 3,
+    given(1, types.int64),
+    types.float64,
+    written(2),
+    *[written(2, types.float32)] * 2,
+    written(2),
+)
+def _fill_sums(
+    means: FloatArray,
+    scales: FloatArray,
+    frame: FloatArray,
+    edges: IntArray,
+    shrinkage: float,
+    spare: FloatArray,
+    head_means: SingleArray,
+    head_scales: SingleArray,
+    norms: FloatArray,
+) -> None:
+    """Also write each head's max U², and its ‖μ‖² as if no terms of a sum cancelled."""
+    for j in range(len(head_means)):
+        for i in range(0, frame.shape[1], LANES):
+            units = load_register(frame, 1, i)
+            sds = units / load_register(scales, j, i)
+            store(spare, 0, i, (load_register(means, j, i) - load_register(frame, 0, i)) * units)
+            store(spare, 1, i, sds * sds)
+        least, mean_norm = math.inf, 0.0
+        for a in range(len(edges) - 1):
+            mean = size = variance = 0.0
+            for i in range(edges[a] & NOT_NEGATIVE, edges[a + 1]):
+                mean, size, variance = (
+                    mean + spare[0, i],
+                    size + abs(spare[0, i]),
+                    variance + spare[1, i],
+                )
+            head_means[j, a], head_scales[j, a] = mean, shrinkage / math.sqrt(variance)
+            least, mean_norm = variance if variance < least else least, mean_norm + size * size
+        norms[0, j], norms[1, j] = 1 / least, mean_norm
+
+
+def _typical(by_component: FloatArray) -> FloatArray:
+    return by_component[:: math.ceil(len(by_component) / _TYPICAL)]
+
+
+def _median(matrix: FloatArray) -> FloatArray:
+    return np.sort(matrix, axis=0)[len(matrix) // 2]  # far faster than np.median
+
+
+def _shrinkage(m: int) -> float:
+    """What U is multiplied by. It takes up the 1 - η, and the rounding of the sum of squares."""
+    return math.sqrt(1 - _ETA - (m + 8) * _ROUNDOFF)
+
+
+def _base(components: Components) -> float:
+    return components.constants[components.origin]
+
+
+def _allowances(
+    components: Components, factor_norms: FloatArray, mean_norms: FloatArray, roundings: int, m: int
+) -> tuple[SingleArray, SingleArray]:
+    """The ceilings and gains, from the squared norms of each U and each μ."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        gains = (roundings * _ERROR) ** 2 / _ETA * factor_norms
+        ceilings = (components.constants - _base(components)) * (1 - 2 * _ROUNDOFF)
+        ceilings += gains * mean_norms + _ROUNDOFF
+        ceilings[~(m * factor_norms + mean_norms < _LARGEST)] = math.inf
+        return ceilings.astype(np.float32), gains.astype(np.float32)

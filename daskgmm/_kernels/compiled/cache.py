@@ -70,6 +70,12 @@ def compile_cached(function: Callable[..., Any], signature: Any, options: dict[s
     return compiled
 
 
+def is_kept(compiled: Any) -> bool:
+    """Whether another process will find the machine code of a result of `compile_cached`."""
+    folder = compiled.stats.cache_path
+    return folder is not None and _Files(Path(folder), compiled.py_func).are_sound()
+
+
 def _load_without_compiler(compiled: Any) -> None:
     """Before it opens a file, Numba sets up all that it can compile, which takes 0.3 s.
 
@@ -93,12 +99,15 @@ class _Files:
     def seal(self) -> None:
         self.checksum.write_bytes(self._sum())
 
+    def are_sound(self) -> bool:
+        return self.checksum.exists() and self.checksum.read_bytes() == self._sum()
+
     def discard_unsound(self) -> None:
         """Remove the files of other releases, and this one's unless they are as they were left."""
         for file in self.folder.glob(f"{self.any_release}*"):
             if _SOURCES not in file.name:
                 file.unlink(missing_ok=True)
-        if not self.checksum.exists() or self.checksum.read_bytes() != self._sum():
+        if not self.are_sound():
             for file in self._code():
                 file.unlink(missing_ok=True)
 

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import cache, wraps
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_origin, get_type_hints
 
 from numba import njit, types
+from numba.extending import overload
 
 from daskgmm._kernels.compiled.cache import compile_cached
+from daskgmm._kernels.compiled.linking import BlockCompiler, KernelCompiler, by_plain_types
 
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS |= {"no_rewrites": True, "pipeline_class": KernelCompiler}
+_BLOCK_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": BlockCompiler}
+
+# For each kernel that has been defined, a function that loads or compiles it.
+LOADERS: list[Callable[[], Any]] = []
 
 # One signature serves C, Fortran, strided and read-only input.
 ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
 ANY_SINGLES = types.Array(types.float32, 2, "A", readonly=True)
-ANY_MATRICES = types.Array(types.float64, 3, "A", readonly=True)
 ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
 
 
@@ -31,24 +37,41 @@ def written(ndim: int, dtype: Any = types.float64) -> Any:
 
 
 def grouped(group: type, singles: Collection[str] = ()) -> Any:
-    """A named tuple whose fields are `Annotated` with their exact Numba types.
+    """A named tuple whose fields are `Annotated` with their exact Numba types, or are such tuples.
 
     The arrays named in `singles` are float32 instead.
     """
-    hints = get_type_hints(group, include_extras=True)
-    fields = {name: hint.__metadata__[0] for name, hint in hints.items()}
+    fields = {}
+    for name, hint in get_type_hints(group, include_extras=True).items():
+        fields[name] = hint.__metadata__[0] if get_origin(hint) is Annotated else grouped(hint)
     fields |= {name: fields[name].copy(dtype=types.float32) for name in singles}
     return types.BaseTuple.from_types(list(fields.values()), group)
 
 
 def block(function: Callable[..., Any]) -> Any:
     """Compile a building block, which only kernels call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return by_plain_types(njit(**_BLOCK_OPTIONS)(function))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a building block whose vectors must stay in registers."""
-    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return by_plain_types(njit(forceinline=True, **_BLOCK_OPTIONS)(function))
+
+
+def method(name: str) -> Callable[..., Any]:
+    """A building block that runs the method `name` of the named tuple that is its first argument.
+
+    The choice is made while compiling, so a kernel holds the code of only one kind of component.
+    """
+
+    def call(*arguments: Any) -> Any:
+        raise TypeError(f"Only kernels can call {name}.")
+
+    @overload(call, strict=False, jit_options=_BLOCK_OPTIONS)
+    def choose(*kinds: Any) -> Any:
+        return getattr(kinds[0].instance_class, name)
+
+    return call
 
 
 def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -58,6 +81,8 @@ def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
         @cache
         def compiled() -> Any:
             return compile_cached(function, signature, _OPTIONS)
+
+        LOADERS.append(compiled)
 
         @wraps(function)
         def call(*arguments: Any) -> Any:

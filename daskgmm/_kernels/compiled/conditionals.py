@@ -10,7 +10,7 @@ import math
 
 from numba import types
 
-from daskgmm._kernels.compiled.bits import bits_not_less
+from daskgmm._kernels.compiled.bits import bits_at_most
 from daskgmm._kernels.compiled.compiler import ANY_MATRIX, block, given, inlined, kernel, written
 from daskgmm._kernels.compiled.softmax import exp, log
 from daskgmm._kernels.compiled.vectors import WIDTH, Vector, load, splat, store, where_less
@@ -137,7 +137,7 @@ def surprises(
         for start in range(0, n, WIDTH):
             t = min(start, n - WIDTH)
             x, (top, second) = load(cells, i, t), _two_highest(peaks, t)
-            contested = bits_not_less(second, top - _ALONE) != 0  # in any of these rows
+            contested = bits_at_most(top - _ALONE, second) != 0  # in any of these rows
             height = mass = expected = splat(0.0)
             for j in range(k):
                 lag = where_less(load(peaks, j, t), top, load(peaks, j, t) - top, 0.0)

@@ -12,8 +12,6 @@ from daskgmm._kernels.compiled.vectors import Vector, load, store, width_for, ze
 from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
-NARROW = 2  # up to so many features, a block is mostly padding, and the formulas are written out
-
 
 @inlined
 def _whiten_panel(
@@ -45,22 +43,28 @@ def _whiten_panel(
 
 
 @block
-def _narrow(
-    tile: FloatArray,
-    n: int,
-    mean: FloatArray,
-    panel: FloatArray,
-    constant: float,
-    joint: FloatArray,
-    j: int,
+def narrow(
+    tile: FloatArray, n: int, mean: FloatArray, panel: FloatArray, constant: float, out: FloatArray
 ) -> None:
-    """`triangular` for one or two features. With one, U's second column is 0."""
-    last = len(panel) - 1
-    mean0, mean1, u00, u01, u11 = mean[0], mean[last], panel[0, 0], panel[0, 1], panel[last, 1]
+    """`triangular` for a single panel, with the formulas written out. Its padding is zeros."""
+    d = len(panel)
+    b, c, e = min(1, d - 1), min(2, d - 1), min(3, d - 1)
+    m0, m1, m2, m3 = mean[0], mean[1], mean[2], mean[3]
+    u00, u01, u02, u03 = panel[0, 0], panel[0, 1], panel[0, 2], panel[0, 3]
+    u11, u12, u13 = panel[b, 1], panel[b, 2], panel[b, 3]
+    u22, u23, u33 = panel[c, 2], panel[c, 3], panel[e, 3]
     for t in range(0, n, width_for(tile)):
-        x0, x1 = load(tile, 0, t) - mean0, load(tile, last, t) - mean1
+        x0, x1 = load(tile, 0, t) - m0, load(tile, 1, t) - m1
         y0, y1 = x0 * u00, x0 * u01 + x1 * u11
-        store(joint, j, t, constant - 0.5 * (y0 * y0 + y1 * y1))
+        square = y0 * y0 + y1 * y1
+        if d > 2:
+            x2 = load(tile, 2, t) - m2
+            y2 = x0 * u02 + x1 * u12 + x2 * u22
+            square += y2 * y2
+            if d > 3:
+                y3 = x0 * u03 + x1 * u13 + x2 * u23 + (load(tile, 3, t) - m3) * u33
+                square += y3 * y3
+        store(out, 0, t, constant - 0.5 * square)
 
 
 @block
@@ -69,20 +73,20 @@ def triangular(
     n: int,
     mean: FloatArray,
     panels: FloatArray,
+    first: int,
     constant: float,
-    joint: FloatArray,
-    j: int,
+    out: FloatArray,
 ) -> None:
-    """c - ½‖Uᵀ(x - μ)‖², with `panels[p]` the columns 4p to 4p + 3 of U."""
-    if 0 < panels.shape[1] <= NARROW:
-        _narrow(tile, n, mean, panels[0], constant, joint, j)
-        return
+    """Write c - ½‖y‖² to the first row of `out`, with y = Uᵀ(x - μ).
+
+    `panels[p]` holds the columns 4p to 4p + 3 of U. The panels before `first` are left out of y.
+    """
     for t in range(0, n, width_for(tile)):
         square = zeros_for(tile)
-        for p in range(len(panels)):
+        for p in range(first, len(panels)):
             y0, y1, y2, y3 = _whiten_panel(tile, t, mean, panels[p], PANEL * p)
             square = square + y0 * y0 + y1 * y1 + y2 * y2 + y3 * y3
-        store(joint, j, t, constant - 0.5 * square)
+        store(out, 0, t, constant - 0.5 * square)
 
 
 @block

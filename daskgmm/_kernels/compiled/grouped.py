@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, given, kernel, written
-from daskgmm._kernels.compiled.softmax import LOG_DENSITY, WEIGHT, softmax
+from daskgmm._kernels.compiled.softmax import LOG_DENSITY, WEIGHT, find_likeliest, softmax
 from daskgmm._kernels.compiled.vectors import WIDTH, load, splat, store, total
 from daskgmm._types import FloatArray, IntArray
 
@@ -17,7 +17,7 @@ _TILE = 128
 def sweep_runs(*arrays: np.ndarray) -> None:
     """The arrays are the fields of the runs, of their components and of the results."""
     _, k, d = arrays[6].shape
-    _sweep_runs(*arrays, *(np.zeros((height, _TILE + WIDTH)) for height in (d, d, 3, k)))
+    _sweep_runs(*arrays, *(np.zeros((height, _TILE + WIDTH)) for height in (d, d, 4, k)))
 
 
 @block
@@ -118,6 +118,7 @@ def _sweep_runs(
             for j in range(len(terms)):
                 for t in range(count):
                     terms[j, start + t] = joint[j, t]
+            find_likeliest(joint, n, per_row)
             softmax(joint, n, per_row, totals[run])
             for t in range(count if len(log_density) else 0):
                 log_density[start + t] = per_row[LOG_DENSITY, t]

@@ -1,170 +1,192 @@
-"""Pads a density, lends buffers, picks a sweep and trims its results."""
+"""Pads a Gaussian density, picks a sweep for each job, lends it memory and trims its results."""
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from daskgmm._kernels.compiled.layout import (
-    TILE,
-    ByRow,
-    Components,
-    SingleArray,
-    Sums,
-    pitch_of,
-    scratch,
+from daskgmm._kernels.compiled import screening
+from daskgmm._kernels.compiled.bounds import (
+    DiagonalBounds,
+    DiagonalPairs,
+    TriangularBounds,
+    TriangularPairs,
 )
-from daskgmm._kernels.compiled.levels import NO_LEVELS, level_tables
-from daskgmm._kernels.compiled.missing import HOLES, Holes, hash_patterns, sweep_holes
-from daskgmm._kernels.compiled.rough import in_float32, sweep_roughly
-from daskgmm._kernels.compiled.screening import sweep_if_it_pays
-from daskgmm._kernels.compiled.sparse import add_moments
-from daskgmm._kernels.compiled.sweep import sweep
-from daskgmm._kernels.layout import PANEL, aligned, in_panels, width_of
-from daskgmm._kernels.levels import NO_LOOKUP, Lookup
+from daskgmm._kernels.compiled.forms import FORMS
+from daskgmm._kernels.compiled.job import Job
+from daskgmm._kernels.compiled.layout import Components, Sums, padded_rows, scratch, zero_rows
+from daskgmm._kernels.compiled.missing import (
+    DensePairs,
+    IndependentPairs,
+    MissingBounds,
+    describe_patterns,
+)
+from daskgmm._kernels.compiled.rough import finish_roughly, in_float32
+from daskgmm._kernels.compiled.screened import Limits, sweep_of
+from daskgmm._kernels.compiled.sweep import FLOAT32_SWEEPS, SWEEPS
+from daskgmm._kernels.compiled.terms import terms_of
+from daskgmm._kernels.layout import PANEL, in_panels, width_of
+from daskgmm._kernels.levels import Lookup
 from daskgmm._kernels.results import SweepResult, Wanted
-from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
-from daskgmm._types import FloatArray, Rows
+from daskgmm._kernels.sweep import SHARED, TRIANGULAR
+from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 
-_NO_VECTOR, _NO_MATRIX, _NO_MATRICES = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
-_NO_PANELS, _NO_SINGLES = np.empty((0, 0, 0, PANEL)), np.empty((0, 0), np.float32)
-_NOTHING_BY_ROW = ByRow(_NO_VECTOR, np.empty(0, np.int64), _NO_MATRIX)
-_ALIGNED_FROM = 1024  # values from which faster loads repay a slower allocation
+_NO_MATRIX, _NO_PANELS = np.empty((0, 0)), np.empty((0, 0, 0, PANEL))
+_MOST_COPIED = 2**14  # values; larger matrices are made symmetric in place, which takes more calls
+
+_MODELS = TriangularPairs, DiagonalPairs, DensePairs, IndependentPairs
+SCREENED_SWEEPS = {model: sweep_of(model) for model in _MODELS}
 
 
 class Sweeper:
-    """A density, padded for the kernels."""
+    """A Gaussian density, in the forms that the kernels take. Threads may share it."""
 
     def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
         k, d = means.shape
         self.form, self.k, self.d, self.factors = form, k, d, np.asarray(factors, float)
+        self.dense = form in (TRIANGULAR, SHARED)
         panels, scales, white_means = _NO_PANELS, _NO_MATRIX, _NO_MATRIX
         origin = int(constants.argmax())
-        if form in (TRIANGULAR, SHARED):
+        if self.dense:
             panels = in_panels(self.factors)
         else:
-            scales = _padded(factors, d)
+            scales = padded_rows(factors, d)
         if form == SHARED:
             scales = np.ones((k, 1))
-            white_means = _padded((means - means[origin]) @ self.factors[0], d)
-        constants, means = constants.astype(float), _padded(means, d)
-        self.components = Components(
-            int(form), constants, means, panels, scales, origin, white_means, np.zeros(d)
-        )
+            white_means = padded_rows((means - means[origin]) @ self.factors[0], d)
+        constants, means = constants.astype(float), padded_rows(means, d)
+        fields = constants, means, panels, scales, origin, white_means, np.zeros(d)
+        self.components = FORMS[form](*fields)
+        self._bounds: dict[tuple[int, bool], Any] = {}  # by head, and whether values are missing
 
     def sweep(
         self, rows: Rows, wanted: Wanted, margin: float, rough: bool, lookup: Lookup
     ) -> SweepResult:
-        levels = NO_LEVELS
-        if lookup is not NO_LOOKUP:
-            levels = lookup.codes, level_tables(*lookup.tables, lookup.codes.shape[1])
-        n, k, d = len(rows.values), self.k, self.d
-        weights = _NO_VECTOR if rows.weights is None else np.asarray(rows.weights, float)
-        cells = _by_precision(rows.values)
-        if wanted.moments:
-            sums = _zero_sums(self.form, k, d)
-        else:
-            sums = Sums(np.zeros(2), _NO_VECTOR, _NO_MATRIX, _NO_MATRICES)
-        by_row = _NOTHING_BY_ROW
-        if wanted.scores:
-            proba = np.zeros((n if wanted.proba else 0, k))
-            by_row = ByRow(np.empty(n), np.empty(n, np.int64), proba)
-
-        hole_entropy: FloatArray | float = 0.0
+        job = Job.of(rows, lookup, wanted, margin, self.k, self._zero_moments)
+        entropy: FloatArray | float = 0.0
         imputed = rows.values
-        if rows.has_holes:
-            holes = self._holes(cells, len(by_row.labels), wanted.impute)
-            buffers = scratch.buffers(d, k, holes=True)
-            sweep_holes(*cells, weights, *levels, self.components, buffers, sums, by_row, holes)
-            hole_entropy, imputed = holes.entropy, holes.imputed
-        elif lookup is not NO_LOOKUP:  # a screen's bounds know no levels
-            sweep(*cells, weights, *levels, self.components, scratch.buffers(d, k), sums, by_row, 0)
+        if rows.has_holes and (patterns := _patterns(job))[1].any():
+            entropy, imputed = self._sweep_by_pattern(job, patterns, rough, wanted.impute)
         else:
-            rounded = in_float32(self.components, n, d, weights) if rough else None
-            given = cells, weights, self.components, sums, by_row
-            done = sweep_if_it_pays(*given, margin, against_float32=rounded is not None)
-            if done < n and rounded is not None:
-                if not sweep_roughly(cells, weights, rounded, sums, by_row, done):
-                    return self.sweep(rows, wanted, margin, False, lookup)
-            elif done < n:
-                buffers = scratch.buffers(d, k)
-                sweep(*cells, weights, *levels, self.components, buffers, sums, by_row, done)
-        log_likelihood, entropy = sums.totals
-        found = _trimmed(self.form, sums, self.d)
-        return SweepResult(log_likelihood, entropy, *found, *by_row, hole_entropy, imputed)
+            self._sweep_complete(job, rough)
+        return job.result(self._trimmed(job.sums), entropy, imputed)
 
-    @cached_property
-    def _precisions(self) -> FloatArray:
-        if self.form in (TRIANGULAR, SHARED):
-            return np.ascontiguousarray(self.factors @ self.factors.mT)
-        return self.components.scales[:, None] ** 2
+    def _sweep_complete(self, job: Job, rough: bool) -> None:
+        """The screen takes the leading rows while it pays, and a plain sweep takes the rest."""
+        n, k, d, sums = len(job), self.k, self.d, job.sums
+        costs = partial(screening.Costs, self.form, k, d, n, len(sums.weight) > 0)
+        done, rounded = self._sweep_screened(job, costs(rough).attempts()), None
+        if rough and done < n:
+            rounded = in_float32(self.components, n - done, d, job.weights)
+            if rounded is None and not done:  # against float64, the screen may pay after all
+                done = self._sweep_screened(job, costs(False).attempts())
+        if done == n:
+            return
+        if rounded is None:
+            self._sweep_plainly(job, self.components, done)
+        else:
+            self._sweep_plainly(job, rounded, done)
+            if not finish_roughly(rounded, sums):
+                job.clear()
+                self._sweep_complete(job, rough=False)
+        if self.form == SHARED and len(sums.weight):  # see `scatter.add_pooled`
+            means = self.components.means[:, :d]
+            sums.second[0, :d, :d] -= sums.first[:, :d].T @ (means - means[self.components.origin])
 
-    def _holes(self, cells: tuple[FloatArray, SingleArray], scored: int, impute: bool) -> Holes:
-        n, d = max(len(cells[0]), len(cells[1])), self.d
-        keys = np.empty(n, np.uint16)
-        hash_patterns(*cells, keys)
-        return Holes(
-            order=np.argsort(keys, kind="stable"),
-            precisions=self._precisions,
-            covariance=np.empty((d, d)) if self.form in (TRIANGULAR, SHARED) else _NO_MATRIX,
-            runs=np.empty((TILE, HOLES + d), np.int64),
-            entropy=np.empty(scored),
-            imputed=np.zeros((n if impute else 0, d)),
-        )
+    def _sweep_plainly(self, job: Job, components: Components, first_row: int) -> None:
+        dtype = components.means.dtype.type
+        sweep = (SWEEPS if dtype is np.float64 else FLOAT32_SWEEPS)[type(components)]
+        given = terms_of(job.lookup), components, scratch.buffers(self.d, self.k, dtype)
+        sweep(*job.cells, job.weights, *given, job.sums, job.by_row, first_row)
+
+    def _sweep_screened(
+        self, job: Job, attempts: Iterable[tuple[int, Limits]], *for_missing: Any
+    ) -> int:
+        """Try each head in turn while that may pay, and count the rows that are done."""
+        n, done, kept_a_row, batch = len(job), 0, screening.FEW, None
+        for head, limits in attempts:
+            if kept_a_row * limits.kept_cost > limits.most_spent:
+                continue
+            if batch is None:
+                size = screening.batch_size(n, self.k, self.d, self.dense)
+                batch = screening.new_batch(size, self.k, self.d)
+            bounds = self._bounds_with(head, bool(for_missing))
+            model = bounds.model(batch, *for_missing)
+            sweep = SCREENED_SWEEPS[type(model)]
+            stop, kept = job.run(sweep, model, bounds.screen, batch, limits, done)
+            done, kept_a_row = stop, kept / (stop - done)
+            if done == n:
+                break
+        return done
+
+    def _bounds_with(self, head: int, missing: bool) -> Any:
+        if (head, missing) not in self._bounds:
+            if missing:
+                made: Any = MissingBounds(self.components, self.factors, self.d, head)
+            else:
+                kind = TriangularBounds if self.dense else DiagonalBounds
+                made = kind(self.components, self.d, head)
+            self._bounds[head, missing] = made
+        return self._bounds[head, missing]
+
+    def _sweep_by_pattern(
+        self, job: Job, patterns: IntArray, rough: bool, impute: bool
+    ) -> tuple[FloatArray, FloatArray]:
+        """Sweep the complete rows as usual, and the others in the order of their patterns.
+
+        Returns the entropy of each row's missing values, and the rows with those imputed.
+        """
+        counts = patterns[1]
+        if len(complete := np.flatnonzero(counts == 0)):
+            with job.part(complete) as part:
+                self._sweep_complete(part, rough)
+        order = np.flatnonzero(counts)
+        order = order[np.lexsort(patterns[:, order])]
+        entropy = np.zeros(len(job.by_row.log_density))
+        imputed = np.array(job.values[: len(job) if impute else 0], float)
+        with job.part(order) as part:
+            own_entropy = np.zeros(len(part.by_row.log_density))
+            filled = np.nan_to_num(imputed[order], copy=False) if impute else imputed
+            most = counts.max() if self.d < np.iinfo(counts.dtype).max else self.d
+            attempts = screening.attempts_with_missing_values(self.k, self.d)
+            self._sweep_screened(part, attempts, int(most), own_entropy, filled)
+        if len(entropy):
+            entropy[order] = own_entropy / part.weights if len(part.weights) else own_entropy
+        if impute:
+            imputed[order] = filled
+        return entropy, imputed
+
+    def _zero_moments(self) -> tuple[FloatArray, FloatArray]:
+        k, d = self.k, self.d
+        if self.dense:
+            return zero_rows(k, d), np.zeros((len(self.factors), width_of(d), width_of(d)))
+        return zero_rows(k, d), zero_rows(k, d)[None]
+
+    def _trimmed(self, sums: Sums) -> tuple[FloatArray, FloatArray]:
+        (_, weight, first, second), d = sums, self.d
+        if not len(weight):
+            return first, second
+        if not self.dense:
+            return first[:, :d], second[0, :, :d]
+        second = second[:, :d, :d]
+        if second.size <= _MOST_COPIED:
+            return first[:, :d], np.where(_lower_triangle(d), second, second.mT)
+        for a in range(1, d):
+            second[:, :a, a] = second[:, a, :a]
+        return first[:, :d], second
 
 
-def sparse_moments(
-    form: int, values: FloatArray, resp: csr_array, centres: FloatArray
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    k, d = centres.shape
-    sums = _zero_sums(form, k, d)
-    starts, members = (np.ascontiguousarray(each, np.int64) for each in (resp.indptr, resp.indices))
-    shares, buffers = np.ascontiguousarray(resp.data, float), scratch.buffers(d, 1)
-    cells = _by_precision(values)
-    add_moments(*cells, starts, members, shares, form, _padded(centres, d), buffers, sums)
-    return _trimmed(form, sums, d)
+@cache
+def _lower_triangle(d: int) -> BoolArray:
+    """The part of a matrix of moments that the kernels fill."""
+    return np.tri(d, dtype=bool)
 
 
-def _by_precision(values: Any) -> tuple[FloatArray, SingleArray]:
-    """The values as float64 and as float32, of which one is empty: one signature serves both."""
-    if values.dtype == np.float32:
-        return _NO_MATRIX, values
-    return np.asarray(values, float), _NO_SINGLES
-
-
-def _zeros(k: int, d: int) -> FloatArray:
-    """A row of whole registers for each component."""
-    shape = k, pitch_of(d)
-    if k * d < _ALIGNED_FROM:
-        return np.zeros(shape)
-    zeros = aligned(shape)
-    zeros.fill(0.0)
-    return zeros
-
-
-def _padded(matrix: FloatArray, d: int) -> FloatArray:
-    out = _zeros(len(matrix), d)
-    out[:, :d] = matrix
-    return out
-
-
-def _zero_sums(form: int, k: int, d: int) -> Sums:
-    if form in (TRIANGULAR, SHARED):
-        second = np.zeros((k if form == TRIANGULAR else 1, width_of(d), width_of(d)))
-    else:
-        second = _zeros(k, d)[None]
-    return Sums(np.zeros(2), np.zeros(k), _zeros(k, d), second)
-
-
-def _trimmed(form: int, sums: Sums, d: int) -> tuple[FloatArray, FloatArray, FloatArray]:
-    _, weight, first, second = sums
-    if not len(weight):
-        return weight, first, second
-    if form in (DIAGONAL, ISOTROPIC):
-        return weight, first[:, :d], second[0, :, :d]
-    for a in range(1, d):  # the kernels fill only the lower triangles
-        second[:, :a, a] = second[:, a, :a]
-    return weight, first[:, :d], second[:, :d, :d]
+def _patterns(job: Job) -> IntArray:
+    """(2, n): a hash of which features each row lacks, and how many."""
+    patterns: Any = np.empty((2, len(job)), np.uint16)
+    describe_patterns(*job.cells, patterns)
+    return patterns

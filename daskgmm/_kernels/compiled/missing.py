@@ -1,15 +1,18 @@
-"""The sweep over rows with missing cells.
+"""Gaussian components on rows with missing values, as models for the screened sweep.
 
-Each component fills a row's holes M with their conditional mean, and the complete-row blocks do
-the rest. With Λ the precision and O the observed cells:
+Each component fills a row's missing features M with their conditional mean, and the blocks for
+complete rows do the rest. With Λ the precision and O the observed features:
 
-    C = (Λ_MM)⁻¹                      the holes' conditional covariance
+    C = (Λ_MM)⁻¹                      the conditional covariance of the missing values
     x̂_M = μ_M - C Λ_MO (x_O - μ_O)    their conditional mean
     log p(x_O) = log p(x̂) + ½ log|2πC|
     E[(x - μ)(x - μ)ᵀ] = (x̂ - μ)(x̂ - μ)ᵀ + C
 
-Rows come sorted by pattern, so C is found once for each run of like rows in a tile, and no table
-of patterns is kept.
+The bound is the same computation on the first few features, the head, in float64. Each later
+feature i is given the highest density that it can have: Uᵢᵢ/√(2π) if the row has it, and else 1.
+
+A vector's lanes are rows, and each may lack other features. Rows come sorted by how many they lack
+and then by which, so that little of a vector is padding and equal patterns share one inversion.
 """
 
 from __future__ import annotations
@@ -21,232 +24,415 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from daskgmm._kernels.compiled import distances, scatter
+from daskgmm._kernels.compiled import distances, pairs, scatter
+from daskgmm._kernels.compiled.bits import NOT_NEGATIVE
 from daskgmm._kernels.compiled.compiler import (
     ANY_MATRIX,
     ANY_SINGLES,
     block,
-    grouped,
+    inlined,
     kernel,
     written,
 )
 from daskgmm._kernels.compiled.layout import (
-    OVERHANG,
+    TILE,
     Buffers,
-    ByRow,
     Components,
     Floats1,
     Floats2,
     Floats3,
+    Integer,
     Integers1,
     Integers2,
     SingleArray,
     Sums,
+    pitch_of,
+    scratch,
 )
-from daskgmm._kernels.compiled.levels import LevelTables, add_log_proba, count_levels, find_slots
-from daskgmm._kernels.compiled.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
-from daskgmm._kernels.compiled.sweep import ROWS_AND_LEVELS, SHARED, is_dense, pad, take
-from daskgmm._kernels.compiled.vectors import WIDTH, load, splat, store, where_less
+from daskgmm._kernels.compiled.pairs import Batch, component_of, row_of, run_length
+from daskgmm._kernels.compiled.screened import Screen
+from daskgmm._kernels.compiled.softmax import log
+from daskgmm._kernels.compiled.terms import add_table_rows
+from daskgmm._kernels.compiled.vectors import (
+    LANES,
+    WIDTH,
+    Vector,
+    load,
+    load_register,
+    splat,
+    store,
+    total,
+    where_less,
+    zero_register,
+)
+from daskgmm._kernels.layout import PANEL, aligned
 from daskgmm._types import FloatArray, IntArray
 
-# Columns of the `runs` buffer, which has a row for each run of like rows.
-START, STOP, COUNT, HOLES = range(4)
+_SLACK = 2.0**-16  # a bound is raised by this share of its terms, for the rounding to float32
+_LOG_2_PI = math.log(2 * math.pi)
 
 
-class Holes(NamedTuple):
-    """What a sweep over rows with holes needs besides."""
+class Patterns(NamedTuple):
+    """Which features the b rows of a batch lack, and what a sweep finds out about their values."""
 
-    order: Integers1  # (n,): the rows, sorted by pattern
-    precisions: Floats3  # (k or 1, d, d), or (k, 1, pitch) for diagonals
-    covariance: Floats2  # (d, d): room for C
-    runs: Integers2  # (TILE, HOLES + d)
-    entropy: Floats1  # (n,): gets Σ r ½ log|2πeC|
-    imputed: Floats2  # (n, d): gets Σ r x̂
+    head: Integer  # features in a bound; 0 if there are no bounds
+    ceilings: Floats1  # (k,): the constants, relative to the screen's base
+    log_sds: Floats2  # (d, k or more): what each missing feature adds to a bound
+    features: Integers2  # (b, d + 1): a row's missing features in order, and then -1
+    counts: Integers2  # (2, b): how many a row lacks in all, and how many in the head
+    groups: Integers1  # (b,): the same number for neighbours that lack the same features
+    lanes: Floats2  # (b, LANES): room for `add_table_rows`
+    log_volumes: Floats2  # (k, b): ½ log|2πC| of the pairs that were evaluated
+    entropy: Floats1  # (n,) or empty: receives Σ w r ½ log|2πeC|
+    imputed: Floats2  # (n, d) or no rows: the missing cells receive Σ w r x̂
 
 
-@kernel(ANY_MATRIX, ANY_SINGLES, written(1, types.uint16))
-def hash_patterns(doubles: FloatArray, singles: SingleArray, keys: NDArray[np.uint16]) -> None:
-    """Give rows with the same holes the same key. A collision only shortens runs."""
-    for row in range(len(keys)):
-        key = 0
+class Room(NamedTuple):
+    """For conditioning one vector of rows, which lack at most m features each."""
+
+    centred: Floats2  # (WIDTH, pitch): x̂ - μ
+    gradients: Floats2  # (m, WIDTH): Λ_MO (x_O - μ_O)
+    matrix: Floats2  # (m (m + 1) / 2, WIDTH): the lower triangle of Λ_MM, and then of -C
+    column: Floats2  # (m, WIDTH)
+    origin: Floats2  # (1, pitch): zeros, the mean of centred rows
+    everyone: Integers1  # (b,): 0, 1, 2, ...
+
+
+@kernel(ANY_MATRIX, ANY_SINGLES, written(2, types.uint16))
+def describe_patterns(doubles: FloatArray, singles: SingleArray, out: NDArray[np.uint16]) -> None:
+    """Write a hash of which features each row lacks, and how many, up to the largest uint16."""
+    for row in range(out.shape[1]):
+        key = count = 0
         for i in range(max(doubles.shape[1], singles.shape[1])):
-            key = 2 * key + math.isnan(doubles[row, i] if len(doubles) else singles[row, i])
+            absent = math.isnan(doubles[row, i] if len(doubles) else singles[row, i])
+            key, count = 2 * key + absent, count + absent
             key = (key & 0xFFFF) + (key >> 16) * 0x1021
-        keys[row] = key
+        out[0, row], out[1, row] = key, min(count, 0xFFFF)
 
 
 @block
-def _find_runs(tile: FloatArray, count: int, d: int, runs: IntArray) -> int:
-    found = 0
-    for t in range(count):
-        differs = t == 0
-        for i in range(d):
-            differs |= math.isnan(tile[i, t]) != math.isnan(tile[i, max(t - 1, 0)])
-        if differs:
-            runs[found, START], runs[found, COUNT] = t, 0
-            for i in range(d):
-                if math.isnan(tile[i, t]):
-                    runs[found, HOLES + runs[found, COUNT]] = i
-                    runs[found, COUNT] += 1
-            found += 1
-        runs[found - 1, STOP] = t + 1
-    return found
+def _find_patterns(patterns: Patterns, rows: FloatArray, n: int) -> None:
+    head, _, _, features, counts, groups, _, _, _, _ = patterns
+    for t in range(n):
+        count = in_head = 0
+        for i in range(features.shape[1] - 1):
+            features[t, count & NOT_NEGATIVE] = i
+            count += math.isnan(rows[t, i])
+            in_head = count if i < head else in_head
+        features[t, count], counts[0, t], counts[1, t] = -1, count, in_head
+        same = t > 0
+        for a in range(count + 1):
+            same = same and features[t, a] == features[t - 1, a]
+        groups[t] = groups[t - 1] if same else t
 
 
 @block
-def _condition(precision: FloatArray, holes: IntArray, covariance: FloatArray) -> float:
-    """Write C = (Λ_MM)⁻¹ by Gauss-Jordan elimination, and return ½ log|2πC|."""
-    m = len(holes)
-    for a in range(m):
-        for b in range(m):
-            covariance[a, b] = precision[holes[a], holes[b]]
-    log_volume = 0.0
+def _report(patterns: Patterns, listed: IntArray, resp: FloatArray, start: int) -> None:
+    for p in range(len(listed) if len(patterns.entropy) else 0):
+        j, t = component_of(listed[p]), row_of(listed[p])
+        entropy = patterns.log_volumes[j, t] + 0.5 * patterns.counts[0, t]
+        patterns.entropy[start + t] += resp[p] * entropy
+
+
+@block
+def _invert(matrix: FloatArray, column: FloatArray, m: int) -> Vector:
+    """Replace each lane's matrix A by -A⁻¹ with the sweep operator, and return -½ log|A|."""
+    log_volume = splat(0.0)
     for p in range(m):
-        pivot = 1 / covariance[p, p]
-        log_volume += 0.5 * math.log(2 * math.pi * pivot)
-        covariance[p, p] = 1.0
-        for b in range(m):
-            covariance[p, b] *= pivot
         for a in range(m):
-            if a != p:
-                multiple, covariance[a, p] = covariance[a, p], 0.0
-                for b in range(m):
-                    covariance[a, b] -= multiple * covariance[p, b]
+            store(column, a, 0, load(matrix, _packed(a, p), 0))
+        pivot = 1.0 / load(column, p, 0)
+        log_volume += 0.5 * log(pivot)
+        for a in range(m):
+            multiple, row = load(column, a, 0) * pivot, a * (a + 1) // 2
+            for b in range(a + 1):
+                store(matrix, row + b, 0, load(matrix, row + b, 0) - multiple * load(column, b, 0))
+        for a in range(m):
+            store(matrix, _packed(a, p), 0, load(column, a, 0) * pivot)
+        store(matrix, _packed(p, p), 0, 0.0 - pivot)
     return log_volume
 
 
+@inlined
+def _packed(a: int, b: int) -> int:
+    """The place of entry (a, b) of a symmetric matrix among the rows of its lower triangle."""
+    return a * (a + 1) // 2 + b if a > b else b * (b + 1) // 2 + a
+
+
 @block
-def _regress(
-    filled: FloatArray,
-    run: IntArray,
-    mean: FloatArray,
-    precision: FloatArray,
-    covariance: FloatArray,
-    spare: FloatArray,
+def _take_block(
+    precision: FloatArray, features: IntArray, count: int, m: int, matrix: FloatArray, lane: int
 ) -> None:
-    """Move a run's holes from μ_M to μ_M - C Λ_MO (x_O - μ_O)."""
-    for a in range(run[COUNT]):
-        pull = precision[run[HOLES + a]]
-        for t in range(run[START], run[STOP], WIDTH):
-            gradient = splat(0.0)
-            for i in range(len(pull)):
-                gradient += (load(filled, i, t) - mean[i]) * pull[i]
-            store(spare, a, t, gradient)
-    for a in range(run[COUNT]):
-        for t in range(run[START], run[STOP]):
-            shift = 0.0
-            for b in range(run[COUNT]):
-                shift += covariance[a, b] * spare[b, t]
-            filled[run[HOLES + a], t] -= shift
+    """Write one row's Λ_MM, padded to m × m with the identity, which changes no bit of a result."""
+    at = 0
+    for a in range(m):
+        for b in range(a + 1):
+            entry = 1.0 if a == b else 0.0
+            if a < count:
+                entry = precision[features[a] & NOT_NEGATIVE, features[b] & NOT_NEGATIVE]
+            matrix[at & NOT_NEGATIVE, lane & NOT_NEGATIVE] = entry
+            at += 1
 
 
 @block
-def _complete(
-    components: Components,
+def _fill(
+    model: DensePairs,
+    precision: FloatArray,
+    counts: IntArray,
     j: int,
-    buffers: Buffers,
-    n: int,
-    holes: Holes,
-    runs: IntArray,
+    rows: FloatArray,
+    run: IntArray,
+    tile: FloatArray,
     resp: FloatArray,
     second: FloatArray,
-) -> None:
-    """Copy the tile with component j's filling, and keep each row's ½ log|2πC|.
+) -> int:
+    """Write x̂ - μ of a run of rows to the tile, and their ½ log|C| to the first line of `per_row`.
 
-    Given the rows' responsibilities `resp`, also add Σ r C to `second`.
+    Given their responsibilities `resp`, also add Σ r C to `second`. Returns the padded length.
     """
-    tile, spare, filled, _, _, log_volumes = buffers
-    dense = is_dense(components.form)
-    mean, covariance = components.means[j], holes.covariance
-    precision = holes.precisions[0 if components.form == SHARED else j]
-    for i in range(len(tile)):
-        for t in range(0, n, WIDTH):
-            cells = load(tile, i, t)
-            store(filled, i, t, where_less(cells, math.inf, cells, mean[i]))
-    for index in range(len(runs)):
-        run = runs[index]
-        absent = run[HOLES : HOLES + run[COUNT]]
+    centred, gradients, matrix, column, _, _ = model.room
+    features, groups, means = model.patterns.features, model.patterns.groups, model.components.means
+    pitch, last = precision.shape[1], len(run) - 1
+    inverted, log_volume = -1, splat(0.0)  # the group whose -C is in all lanes, if there is one
+    for at in range(0, len(run), WIDTH):
+        m, group = 0, groups[row_of(run[at])]
+        for lane in range(WIDTH):
+            t = row_of(run[min(at + lane, last)])
+            m, group = max(m, counts[t]), group if groups[t] == group else -1
+        for lane in range(WIDTH):
+            t = row_of(run[min(at + lane, last)])
+            for i in range(0, pitch, LANES):
+                store(centred, lane, i, pairs.centred(rows, t, means, j, i))
+            for a in range(m):
+                gradient = zero_register(rows)
+                for i in range(0, pitch if a < counts[t] else 0, LANES):
+                    slopes = load_register(precision, features[t, a], i)
+                    gradient += slopes * load_register(centred, lane, i)
+                gradients[a, lane] = total(gradient)
+            if group < 0 or group != inverted:
+                _take_block(precision, features[t], counts[t], m, matrix, lane)
+        if group < 0 or group != inverted:
+            inverted, log_volume = group, _invert(matrix, column, m)
+        for a in range(m):
+            shift = splat(0.0)
+            for b in range(m):
+                shift += load(matrix, _packed(a, b), 0) * load(gradients, b, 0)
+            store(column, a, 0, shift)
         share = 0.0
-        for t in range(run[START], min(run[STOP], len(resp))):
-            share += resp[t]
-        log_volume = 0.0
-        if dense:
-            log_volume = _condition(precision, absent, covariance)
-            _regress(filled, run, mean, precision, covariance, spare)
-        for a in range(len(absent)):
-            if not dense:
-                log_volume += 0.5 * math.log(2 * math.pi / precision[0, absent[a]])
-            if share > 0 and dense:
-                for b in range(a + 1):
-                    second[absent[a], absent[b]] += share * covariance[a, b]
-            elif share > 0:
-                second[0, absent[a]] += share / precision[0, absent[a]]
-        for t in range(run[START], run[STOP]):
+        for lane in range(min(WIDTH, len(run) - at)):
+            t = row_of(run[at + lane])
+            for a in range(counts[t]):
+                centred[lane, features[t, a] & NOT_NEGATIVE] = column[a, lane]
+            if len(resp):
+                share += resp[at + lane]
+                if group < 0 or lane == min(WIDTH - 1, last - at):
+                    _add_block(matrix, lane, features[t][: counts[t]], share, second)
+                    share = 0.0
+        pairs.transpose(centred, 0, WIDTH, tile, at)
+        store(model.buffers.per_row, 0, at, log_volume)
+    return len(run) + -len(run) % WIDTH
+
+
+@block
+def _add_block(
+    matrix: FloatArray, lane: int, features: IntArray, share: float, second: FloatArray
+) -> None:
+    at = 0
+    for a in range(len(features)):
+        row = second[features[a] & NOT_NEGATIVE]
+        for b in range(a + 1):
+            row[features[b] & NOT_NEGATIVE] -= share * matrix[at & NOT_NEGATIVE, lane]
+            at += 1
+
+
+class DensePairs(NamedTuple):
+    """Components with a triangular U, each its own or one for all."""
+
+    components: Components
+    precisions: Floats3  # (k or 1, d, pitch)
+    head_precisions: Floats3  # (k or 1, head, head): of the marginal on the head
+    patterns: Patterns
+    room: Room
+    buffers: Buffers
+
+    def prepare(self, batch: Batch, n: int) -> None:
+        _find_patterns(self.patterns, batch.rows, n)
+
+    def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
+        patterns, nothing = self.patterns, batch.values[0][:0]
+        tile, squares = self.buffers.tile[: patterns.head], self.buffers.joint
+        for j in range(first, first + len(out)):
+            own = min(j, len(self.precisions) - 1)
+            panels = self.components.panels[own][: patterns.head // PANEL]
+            precision, counts = self.head_precisions[own], patterns.counts[1]
+            for at in range(0, n, TILE):
+                run = self.room.everyone[at : min(at + TILE, n)]
+                size = _fill(self, precision, counts, j, batch.rows, run, tile, nothing, tile)
+                distances.triangular(tile, size, self.room.origin[0], panels, 0, 0.0, squares)
+                for t in range(0, size, WIDTH):
+                    volume = load(self.buffers.per_row, 0, t)
+                    volume = volume * where_less(volume, 0.0, 1 - _SLACK, 1 + _SLACK)
+                    bound = patterns.ceilings[j] + volume + load(squares, 0, t) * (1 - _SLACK)
+                    store(out, j - first, at + t, bound)
+        add_table_rows(patterns.log_sds, patterns.features[:n], patterns.lanes, first, out)
+
+    def refine(self, batch: Batch, listed: IntArray, values: FloatArray, margin: float) -> int:
+        return len(listed)
+
+    def evaluate(self, rows: FloatArray, listed: IntArray, values: FloatArray) -> None:
+        tile, _, _, volumes, out, _, _ = self.buffers
+        counts, origin = self.patterns.counts[0], self.room.origin[0]
+        while len(listed):
+            j, run = component_of(listed[0]), listed[: run_length(listed)]
+            own = min(j, len(self.precisions) - 1)
+            n = _fill(self, self.precisions[own], counts, j, rows, run, tile, values[:0], tile)
+            panels, constant = self.components.panels[own], self.components.constants[j]
+            distances.triangular(tile, n, origin, panels, 0, constant, out)
+            for p in range(len(run)):
+                t = row_of(run[p])
+                log_volume = volumes[0, p] + counts[t] * (_LOG_2_PI / 2)
+                values[p] += out[0, p] + log_volume
+                self.patterns.log_volumes[j, t] = log_volume
+            listed, values = listed[len(run) :], values[len(run) :]
+
+    def add(
+        self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
+    ) -> None:
+        tile, spare, _, _, shares, _, _ = self.buffers
+        counts, features, imputed = (
+            self.patterns.counts[0],
+            self.patterns.features,
+            self.patterns.imputed,
+        )
+        _report(self.patterns, listed, resp, start)
+        while len(listed) and len(sums.weight):
+            j, run = component_of(listed[0]), listed[: run_length(listed)]
+            own = min(j, len(self.precisions) - 1)
+            second, mean = sums.second[own], self.components.means[j]
+            n = _fill(self, self.precisions[own], counts, j, rows, run, tile, resp, second)
+            for p in range(n):
+                shares[0, p] = resp[p] if p < len(run) else 0.0
+            scatter.add_dense(tile, n, shares, self.room.origin, spare, sums.first[j], second)
+            for p in range(len(run) if len(imputed) else 0):
+                t = row_of(run[p])
+                for a in range(counts[t]):
+                    i = features[t, a]
+                    imputed[start + t, i] += resp[p] * (mean[i] + tile[i, p])
+            listed, resp = listed[len(run) :], resp[len(run) :]
+
+
+class IndependentPairs(NamedTuple):
+    """Components with a diagonal U. A missing value has its own mean and variance."""
+
+    components: Components
+    patterns: Patterns
+    heads: Floats2  # (head, b or more): the first features of the batch
+
+    def prepare(self, batch: Batch, n: int) -> None:
+        _find_patterns(self.patterns, batch.rows, n)
+        pairs.transpose(batch.rows, 0, n, self.heads, 0)
+
+    def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
+        patterns, means, scales = self.patterns, self.components.means, self.components.scales
+        for t in range(0, n, WIDTH):
+            for a in range(first, first + len(out), 2):
+                b = min(a + 1, first + len(out) - 1)
+                square_a = square_b = splat(0.0)
+                for i in range(len(self.heads)):
+                    x = load(self.heads, i, t)
+                    ya = where_less(x, math.inf, (x - means[a, i]) * scales[a, i], 0.0)
+                    yb = where_less(x, math.inf, (x - means[b, i]) * scales[b, i], 0.0)
+                    square_a += ya * ya
+                    square_b += yb * yb
+                store(out, a - first, t, patterns.ceilings[a] - (0.5 - _SLACK) * square_a)
+                store(out, b - first, t, patterns.ceilings[b] - (0.5 - _SLACK) * square_b)
+        add_table_rows(patterns.log_sds, patterns.features[:n], patterns.lanes, first, out)
+
+    def refine(self, batch: Batch, listed: IntArray, values: FloatArray, margin: float) -> int:
+        return len(listed)
+
+    def evaluate(self, rows: FloatArray, listed: IntArray, values: FloatArray) -> None:
+        _, _, log_sds, features, counts, _, _, log_volumes, _, _ = self.patterns
+        pairs.evaluate_diagonal(rows, listed, self.components, values)
+        for p in range(len(listed)):
+            j, t, log_volume = component_of(listed[p]), row_of(listed[p]), 0.0
+            for a in range(counts[0, t]):
+                log_volume += log_sds[features[t, a] & NOT_NEGATIVE, j]
+            values[p] += log_volume
             log_volumes[j, t] = log_volume
 
+    def add(
+        self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
+    ) -> None:
+        _, _, _, features, counts, _, _, _, _, imputed = self.patterns
+        means, scales = self.components.means, self.components.scales
+        _report(self.patterns, listed, resp, start)
+        if not len(sums.weight):
+            return
+        pairs.add_diagonal(rows, listed, resp, means, sums)
+        for p in range(len(listed)):
+            j, t = component_of(listed[p]), row_of(listed[p])
+            for a in range(counts[0, t]):
+                i = features[t, a] & NOT_NEGATIVE
+                sums.second[0, j, i] += resp[p] / (scales[j, i] * scales[j, i])
+                if len(imputed):
+                    imputed[start + t, i] += resp[p] * means[j, i]
 
-@kernel(*ROWS_AND_LEVELS, *map(grouped, (Components, Buffers, Sums, ByRow, Holes)))
-def sweep_holes(
-    doubles: FloatArray,
-    singles: SingleArray,
-    weights: FloatArray,
-    codes: FloatArray,
-    levels: LevelTables,
-    components: Components,
-    buffers: Buffers,
-    sums: Sums,
-    by_row: ByRow,
-    holes: Holes,
-) -> None:
-    """`sweep`, for rows with holes."""
-    form, constants, means, panels, scales, _, _, _ = components
-    tile, spare, filled, per_row, joint, log_volumes = buffers
-    totals, weight, first, second = sums
-    log_density, labels, proba = by_row
-    order, _, _, runs, entropy, imputed = holes
-    d, dense = imputed.shape[1], is_dense(form)
-    step = tile.shape[1] - OVERHANG
-    for start in range(0, len(order), step):
-        rows = order[start : start + step]
-        take(doubles, singles, rows, tile)
-        for t in range(len(rows)):
-            per_row[WEIGHT, t] = weights[rows[t]] if len(weights) else 1.0
-            find_slots(codes, rows[t], levels, t)
-        n = pad(tile, len(rows), per_row)
-        found = runs[: _find_runs(tile, len(rows), d, runs)]
 
-        for j in range(len(means)):
-            one, own = slice(j, j + 1), 0 if form == SHARED else j
-            _complete(components, j, buffers, n, holes, found, joint[j][:0], spare)
-            if dense:
-                distances.triangular(filled, n, means[j], panels[own], constants[j], joint, j)
-            else:
-                distances.diagonal(filled, n, means[one], scales[one], constants[one], joint[one])
-            for t in range(0, n, WIDTH):
-                store(joint, j, t, load(joint, j, t) + load(log_volumes, j, t))
-        add_log_proba(levels, len(rows), joint)
-        softmax(joint, n, per_row, totals)
-        count_levels(levels, len(rows), joint)
+class MissingBounds:
+    """The part of a model for missing values that all sweeps with one density share."""
 
-        for j in range(len(weight)):
-            one, own = slice(j, j + 1), 0 if form == SHARED else j
-            sink = second[own] if dense else second[0][one]
-            weight[j] += scatter.row_sum(joint, n, j)
-            _complete(components, j, buffers, n, holes, found, joint[j], sink)
-            if dense:
-                scatter.add_dense(filled, n, joint, means, j, spare, first, sink)
-            else:
-                scatter.add_diagonal(filled, n, joint[one], means[one], first[one], sink)
-            for t in range(min(len(rows), len(imputed))):
-                for i in range(d):
-                    imputed[rows[t], i] += joint[j, t] * filled[i, t]
+    def __init__(self, components: Components, factors: FloatArray, d: int, head: int):
+        self.components, self.d, self.head = Components(*components), d, head
+        k, base = len(components.means), components.constants[components.origin]
+        self.dense = factors.ndim == 3
+        diagonals = factors.diagonal(axis1=1, axis2=2) if self.dense else factors
+        self.log_sds = np.zeros((d, k + -k % LANES))
+        self.log_sds[:, :k] = _LOG_2_PI / 2 - np.log(diagonals).T
+        ceilings = (components.constants - base) * (1 - _SLACK)
+        self.ceilings = ceilings + _SLACK * (1 + head + abs(self.log_sds[:, :k]).sum(axis=0))
+        if self.dense:
+            self.log_sds[:head] = _LOG_2_PI / 2  # the rest of their volume is found exactly
+            self.precisions = _squared(factors), _squared(factors[:, :head, :head])
+        with np.errstate(over="ignore"):
+            rounded = self.ceilings[: k if head else 0].astype(np.float32)
+        self.screen = Screen(
+            base, rounded, np.zeros_like(rounded), d / max(head, 1), two_sided=False
+        )
 
-        for index in range(min(len(found), len(labels))):
-            for t in range(found[index, START], found[index, STOP]):
-                row = rows[t]
-                log_density[row], labels[row] = per_row[LOG_DENSITY, t], int(per_row[LABEL, t])
-                entropy[row] = 0.5 * found[index, COUNT]
-                for j in range(len(means)):
-                    entropy[row] += joint[j, t] / per_row[WEIGHT, t] * log_volumes[j, t]
-                    if len(proba):
-                        proba[row, j] = joint[j, t]
+    def model(
+        self, batch: Batch, most_missing: int, entropy: FloatArray, imputed: FloatArray
+    ) -> DensePairs | IndependentPairs:
+        (b, pitch), d, m = batch.rows.shape, self.d, most_missing
+        patterns = Patterns(
+            self.head,
+            self.ceilings,
+            self.log_sds,
+            features=np.empty((b, d + 1), np.int64),
+            counts=np.empty((2, b), np.int64),
+            groups=np.empty(b, np.int64),
+            lanes=np.empty((b, LANES)),
+            log_volumes=np.empty((len(self.ceilings), b)),
+            entropy=entropy,
+            imputed=imputed,
+        )
+        if not self.dense:
+            heads = np.zeros((self.head, batch.marks.shape[1]))
+            return IndependentPairs(self.components, patterns, heads)
+        room = Room(
+            centred=aligned((WIDTH, pitch)),
+            gradients=aligned((m, WIDTH)),
+            matrix=aligned((m * (m + 1) // 2, WIDTH)),
+            column=aligned((m, WIDTH)),
+            origin=np.zeros((1, pitch)),
+            everyone=np.arange(b),
+        )
+        return DensePairs(self.components, *self.precisions, patterns, room, scratch.buffers(d, 1))
+
+
+def _squared(factors: FloatArray) -> FloatArray:
+    """U Uᵀ, with its rows padded to whole registers."""
+    k, d, _ = factors.shape
+    precisions = np.zeros((k, d, pitch_of(d)))
+    np.matmul(factors, factors.mT, out=precisions[:, :, :d])
+    return precisions

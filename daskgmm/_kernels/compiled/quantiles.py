@@ -15,7 +15,7 @@ from numba import types
 from numpy.polynomial import chebyshev
 from scipy.special import erfcx
 
-from daskgmm._kernels.compiled.bits import bits_not_less
+from daskgmm._kernels.compiled.bits import bits_at_most
 from daskgmm._kernels.compiled.compiler import given, inlined, kernel, written
 from daskgmm._kernels.compiled.softmax import exp
 from daskgmm._kernels.compiled.vectors import WIDTH, Vector, load, splat, store, where_less
@@ -88,7 +88,7 @@ def _search(
         low, high = load(table, _LOW, t), load(table, _HIGH, t)
         move = high - low
         for _ in range(_MOST_STEPS):
-            if bits_not_less(splat(0.0), move) == 2**WIDTH - 1:
+            if not bits_at_most(splat(1.0), where_less(0.0, move, 1.0, 0.0)):
                 break
             excess, slope = 0.0 - tail, splat(1e-300)
             for j in range(k):

@@ -1,12 +1,14 @@
-"""The plain sweep in float32, for a fit's first steps with few features. It is twice as fast.
+"""The plain sweep in float32, for a fit's first steps. It is twice as fast.
 
-Rows and means are centred in float64, and then rounded. With u float32's unit roundoff, σᵢ a
-component's standard deviations and Uᵢ the rows of its factor, y = Uᵀ(x - μ) is off by at most
+Rows and means are centred in float64, and then rounded. Let u be float32's unit roundoff, σᵢ a
+component's standard deviations and Uᵢ the rows of its factor. Rounding errors add as independent
+ones do, so y = Uᵀ(x - μ) is off by about
 
-    u (d + 4) ρ ‖y‖ + 2u Σ ‖Uᵢ‖ |μᵢ|,    where ρ = Σ ‖Uᵢ‖ σᵢ,
+    u (√d + 4) ‖y‖ √(Σ ‖Uᵢ‖² σᵢ²) + 2u √(Σ ‖Uᵢ‖² μᵢ²),
 
-and a covariance by about u ρ² of itself. A model is swept in float32 only if both are small for
-the rows that its components could have drawn. Rows far from all get the same relative error.
+and a covariance by about 4u Σ ‖Uᵢ‖² σᵢ² of itself. A model is swept in float32 only if both
+are small for the rows that its components could have drawn. Rows far from all components get the
+same relative error.
 """
 
 from __future__ import annotations
@@ -17,9 +19,10 @@ import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
-from daskgmm._kernels.compiled.layout import ByRow, Components, SingleArray, Sums, scratch
-from daskgmm._kernels.compiled.levels import NO_LEVELS
-from daskgmm._kernels.compiled.sweep import ROUNDED, SHARED, TRIANGULAR, sweep_in_float32
+from daskgmm._kernels.compiled.forms import Shared, Triangular
+from daskgmm._kernels.compiled.layout import Components, Sums, pitch_of
+from daskgmm._kernels.compiled.sweep import ROUNDED
+from daskgmm._kernels.compiled.vectors import LANES, load_register, store
 from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
@@ -28,38 +31,33 @@ _SUM_ERROR = 1e-5  # added to variances, or a component of a few rows could get 
 _TOLERANCE = 0.01  # in nats, and as a share of a covariance
 _REACH = 3.0  # how far ‖y‖ exceeds √d for the farthest rows that a component draws
 _RANGE = 1e8  # of deviations and weights about 1, within which their products are normal float32
-_MOST_FEATURES = 20  # beyond them the check is dear, and the screen gains more
+_LEAST_ROWS_A_FEATURE = 16  # with fewer, checking a triangular factor would cost much of the gain
 _LEAST_CELLS = 50_000  # n k d, from which the gain repays the check
 
 
 def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> Components | None:
     """The components in float32, unless that would be too coarse or gain nothing."""
-    form, means = components.form, components.means
-    if form == SHARED or d > _MOST_FEATURES or n * len(means) * d < _LEAST_CELLS:
+    means = components.means
+    if isinstance(components, Shared) or n * len(means) * d < _LEAST_CELLS:
+        return None
+    if isinstance(components, Triangular) and n < _LEAST_ROWS_A_FEATURE * d:
         return None
     if len(weights) and not 1 / _RANGE < weights.max() < _RANGE:
         return None
-    if not _is_accurate(components, d, np.empty((d + 1, d))):
+    if not _is_accurate(
+        Components(*components), d, np.empty((d + 2 if components.panels.size else 0, pitch_of(d)))
+    ):
         return None
     centre = means[components.origin]
-    centred = components._replace(means=means - centre, centre=centre)
-    return centred._replace(**{name: getattr(centred, name).astype(np.float32) for name in ROUNDED})
+    fields = components._asdict() | {"means": means - centre, "centre": centre}
+    return type(components)(**fields | {name: fields[name].astype(np.float32) for name in ROUNDED})
 
 
-def sweep_roughly(
-    cells: tuple[FloatArray, SingleArray],
-    weights: FloatArray,
-    components: Components,
-    sums: Sums,
-    by_row: ByRow,
-    first_row: int,
-) -> bool:
-    """Sweep with float32 components, and tell whether nothing overflowed."""
-    d = max(cells[0].shape[1], cells[1].shape[1])
-    buffers = scratch.buffers(d, len(components.means), dtype=np.float32)
-    sweep_in_float32(*cells, weights, *NO_LEVELS, components, buffers, sums, by_row, first_row)
-    if components.form == TRIANGULAR:
-        np.einsum("jii->ji", sums.second)[:] *= 1 + _SUM_ERROR
+def finish_roughly(components: Components, sums: Sums) -> bool:
+    """Keep the variances of a sweep in float32 positive, and tell whether nothing overflowed."""
+    if isinstance(components, Triangular):
+        k, width, _ = sums.second.shape
+        sums.second.reshape(k, width * width)[:, :: width + 1] *= 1 + _SUM_ERROR
     else:
         sums.second[:] *= 1 + _SUM_ERROR
     return math.isfinite(sums.totals[0] + sums.second.sum())
@@ -67,42 +65,43 @@ def sweep_roughly(
 
 @block
 def _marginals(panels: FloatArray, spare: FloatArray) -> None:
-    """Write U⁻¹, whose columns have the norms σᵢ, and then a row of the ‖Uᵢ‖²."""
+    """Write U⁻¹ to `spare`, then a row of the ‖Uᵢ‖², and then one of the σᵢ²."""
     d = panels.shape[1]
     for i in range(d - 1, -1, -1):
         pivot = panels[i // PANEL, i, i % PANEL]
-        spare[d, i] = pivot * pivot
-        for b in range(d):
+        spare[d, i], spare[d + 1, i] = pivot * pivot, 0.0
+        for b in range(spare.shape[1]):
             spare[i, b] = 1 / pivot if b == i else 0.0
         for a in range(i + 1, d):
             entry = panels[a // PANEL, i, a % PANEL]
             spare[d, i] += entry * entry
-            for b in range(a, d):
-                spare[i, b] -= entry / pivot * spare[a, b]
+            entry /= pivot
+            for b in range(a - a % LANES, d, LANES):
+                store(spare, i, b, load_register(spare, i, b) - entry * load_register(spare, a, b))
+        for b in range(i, d):
+            spare[d + 1, b] += spare[i, b] * spare[i, b]
 
 
 @kernel(grouped(Components), types.intp, written(2))
 def _is_accurate(components: Components, d: int, spare: FloatArray) -> bool:
-    form, constants, means, panels, scales, origin, _, _ = components
-    reach = math.sqrt(float(d)) + _REACH
+    """`spare` has rows only for triangular factors."""
+    constants, means, panels, scales, origin, _, _ = components
+    root = math.sqrt(float(d))
     for j in range(len(means)):
-        if form == TRIANGULAR:
+        if len(spare):
             _marginals(panels[j], spare)
-        condition = offset = 0.0
+        squared_condition = squared_offset = 0.0
         for i in range(d):
-            if form == TRIANGULAR:
-                variance = 0.0
-                for a in range(i + 1):
-                    variance += spare[a, i] * spare[a, i]
-                length, deviation = math.sqrt(spare[d, i]), math.sqrt(variance)
-            else:
-                length, deviation = scales[j, i], 1 / scales[j, i]
-            if not (length < _RANGE and deviation < _RANGE):
+            precision = spare[d, i] if len(spare) else scales[j, i] * scales[j, i]
+            variance = spare[d + 1, i] if len(spare) else 1 / precision
+            if not (precision < _RANGE * _RANGE and variance < _RANGE * _RANGE):
                 return False
-            condition += length * deviation
-            offset += length * abs(means[j, i] - means[origin, i])
-        constant = abs(constants[j]) if constants[j] > -math.inf else 0.0
-        error = reach * ((d + 4) * condition * reach + 2 * offset) + 2 * constant
-        if not _ROUNDOFF * max(error, condition * condition) < _TOLERANCE:
+            gap = means[j, i] - means[origin, i]
+            squared_condition += precision * variance
+            squared_offset += precision * gap * gap
+        reach = root + _REACH
+        error = (root + 4) * math.sqrt(squared_condition) * reach + 2 * math.sqrt(squared_offset)
+        error = reach * error + (2 * abs(constants[j]) if constants[j] > -math.inf else 0.0)
+        if not (_ROUNDOFF * error < _TOLERANCE and 4 * _ROUNDOFF * squared_condition < _TOLERANCE):
             return False
     return True

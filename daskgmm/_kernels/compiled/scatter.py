@@ -5,22 +5,24 @@
 
 from __future__ import annotations
 
+from daskgmm._kernels.compiled.bits import NOT_NEGATIVE, WORD, bits_at_most, list_bits
 from daskgmm._kernels.compiled.compiler import block
 from daskgmm._kernels.compiled.vectors import (
     DEPTH,
     add_sums,
     load,
+    load_register,
     repeat,
     spread,
     stack,
     store,
     total,
-    where_less,
     width_for,
+    zero_register,
     zeros_for,
 )
 from daskgmm._kernels.layout import PANEL
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, IntArray
 
 
 @block
@@ -33,46 +35,37 @@ def row_sum(resp: FloatArray, n: int, j: int) -> float:
 
 
 @block
-def count_above(resp: FloatArray, n: int, j: int, least: float) -> float:
-    """How many r exceed `least`."""
-    count = zeros_for(resp)
-    for t in range(0, n, width_for(resp)):
-        count += where_less(least, load(resp, j, t), 1.0, 0.0)
-    return total(count)
-
-
-@block
-def keep_above(
-    tile: FloatArray, n: int, resp: FloatArray, j: int, least: float, kept: FloatArray
-) -> int:
-    """Copy the rows whose r exceeds `least` to `kept`, move their r likewise, and count them."""
-    count = 0
-    for t in range(n):
-        if resp[j, t] > least:
-            resp[j, count] = resp[j, t]
-            for i in range(len(tile)):
-                kept[i, count] = tile[i, t]
-            count += 1
-    store(resp, j, count, zeros_for(tile))  # the rest of the last vector weighs nothing
+def list_above(resp: FloatArray, n: int, j: int, least: float, places: IntArray) -> int:
+    """List the rows whose r is at least `least`, and count them."""
+    count, step, threshold = 0, width_for(resp), zeros_for(resp) + least
+    for start in range(0, n, WORD):
+        bits = 0
+        for t in range(0, min(WORD, n - start), step):
+            bits |= bits_at_most(threshold, load(resp, j, start + t)) << t
+        count = list_bits(bits, start, places, count)
     return count
 
 
 @block
+def take_columns(tile: FloatArray, places: IntArray, out: FloatArray) -> None:
+    """`out[:, : len(places)] = tile[:, places]`, for a tile of whole panels."""
+    for i in range(0, len(tile), PANEL):
+        for p in range(len(places)):
+            t = places[p] & NOT_NEGATIVE
+            a, b, c, d = tile[i, t], tile[i + 1, t], tile[i + 2, t], tile[i + 3, t]
+            out[i, p], out[i + 1, p], out[i + 2, p], out[i + 3, p] = a, b, c, d
+
+
+@block
 def add_products(
-    left: FloatArray,
-    tile: FloatArray,
-    n: int,
-    means: FloatArray,
-    j: int,
-    second: FloatArray,
-    i: int,
+    left: FloatArray, tile: FloatArray, n: int, mean: FloatArray, second: FloatArray, i: int
 ) -> None:
-    """second[i + a, :] += Σ left[a] (x - μⱼ)ᵀ for a = 0 to 3, up to the diagonal."""
+    """second[i + a, :] += Σ left[a] (x - μ)ᵀ for a = 0 to 3, up to the diagonal."""
     for column in range(0, i + PANEL, DEPTH):
-        mean = spread(means, j, column)
+        centre = spread(mean, 0, column)
         s0 = s1 = s2 = s3 = zeros_for(tile)
         for t in range(0, n, width_for(tile) // DEPTH):
-            centred = stack(tile, column, t) - mean
+            centred = stack(tile, column, t) - centre
             s0 += repeat(left, 0, t) * centred
             s1 += repeat(left, 1, t) * centred
             s2 += repeat(left, 2, t) * centred
@@ -88,48 +81,59 @@ def add_dense(
     tile: FloatArray,
     n: int,
     resp: FloatArray,
-    means: FloatArray,
-    j: int,
+    mean: FloatArray,
     spare: FloatArray,
     first: FloatArray,
     second: FloatArray,
 ) -> None:
-    """first[j] += Σ r (x - μ), and second += Σ r (x - μ)(x - μ)ᵀ."""
+    """first += Σ r (x - μ), and second += Σ r (x - μ)(x - μ)ᵀ, for one component.
+
+    Its r and μ are the first rows of `resp` and `mean`.
+    """
     for i in range(0, len(tile), PANEL):
         for a in range(PANEL):
-            mean, moment = means[j, i + a], zeros_for(tile)
+            centre, moment = mean[0, i + a], zeros_for(tile)
             for t in range(0, n, width_for(tile)):
-                weighted = load(resp, j, t) * (load(tile, i + a, t) - mean)
+                weighted = load(resp, 0, t) * (load(tile, i + a, t) - centre)
                 store(spare, a, t, weighted)
                 moment += weighted
-            first[j, i + a] += total(moment)
-        add_products(spare, tile, n, means, j, second, i)
+            first[i + a] += total(moment)
+        add_products(spare, tile, n, mean, second, i)
 
 
 @block
 def add_narrow(
     tile: FloatArray,
     n: int,
+    d: int,
     resp: FloatArray,
-    means: FloatArray,
-    j: int,
+    mean: FloatArray,
     first: FloatArray,
     second: FloatArray,
 ) -> None:
-    """`add_dense` for one or two features, whose sums all fit the registers."""
-    mean0, mean1 = means[j, 0], means[j, 1]
-    s0 = s1 = s00 = s10 = s11 = zeros_for(tile)
-    for t in range(0, n, width_for(tile)):
-        x0, x1 = load(tile, 0, t) - mean0, load(tile, 1, t) - mean1
-        weighted = load(resp, j, t) * x0
-        s0, s00, s10 = s0 + weighted, s00 + weighted * x0, s10 + weighted * x1
-        weighted = load(resp, j, t) * x1
-        s1, s11 = s1 + weighted, s11 + weighted * x1
-    first[j, 0] += total(s0)
-    first[j, 1] += total(s1)
-    second[0, 0] += total(s00)
-    second[1, 0] += total(s10)
-    second[1, 1] += total(s11)
+    """`add_dense` for up to four features, two rows of the matrix at a time, all in registers."""
+    m0, m1, m2, m3 = mean[0, 0], mean[0, 1], mean[0, 2], mean[0, 3]
+    for a in range(0, d, 2):
+        ma, mb = (m2, m3) if a else (m0, m1)
+        sa = sb = saa = sba = sbb = sa0 = sa1 = sb0 = sb1 = zero_register(tile)
+        for t in range(0, n, width_for(tile) // DEPTH):
+            r = load_register(resp, 0, t)
+            xa, xb = load_register(tile, a, t) - ma, load_register(tile, a + 1, t) - mb
+            wa, wb = r * xa, r * xb
+            sa, sb, saa, sba, sbb = sa + wa, sb + wb, saa + wa * xa, sba + wb * xa, sbb + wb * xb
+            if a:
+                x0, x1 = load_register(tile, 0, t) - m0, load_register(tile, 1, t) - m1
+                sa0, sa1, sb0, sb1 = sa0 + wa * x0, sa1 + wa * x1, sb0 + wb * x0, sb1 + wb * x1
+        first[a] += total(sa)
+        first[a + 1] += total(sb)
+        second[a, a] += total(saa)
+        second[a + 1, a] += total(sba)
+        second[a + 1, a + 1] += total(sbb)
+        if a:
+            second[2, 0] += total(sa0)
+            second[2, 1] += total(sa1)
+            second[3, 0] += total(sb0)
+            second[3, 1] += total(sb1)
 
 
 @block
@@ -189,13 +193,4 @@ def add_pooled(
                     store(spare, a, t, load(spare, a, t) + weighted)
                     moment += weighted
                 first[j, i + a] += total(moment)
-        add_products(spare, tile, n, means, origin, second, i)
-
-
-@block
-def finish_pooled(means: FloatArray, origin: int, first: FloatArray, second: FloatArray) -> None:
-    """second -= Σⱼ first[j] (μⱼ - μₒ)ᵀ, once `add_pooled` has seen every tile."""
-    for j in range(len(means)):
-        for a in range(len(second)):
-            for b in range(a + 1):
-                second[a, b] -= first[j, a] * (means[j, b] - means[origin, b])
+        add_products(spare, tile, n, means[origin:], second, i)

@@ -1,68 +1,91 @@
 """The sweep that evaluates few components for each row, a batch of rows at a time.
 
-The screen bounds every pair from above, and guesses each row's component. The guess's exact value,
-less the margin, is the row's floor. Only pairs whose bound reaches the floor are evaluated, and
-each raises the floor if it can. Those that end within the margin of the best share the row.
+A cheap upper bound on every log joint density comes first, and gives a guess of each row's
+component. The guess's exact value, less the margin, is the row's floor. Only pairs whose bound
+reaches the floor are evaluated, and each raises the floor if it can. The pairs that end within the
+margin of the best one share the row.
+
+What depends on the kind of component is in a `model`: a named tuple with these methods.
+
+    prepare(batch, n)                       Do what the n rows of a batch need once.
+    bound(batch, n, first, out)             Bound the components from `first` on, for all rows.
+    refine(batch, pairs, values, margin)    Move the pairs that tighter bounds leave to the front,
+                                            and count them. `values` moves with them, and holds
+                                            what other terms add to each pair.
+    evaluate(rows, pairs, values)           Add the pairs' exact log joint densities to `values`.
+    add(rows, pairs, resp, start, sums)     Add the pairs' statistics, given their weights.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from numba import types
 
-from daskgmm._kernels.compiled import bounds, pairs
-from daskgmm._kernels.compiled.bits import bits_not_less, count_bits, lowest_bit
-from daskgmm._kernels.compiled.bounds import FLOOR, GUESS, NORM, ROUNDOFF, Screen
-from daskgmm._kernels.compiled.compiler import block, grouped, kernel
+from daskgmm._kernels.compiled.bits import NOT_NEGATIVE, WORD, bits_at_most, list_bits
+from daskgmm._kernels.compiled.compiler import block, grouped, kernel, method
 from daskgmm._kernels.compiled.layout import (
-    TILE,
-    Buffers,
+    ROWS,
+    Boolean,
     ByRow,
-    Components,
     Float,
-    Floats2,
-    Integers1,
     SingleArray,
-    Singles2,
+    Singles1,
     Sums,
 )
-from daskgmm._kernels.compiled.pairs import ROW_BITS, component_of, row_of
+from daskgmm._kernels.compiled.pairs import (
+    ESTIMATE,
+    FLOOR,
+    GROUP,
+    GUESS,
+    NORM,
+    ROW_BITS,
+    Batch,
+    component_of,
+    lowered,
+    row_of,
+)
 from daskgmm._kernels.compiled.softmax import exp, log
-from daskgmm._kernels.compiled.sweep import ROWS, TRIANGULAR
+from daskgmm._kernels.compiled.terms import Terms, add_terms, find_slots
 from daskgmm._kernels.compiled.vectors import (
+    LANES,
     SINGLE_WIDTH,
     WIDTH,
     load,
+    load_register,
     store,
+    where_less,
+    zeros_for,
 )
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, IntArray
 
-# Rows of the `per_row` buffer.
+# Rows of `Batch.per_row`.
 TOP, MASS, LOG_MASS, SCALE = range(4)
 
-_TRIAL = 32  # rows in the first batch, which is dear if screening does not pay
+_TRIAL = 32  # rows in the first batch, which is wasted work if screening does not pay
 _PENDING = 256  # pairs evaluated together: more keep the processor busy, fewer raise floors sooner
-_UNROLLED = 4  # pairs listed without a branch, which could not be predicted
+_BASE_SLACK = 2.0**-44  # covers the float64 rounding of exact values, which include the base
+
+_prepare, _bound, _refine = method("prepare"), method("bound"), method("refine")
+_evaluate, _add = method("evaluate"), method("add")
 
 
-class Batch(NamedTuple):
-    """Room for b rows. Lists of pairs have room for them all, and for one more vector."""
+class Screen(NamedTuple):
+    """How to read a model's bounds. With empty ceilings, all pairs are evaluated."""
 
-    rows: Floats2  # (b, pitch), padded with zeros
-    heads: Singles2  # (m, ·)
-    bounds: Singles2  # (k, ·)
-    marks: Singles2  # (3, ·): see `bounds`
-    per_row: Floats2  # (4, ·)
-    labels: Integers1  # (b,)
-    starts: Integers1  # (k + 1,)
-    pairs: Integers1
-    values: Floats2  # (1, ·): the pairs' log joint densities, and then their responsibilities
+    base: Float  # bounds, ceilings and floors are relative to it, which keeps them small
+    ceilings: Singles1  # (k,): the bound of a row at the component's mean
+    gains: Singles1  # (k,): times a row's norm, this covers the rounding errors of a bound
+    stretch: Float  # about how many times the whole squared distance exceeds that in a bound
+    # Whether `refine` finds lower bounds too. Then it raises the floors itself and writes its upper
+    # bounds to `values`, and exact values are needed only for the pairs that are left at the end.
+    two_sided: Boolean
 
 
 class Limits(NamedTuple):
-    """When to stop, in the costs of evaluating one pair, and for the average row."""
+    """When to stop. The costs are for the average row, in units of a pair that is dropped."""
 
     kept_cost: Float  # of a pair that is kept
     most_spent: Float  # on all pairs
@@ -70,21 +93,55 @@ class Limits(NamedTuple):
 
 
 @block
-def _read(values: FloatArray | SingleArray, rows: FloatArray) -> None:
-    for t in range(len(values)):
-        for i in range(values.shape[1]):
-            rows[t, i] = values[t, i]
+def _copy_columns(values: FloatArray | SingleArray, first: int, rows: FloatArray) -> None:
+    # Eight rows at a time use whole cache lines on both sides, in C and in Fortran order.
+    for start in range(0, len(values), 8):
+        some, copies = values[start : start + 8], rows[start:]
+        for i in range(first, values.shape[1]):
+            for t in range(len(some)):
+                copies[t, i] = some[t, i]
+
+
+@block
+def _read(doubles: FloatArray, singles: SingleArray, rows: FloatArray) -> None:
+    whole = doubles.shape[1] // LANES * LANES if doubles.strides[1] == doubles.itemsize else 0
+    for t in range(len(doubles)):
+        for i in range(0, whole, LANES):
+            store(rows, t, i, load_register(doubles, t, i))
+    _copy_columns(doubles, whole, rows)
+    _copy_columns(singles, whole, rows)
+
+
+@block
+def _keep_bounds(screen: Screen, batch: Batch, n: int, first: int, last: int) -> None:
+    """Allow for rounding in a group's bounds, keep them, and improve each row's guess."""
+    marks, bounds, stretch = batch.marks, batch.bounds[first:last], screen.stretch
+    ceilings, gains = screen.ceilings[first:], screen.gains[first:]
+    shares = zeros_for(marks) + (1 - 1 / stretch)  # of the distance, that a bound leaves out
+    for t in range(0, n, SINGLE_WIDTH):
+        best, guess, norm = load(marks, ESTIMATE, t), load(marks, GUESS, t), load(marks, NORM, t)
+        label = zeros_for(marks) + float(first)
+        for j in range(len(bounds)):
+            bound = load(batch.group, j, t)
+            estimate = bound - ceilings[j] * shares
+            guess, label = where_less(best, estimate, label, guess), label + 1.0
+            best = where_less(best, estimate, estimate, best)
+            bound += gains[j] * norm
+            store(bounds, j, t, where_less(bound, math.inf, bound, math.inf))  # never NaN
+        store(marks, ESTIMATE, t, best)
+        store(marks, GUESS, t, guess)
 
 
 @block
 def _list_guesses(batch: Batch, n: int) -> None:
-    """Pair each row with its guess, in a counting sort."""
+    """Pair each row with its guess, in a counting sort. NaN keeps these pairs off later lists."""
     starts, labels = batch.starts, batch.labels
     for j in range(len(starts)):
         starts[j] = 0
     for t in range(n):
-        labels[t] = int(batch.marks[GUESS, t])
-        starts[labels[t] + 1] += 1
+        labels[t] = j = int(batch.marks[GUESS, t])
+        starts[j + 1] += 1
+        batch.bounds[j, t] = math.nan
     for j in range(1, len(starts)):
         starts[j] += starts[j - 1]
     for t in range(n):
@@ -93,23 +150,20 @@ def _list_guesses(batch: Batch, n: int) -> None:
 
 
 @block
-def _list_passing(batch: Batch, n: int, gains: SingleArray, j: int, count: int) -> tuple[int, int]:
+def _list_passing(batch: Batch, n: int, screened: bool, j: int, count: int) -> tuple[int, int]:
     """List the pairs that reach their floors, from component j on, until enough are pending."""
-    marks, listed, enough = batch.marks, batch.pairs, count + _PENDING
-    while j < len(gains) and count < enough:
-        for t in range(0, n, SINGLE_WIDTH):
-            most = load(batch.bounds, j, t) + gains[j] * load(marks, NORM, t)
-            bits = bits_not_less(most, load(marks, FLOOR, t))
-            if n - t < SINGLE_WIDTH:
-                bits &= (1 << (n - t)) - 1
-            at, count = count, count + count_bits(bits)
-            while True:
-                for step in range(_UNROLLED):
-                    listed[(at + step) & 0xFFFFFFFF] = (j << ROW_BITS) + t + lowest_bit(bits)
-                    bits &= bits - 1
-                at += _UNROLLED
-                if not bits:
-                    break
+    bounds, marks, enough = batch.bounds, batch.marks, count + _PENDING
+    while j < len(bounds) and count < enough:
+        for start in range(0, n, WORD):
+            bits = -1
+            if screened:
+                bits = 0
+                for t in range(0, WORD, SINGLE_WIDTH):
+                    floors = load(marks, FLOOR, start + t)
+                    bits |= bits_at_most(floors, load(bounds, j, start + t)) << t
+            if n - start < WORD:
+                bits &= (1 << (n - start)) - 1
+            count = list_bits(bits, (j << ROW_BITS) + start, batch.pairs, count)
         j += 1
     return j, count
 
@@ -121,41 +175,73 @@ def _keep_close(batch: Batch, start: int, stop: int, margin: float) -> int:
     kept = 0
     for p in range(len(listed)):
         pair, value = listed[p], values[p]
-        listed[kept], values[kept] = pair, value
+        listed[kept & NOT_NEGATIVE], values[kept & NOT_NEGATIVE] = pair, value
         kept += not value < top[row_of(pair)] - margin
     return start + kept
 
 
 @block
-def _evaluate(
-    components: Components, buffers: Buffers, batch: Batch, start: int, stop: int, margin: float
-) -> int:
-    """Evaluate some pairs, raise their rows' floors, and keep the close ones."""
+def _write_terms(terms: Terms, first_row: int, pairs: IntArray, values: FloatArray) -> None:
+    _, offsets, log_proba, _, slots, _ = terms
+    if not len(slots):
+        for p in range(len(pairs)):
+            values[p] = 0.0
+        return
+    for p in range(len(pairs)):
+        j, t = component_of(pairs[p]), row_of(pairs[p])
+        value = offsets[first_row + t, j] if len(offsets) else 0.0
+        for i in range(slots.shape[1]):
+            value += log_proba[slots[t, i], j]
+        values[p] = value
+
+
+@block
+def _raise_floors(batch: Batch, start: int, stop: int, base: float, margin: float) -> None:
     listed, values, top = batch.pairs[start:stop], batch.values[0][start:stop], batch.per_row[TOP]
-    if components.form == TRIANGULAR:
-        pairs.evaluate_triangular(batch.rows, listed, components, buffers, values)
-    else:
-        pairs.evaluate_diagonal(batch.rows, listed, components, values)
-    stop = _keep_close(batch, start, stop, margin)
-    largest = components.constants[components.origin]
-    for p in range(stop - start):
+    for p in range(len(listed)):
         t = row_of(listed[p])
-        top[t] = max(top[t], values[p])
-        floor = top[t] - largest - margin  # ≤ 0
-        batch.marks[FLOOR, t] = floor * (1 + ROUNDOFF) - abs(largest) * ROUNDOFF**2
-    return stop
+        top[t] = best = values[p] if values[p] > top[t] else top[t]
+        batch.marks[FLOOR, t] = lowered(best - base - margin - abs(base) * _BASE_SLACK)
+
+
+@block
+def _keep_contested(batch: Batch, count: int, n: int, only_labels: bool) -> int:
+    """Keep the pairs whose upper bounds reach the final floors, and count them.
+
+    If only labels are wanted, a row that has one such pair gets its label without an exact value.
+    """
+    listed, rivals, kept = batch.pairs, batch.per_row[MASS], 0
+    for t in range(n):
+        rivals[t] = 0.0
+    for p in range(count):
+        pair = listed[kept] = listed[p]
+        passes = not batch.values[0, p] < batch.marks[FLOOR, row_of(pair)]
+        kept += passes
+        rivals[row_of(pair)] += passes
+    if not only_labels:
+        return kept
+    count, kept = kept, 0
+    for p in range(count):
+        pair = listed[kept] = listed[p]
+        if rivals[row_of(pair)] > 1:
+            kept += 1
+        else:
+            batch.labels[row_of(pair)] = component_of(pair)
+    return kept
 
 
 @block
 def _softmax(batch: Batch, count: int, n: int, weights: FloatArray, totals: FloatArray) -> None:
-    """`softmax.softmax` for a list of pairs."""
-    listed, values, per_row = batch.pairs, batch.values, batch.per_row
+    """`softmax.softmax` for a list of pairs. The first of equal components is the label."""
+    listed, values, per_row, labels = batch.pairs, batch.values, batch.per_row, batch.labels
     for t in range(n):
         per_row[MASS, t] = 0.0
-    for p in range(count - 1, -1, -1):  # backwards, so that the first of equals is the label
-        t = row_of(listed[p])
+    for p in range(count):
+        j, t = component_of(listed[p]), row_of(listed[p])
         values[0, p] -= per_row[TOP, t]
-        batch.labels[t] = component_of(listed[p]) if values[0, p] == 0 else batch.labels[t]
+        labels[t] = j if (values[0, p] == 0) & (j < labels[t]) else labels[t]
+    if not len(totals):  # only the labels are wanted
+        return
     for p in range(0, count, WIDTH):
         store(values, 0, p, exp(load(values, 0, p)))
     for p in range(count):
@@ -175,81 +261,94 @@ def _softmax(batch: Batch, count: int, n: int, weights: FloatArray, totals: Floa
 
 
 @block
-def _select(
-    components: Components,
-    screen: Screen,
-    buffers: Buffers,
-    batch: Batch,
-    n: int,
-    d: int,
-    margin: float,
-) -> tuple[int, int]:
-    """List the close pairs with their values. Counts those that passed the screen, and them."""
-    for t in range(n):
-        batch.pairs[t], batch.per_row[TOP, t] = t, -math.inf
-    for t in range(0, n, TILE):
-        size = pairs.gather(batch.rows, batch.pairs[t : min(t + TILE, n)], buffers.tile)
-        bounds.narrow(buffers, size, screen, batch.heads, batch.marks, t)
-    bounds.bound(components.form, batch.heads, n, screen, batch.bounds)
-    bounds.guess(batch.bounds, n, screen, d, batch.marks)
-    _list_guesses(batch, n)
-    j = passed = kept = 0
-    _evaluate(components, buffers, batch, kept, n, margin)
-    while j < len(screen.gains):
-        j, listed = _list_passing(batch, n, screen.gains, j, kept)
-        passed += listed - kept
-        kept = _evaluate(components, buffers, batch, kept, listed, margin)
-    return passed, _keep_close(batch, 0, kept, margin)
+def _report(
+    batch: Batch, count: int, n: int, start: int, terms: Terms, weight: FloatArray, by_row: ByRow
+) -> None:
+    """Write the results by row, and add the components' weights and the counts of levels."""
+    log_density, labels, proba = by_row
+    for t in range(n if len(labels) else 0):
+        labels[start + t] = batch.labels[t]
+    for t in range(n if len(log_density) else 0):
+        log_density[start + t] = batch.per_row[TOP, t] + batch.per_row[LOG_MASS, t]
+    for p in range(count):
+        j, t, share = component_of(batch.pairs[p]), row_of(batch.pairs[p]), batch.values[0, p]
+        if len(weight):
+            weight[j] += share
+        if len(proba):
+            proba[start + t, j] = share
+        for i in range(terms.slots.shape[1] if len(terms.counts) else 0):
+            terms.counts[terms.slots[t, i], j] += share
 
 
-@kernel(
-    *ROWS,
-    *map(grouped, (Components, Buffers, Sums, ByRow, Screen, Batch, Limits)),
-    types.intp,
-    types.float64,
-)
-def sweep_screened(
+def _sweep_pairs(
     doubles: FloatArray,
     singles: SingleArray,
     weights: FloatArray,
-    components: Components,
-    buffers: Buffers,
-    sums: Sums,
-    by_row: ByRow,
+    terms: Terms,
+    model: Any,
     screen: Screen,
     batch: Batch,
+    sums: Sums,
+    by_row: ByRow,
     limits: Limits,
     first_row: int,
     margin: float,
 ) -> tuple[int, int]:
-    """`sweep`, while few pairs pass. Returns the next row, and how many pairs were kept."""
-    n_rows, d = max(len(doubles), len(singles)), max(doubles.shape[1], singles.shape[1])
-    start, n, wasted, kept = first_row, _TRIAL, 0, 0
+    """Sweep the rows while few pairs pass. Returns the next row, and how many pairs were kept."""
+    n_rows, k, screened = max(len(doubles), len(singles)), len(batch.bounds), len(screen.gains) > 0
+    start, n, wasted, all_kept = first_row, _TRIAL if screened else len(batch.rows), 0, 0
     while start < n_rows:
         n = min(n, n_rows - start)
-        if len(doubles):
-            _read(doubles[start : start + n], batch.rows)
-        else:
-            _read(singles[start : start + n], batch.rows)
-        passed, count = _select(components, screen, buffers, batch, n, d, margin)
-        _softmax(batch, count, n, weights[start : start + n], sums.totals)
+        _read(doubles[start : start + n], singles[start : start + n], batch.rows)
+        find_slots(terms, start, n)
+        for t in range(n):
+            batch.per_row[TOP, t] = batch.marks[FLOOR, t] = batch.marks[ESTIMATE, t] = -math.inf
+            batch.marks[GUESS, t] = 0.0
+        _prepare(model, batch, n)
+        j = kept = listed = 0
+        if screened:
+            for first in range(0, k, GROUP):
+                group = batch.group[: k - first]
+                _bound(model, batch, n, first, group)
+                add_terms(terms, start, n, first, group)
+                _keep_bounds(screen, batch, n, first, first + len(group))
+            _list_guesses(batch, n)
+            listed = n
+        for t in range(n):
+            batch.labels[t] = k - 1
+        while True:
+            wasted += listed - kept
+            pairs, values = batch.pairs[kept:listed], batch.values[0][kept:listed]
+            _write_terms(terms, start, pairs, values)
+            if screened:
+                listed = kept + _refine(model, batch, pairs, values, margin)
+            if j == k and screen.two_sided:
+                kept, listed = 0, _keep_contested(batch, listed, n, not len(sums.totals))
+                pairs, values = batch.pairs[:listed], batch.values[0]
+                _write_terms(terms, start, pairs, values)
+            if j == k or not screen.two_sided:
+                _evaluate(model, batch.rows, pairs[: listed - kept], values)
+                listed = _keep_close(batch, kept, listed, margin)
+                _raise_floors(batch, kept, listed, screen.base, margin)
+            kept = listed
+            if j == k:
+                break
+            j, listed = _list_passing(batch, n, screened, j, kept)
+        kept = _keep_close(batch, 0, kept, margin)
 
-        listed, resp = batch.pairs[:count], batch.values[0]
-        if len(by_row.labels):
-            for t in range(n):
-                by_row.log_density[start + t] = batch.per_row[TOP, t] + batch.per_row[LOG_MASS, t]
-                by_row.labels[start + t] = batch.labels[t]
-        if len(by_row.proba):
-            for p in range(count):
-                by_row.proba[start + row_of(listed[p]), component_of(listed[p])] = resp[p]
-        if len(sums.weight) and components.form == TRIANGULAR:
-            pairs.add_triangular(batch.rows, listed, resp, components.means, buffers, sums)
-        elif len(sums.weight):
-            pairs.add_diagonal(batch.rows, listed, resp, components.means, sums)
+        _softmax(batch, kept, n, weights[start : start + n], sums.totals)
+        _report(batch, kept, n, start, terms, sums.weight, by_row)
+        _add(model, batch.rows, batch.pairs[:kept], batch.values[0], start, sums)
 
         start, n = start + n, len(batch.rows)
-        done, wasted, kept = start - first_row, wasted + passed - count, kept + count
-        spent = wasted + kept * limits.kept_cost
+        done, wasted, all_kept = start - first_row, wasted - kept, all_kept + kept
+        spent = wasted + all_kept * limits.kept_cost
         if spent > limits.most_spent * done or wasted > limits.most_wasted * done:
             break
-    return start, kept
+    return start, all_kept
+
+
+def sweep_of(model: type) -> Callable[..., tuple[int, int]]:
+    """The kernel for one kind of model."""
+    groups = map(grouped, (Terms, model, Screen, Batch, Sums, ByRow, Limits))
+    return kernel(*ROWS, *groups, types.intp, types.float64)(_sweep_pairs)

@@ -10,6 +10,7 @@ from daskgmm._kernels.compiled.vectors import (
     WIDTH,
     Vector,
     load,
+    polynomial,
     store,
     total,
     where_less,
@@ -19,7 +20,7 @@ from daskgmm._kernels.compiled.vectors import (
 from daskgmm._types import FloatArray
 
 # Rows of the `per_row` buffer.
-WEIGHT, LOG_DENSITY, LABEL = range(3)
+WEIGHT, LOG_DENSITY, LABEL, MASS = range(4)
 
 _LOG_2 = math.log(2)
 _NEGLIGIBLE = -500.0  # products of smaller responsibilities would be subnormal, and slow
@@ -54,22 +55,14 @@ _ATANH_SERIES = (
 
 
 @inlined
-def _polynomial(x: Vector, series: tuple[float, ...]) -> Vector:
-    result = series[0] - zeros_for(x)
-    for term in range(1, len(series)):
-        result = result * x + series[term]
-    return result
-
-
-@inlined
 def exp(x: Vector) -> Vector:
     """eˣ = 2ⁿ 2ʳ for x ≤ 0, with r = x / log 2 - n near 0 and 2ʳ from a polynomial."""
     rounded = x * (1 / _LOG_2) + rounder(x)
     r = x * (1 / _LOG_2) - (rounded - rounder(x))
     if width_for(x) > WIDTH:
-        near_one, least = _polynomial(r, _ROUGH_EXP_SERIES), _ROUGH_NEGLIGIBLE
+        near_one, least = polynomial(r, _ROUGH_EXP_SERIES), _ROUGH_NEGLIGIBLE
     else:
-        near_one, least = _polynomial(r, _EXP_SERIES), _NEGLIGIBLE
+        near_one, least = polynomial(r, _EXP_SERIES), _NEGLIGIBLE
     return where_less(x, least, 0.0, near_one * power_of_two(rounded))
 
 
@@ -79,18 +72,13 @@ def log(x: Vector) -> Vector:
     rounded = exponent(x * math.sqrt(2.0))
     nearest = power_of_two(rounded)
     z = (x - nearest) / (x + nearest)
-    return (rounded - rounder(x)) * _LOG_2 + _polynomial(z * z, _ATANH_SERIES) * z
+    return (rounded - rounder(x)) * _LOG_2 + polynomial(z * z, _ATANH_SERIES) * z
 
 
 @block
-def softmax(joint: FloatArray, n: int, per_row: FloatArray, sums: FloatArray) -> None:
-    """Replace each log joint density lⱼ by w rⱼ, with rⱼ = exp(lⱼ - L) and L = log Σ exp lⱼ.
-
-    Keeps each row's L and likeliest component, and adds Σ w L and -Σ w log max r to `sums`.
-    The loops are short, so that the processor overlaps their turns.
-    """
-    step = width_for(joint)
-    for t in range(0, n, step):
+def find_likeliest(joint: FloatArray, n: int, per_row: FloatArray) -> None:
+    """Keep each row's highest log joint density, and the first component that has it."""
+    for t in range(0, n, width_for(joint)):
         top, label = load(joint, 0, t), zeros_for(joint)
         for j in range(1, len(joint)):
             value = load(joint, j, t)
@@ -98,14 +86,26 @@ def softmax(joint: FloatArray, n: int, per_row: FloatArray, sums: FloatArray) ->
             top = where_less(top, value, value, top)
         store(per_row, LOG_DENSITY, t, top)
         store(per_row, LABEL, t, label)
-    for j in range(len(joint)):
-        for t in range(0, n, step):
-            store(joint, j, t, exp(load(joint, j, t) - load(per_row, LOG_DENSITY, t)))
+
+
+@block
+def softmax(joint: FloatArray, n: int, per_row: FloatArray, sums: FloatArray) -> None:
+    """Replace each log joint density lⱼ by w rⱼ, with rⱼ = exp(lⱼ - L) and L = log Σ exp lⱼ.
+
+    It follows `find_likeliest`. It keeps each row's L, and adds Σ w L and -Σ w log max r to `sums`.
+    The loops are short, so that the processor overlaps their turns.
+    """
+    step = width_for(joint)
+    for t in range(0, n, step):
+        top, mass = load(per_row, LOG_DENSITY, t), zeros_for(joint)
+        for j in range(len(joint)):
+            odds = exp(load(joint, j, t) - top)
+            store(joint, j, t, odds)
+            mass += odds
+        store(per_row, MASS, t, mass)
     likelihood = entropy = zeros_for(joint)
     for t in range(0, n, step):
-        mass, weight = load(joint, 0, t), load(per_row, WEIGHT, t)
-        for j in range(1, len(joint)):
-            mass += load(joint, j, t)
+        mass, weight = load(per_row, MASS, t), load(per_row, WEIGHT, t)
         scale = weight / mass
         for j in range(len(joint)):
             store(joint, j, t, load(joint, j, t) * scale)

@@ -1,61 +1,33 @@
 """The fused E-step and moments: one sweep over complete rows, a tile at a time.
 
-Responsibilities live only as long as their tile.
+It evaluates every component for every row. Responsibilities live only as long as their tile.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 from numba import types
 
-from daskgmm._kernels.compiled import distances, scatter
-from daskgmm._kernels.compiled.compiler import (
-    ANY_MATRIX,
-    ANY_SINGLES,
-    ANY_VECTOR,
-    block,
-    grouped,
-    kernel,
+from daskgmm._kernels.compiled.compiler import block, grouped, kernel, method
+from daskgmm._kernels.compiled.forms import FORMS, Shared
+from daskgmm._kernels.compiled.layout import (
+    OVERHANG,
+    ROWS,
+    Buffers,
+    ByRow,
+    Components,
+    SingleArray,
+    Sums,
 )
-from daskgmm._kernels.compiled.layout import OVERHANG, Buffers, ByRow, Components, SingleArray, Sums
-from daskgmm._kernels.compiled.levels import LevelTables, add_log_proba, count_levels, find_slots
-from daskgmm._kernels.compiled.softmax import LABEL, LOG_DENSITY, WEIGHT, softmax
+from daskgmm._kernels.compiled.softmax import LABEL, LOG_DENSITY, WEIGHT, find_likeliest, softmax
+from daskgmm._kernels.compiled.terms import Terms, add_terms, count_levels, find_slots
 from daskgmm._kernels.compiled.vectors import WIDTH, prefetch, width_for
-from daskgmm._kernels.sweep import DIAGONAL, SHARED, TRIANGULAR
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import FloatArray
 
-# Below this share of a component's weight in a tile, a row is lost in the rounding of its sums.
-_NEGLIGIBLE = 1e-20
-_WIDE = 16  # features from which it pays to leave such rows out
+ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
 
-# The rows come as float64 and as float32, of which one is empty, and then their weights.
-ROWS = ANY_MATRIX, ANY_SINGLES, ANY_VECTOR
-ROWS_AND_LEVELS = *ROWS, ANY_MATRIX, grouped(LevelTables)
-
-
-@block
-def is_dense(form: int) -> bool:
-    return form <= SHARED
-
-
-@block
-def pad(tile: FloatArray, count: int, per_row: FloatArray) -> int:
-    """Fill the last vector with weightless copies of the first row, and return the new count."""
-    n = count + -count % width_for(tile)
-    for t in range(count, n):
-        per_row[WEIGHT, t] = 0.0
-        for i in range(len(tile)):
-            tile[i, t] = tile[i, 0]
-    return n
-
-
-@block
-def take(doubles: FloatArray, singles: SingleArray, rows: IntArray, tile: FloatArray) -> None:
-    """Copy the given rows to the tile."""
-    for t in range(len(rows)):
-        for i in range(doubles.shape[1]):
-            tile[i, t] = doubles[rows[t], i]
-        for i in range(singles.shape[1]):
-            tile[i, t] = singles[rows[t], i]
+_log_joint, _add_moments = method("log_joint"), method("add_moments")
 
 
 @block
@@ -77,8 +49,7 @@ def _sweep(
     doubles: FloatArray,
     singles: SingleArray,
     weights: FloatArray,
-    codes: FloatArray,
-    levels: LevelTables,
+    terms: Terms,
     components: Components,
     buffers: Buffers,
     sums: Sums,
@@ -86,70 +57,53 @@ def _sweep(
     first_row: int,
 ) -> None:
     """Score the rows from `first_row` on, and add up their moments."""
-    form, constants, means, panels, scales, origin, white_means, centre = components
-    tile, spare, kept, per_row, joint, _ = buffers
-    totals, weight, first, second = sums
+    tile, _, _, per_row, joint, _, _ = buffers
     log_density, labels, proba = by_row
     n_rows = max(len(doubles), len(singles))
     step = tile.shape[1] - OVERHANG * width_for(tile) // WIDTH
     for start in range(first_row, n_rows, step):
-        stop = min(start + step, n_rows)
+        count = min(step, n_rows - start)
         if len(doubles):
-            _transpose(doubles[start:stop], centre, tile)
+            _transpose(doubles[start : start + count], components.centre, tile)
         else:
-            _transpose(singles[start:stop], centre, tile)
-        for t in range(stop - start):
+            _transpose(singles[start : start + count], components.centre, tile)
+        for t in range(count):
             per_row[WEIGHT, t] = weights[start + t] if len(weights) else 1.0
-        n = pad(tile, stop - start, per_row)
+        # Copies of the first row, with no weight, fill the last vector.
+        n = count + -count % width_for(tile)
+        for t in range(count, n):
+            per_row[WEIGHT, t] = 0.0
+            for i in range(len(tile)):
+                tile[i, t] = tile[i, 0]
 
-        if form == TRIANGULAR:
-            for j in range(len(means)):
-                distances.triangular(tile, n, means[j], panels[j], constants[j], joint, j)
-        elif form == SHARED:
-            distances.whiten(tile, n, means[origin], panels[0], spare)
-            distances.isotropic(spare, n, white_means, scales, constants, joint)
-        elif form == DIAGONAL:
-            distances.diagonal(tile, n, means, scales, constants, joint)
-        else:
-            distances.isotropic(tile, n, means, scales, constants, joint)
-        for t in range(min(stop, len(codes)) - start):
-            find_slots(codes, start + t, levels, t)
-        add_log_proba(levels, stop - start, joint)
-        softmax(joint, n, per_row, totals)
-        count_levels(levels, stop - start, joint)
-
-        for t in range(min(stop, len(labels)) - start):
-            log_density[start + t] = per_row[LOG_DENSITY, t]
+        _log_joint(components, n, buffers)
+        find_slots(terms, start, count)
+        add_terms(terms, start, count, 0, joint)
+        find_likeliest(joint, n, per_row)
+        for t in range(count if len(labels) else 0):
             labels[start + t] = int(per_row[LABEL, t])
-        for t in range(min(stop, len(proba)) - start):
-            for j in range(len(means)):
+        if not len(sums.totals):  # only the labels are wanted
+            continue
+
+        softmax(joint, n, per_row, sums.totals)
+        count_levels(terms, count, joint)
+        for t in range(count if len(log_density) else 0):
+            log_density[start + t] = per_row[LOG_DENSITY, t]
+        for t in range(count if len(proba) else 0):
+            for j in range(len(joint)):
                 proba[start + t, j] = joint[j, t]
-
-        for j in range(len(weight)):
-            share = scatter.row_sum(joint, n, j)
-            weight[j] += share
-            if form == TRIANGULAR and 0 < panels.shape[2] <= distances.NARROW:
-                scatter.add_narrow(tile, n, joint, means, j, first, second[j])
-            elif form == TRIANGULAR and share > 0:
-                rows, count, least = tile, n, _NEGLIGIBLE * share
-                if len(tile) >= _WIDE and scatter.count_above(joint, n, j, least) < n / 4:
-                    rows, count = kept, scatter.keep_above(tile, n, joint, j, least, kept)
-                scatter.add_dense(rows, count, joint, means, j, spare, first, second[j])
-        if len(weight) and form == SHARED:
-            scatter.add_pooled(tile, n, joint, means, origin, spare, first, second[0])
-        elif len(weight) and form != TRIANGULAR:
-            scatter.add_diagonal(tile, n, joint, means, first, second[0])
-    if len(weight) and form == SHARED:
-        scatter.finish_pooled(means, origin, first, second[0])
+        if len(sums.weight):
+            _add_moments(components, n, buffers, sums)
 
 
-ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
-_RESULTS = grouped(Sums), grouped(ByRow)
-_SINGLE_COMPONENTS = grouped(Components, ROUNDED)
-_SINGLE_BUFFERS = grouped(Buffers, Buffers._fields)
-sweep = kernel(*ROWS_AND_LEVELS, grouped(Components), grouped(Buffers), *_RESULTS, types.intp)(
-    _sweep
-)
-sweep_in_float32 = kernel(
-    *ROWS_AND_LEVELS, _SINGLE_COMPONENTS, _SINGLE_BUFFERS, *_RESULTS, types.intp
-)(_sweep)
+def _signature(form: type, in_float32: bool) -> tuple[Any, ...]:
+    components = grouped(form, ROUNDED if in_float32 else ())
+    buffers = grouped(Buffers, Buffers._fields[:-1] if in_float32 else ())
+    return *ROWS, grouped(Terms), components, buffers, grouped(Sums), grouped(ByRow), types.intp
+
+
+# Each form has kernels of its own, so that a fit compiles only those that it uses.
+SWEEPS = {form: kernel(*_signature(form, False))(_sweep) for form in FORMS.values()}
+FLOAT32_SWEEPS = {
+    form: kernel(*_signature(form, True))(_sweep) for form in FORMS.values() if form is not Shared
+}

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -41,8 +42,10 @@ class VectorType(types.Type):
         )
 
 
-VECTOR, REGISTER = VectorType(types.float64, WIDTH), VectorType(types.float64, LANES)
-_VECTOR_OF = {types.float64: VECTOR, types.float32: VectorType(types.float32, SINGLE_WIDTH)}
+_PRECISIONS = {types.float64: 1, types.float32: 2}  # values in the place of one float64
+_VECTOR_OF = {dtype: VectorType(dtype, WIDTH * count) for dtype, count in _PRECISIONS.items()}
+_REGISTER_OF = {dtype: VectorType(dtype, LANES * count) for dtype, count in _PRECISIONS.items()}
+VECTOR = _VECTOR_OF[types.float64]
 
 
 @register_model(VectorType)
@@ -87,14 +90,18 @@ def _read(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: 
 
 
 def _write(context: Any, builder: Any, kind: Any, array: Any, index: Any, value: Any) -> None:
-    builder.store(value, _pointer(context, builder, kind, array, index, value.type.count), align=4)
+    pointer = _pointer(context, builder, kind, array, index, value.type.count)
+    if kind.dtype == types.float32 and value.type.element == ir.DoubleType():
+        value = builder.fptrunc(value, ir.VectorType(ir.FloatType(), value.type.count))
+    builder.store(value, pointer, align=4)
 
 
-def _sum_neighbours(builder: Any, value: Any, count: int) -> Any:
-    """Add neighbouring lanes until `count` sums are left."""
-    while (size := value.type.count) > count:
-        even, odd = (_pick(builder, range(first, size, 2), value) for first in (0, 1))
-        value = builder.fadd(even, odd)
+def _sum_groups(builder: Any, value: Any, count: int) -> Any:
+    """The sum of each of `count` equal groups of neighbouring lanes."""
+    while half := value.type.count // count // 2:
+        lanes = range(value.type.count)
+        low, high = ([lane for lane in lanes if lane // half % 2 == side] for side in (0, 1))
+        value = builder.fadd(_pick(builder, low, value), _pick(builder, high, value))
     return value
 
 
@@ -139,9 +146,10 @@ def width_for(_: Any, matrix: Any) -> Any:
 
 
 @intrinsic
-def zero_register(_: Any) -> Any:
-    """LANES zeros."""
-    return REGISTER(), lambda *_: ir.Constant(REGISTER.llvm, None)
+def zero_register(_: Any, matrix: Any) -> Any:
+    """One register of zeros in the precision of `matrix`."""
+    kind = _REGISTER_OF[matrix.dtype]
+    return kind(matrix), lambda *_: ir.Constant(kind.llvm, None)
 
 
 def _loader(kind: Any, matrix: Any) -> Any:
@@ -159,13 +167,13 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def load_register(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """`matrix[row, column : column + LANES]`"""
-    return _loader(REGISTER, matrix)
+    """`matrix[row, column : column + lanes]`, which fills one register."""
+    return _loader(_REGISTER_OF[matrix.dtype], matrix)
 
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    """`matrix[row, column : column + len(value)] = value`"""
+    """`matrix[row, column : column + len(value)] = value`, rounded if the matrix is float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         _write(context, builder, matrix, args[0], args[1:3], args[3])
@@ -254,10 +262,22 @@ def add_sums(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         before = _read(context, builder, matrix, args[0], args[1:3], DEPTH)
-        sums = builder.fpext(_sum_neighbours(builder, args[3], DEPTH), before.type)
+        sums = builder.fpext(_sum_groups(builder, args[3], DEPTH), before.type)
         _write(context, builder, matrix, args[0], args[1:3], builder.fadd(before, sums))
 
     return types.void(matrix, types.intp, types.intp, value), emit
+
+
+@intrinsic
+def add_stacked(_: Any, value: Any) -> Any:
+    """`value.reshape(DEPTH, -1).sum(axis=0)`, which fills one register."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = range(0, value.count, value.lanes)
+        registers = [_pick(builder, range(at, at + value.lanes), args[0]) for at in starts]
+        return reduce(builder.fadd, registers)
+
+    return _REGISTER_OF[value.dtype](value), emit
 
 
 @intrinsic
@@ -265,11 +285,7 @@ def total(_: Any, value: Any) -> Any:
     """`value.sum()`"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = args[0]
-        while half := lanes.type.count // 2:
-            low, high = (_pick(builder, range(at, at + half), lanes) for at in (0, half))
-            lanes = builder.fadd(low, high)
-        return builder.extract_element(lanes, ir.IntType(32)(0))
+        return builder.extract_element(_sum_groups(builder, args[0], 1), ir.IntType(32)(0))
 
     return value.dtype(value), emit
 
@@ -284,3 +300,30 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
     kind: Any = _common(a, b, then, otherwise)
     return kind(a, b, then, otherwise), emit
+
+
+@intrinsic
+def square_root(_: Any, value: Any) -> Any:
+    """`np.sqrt(value)`"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.sqrt.v{value.count}f{value.dtype.bitwidth}"
+        kind = ir.FunctionType(value.llvm, [value.llvm])
+        return builder.call(builder.module.declare_intrinsic(name, fnty=kind), args)
+
+    return value(value), emit
+
+
+@intrinsic
+def polynomial(_: Any, value: Any, series: Any) -> Any:
+    """`np.polyval(series, value)` for a tuple of floats, written out without a loop."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        terms = [builder.extract_value(args[1], at) for at in range(len(series))]
+        result = _widen(builder, terms[0], value)
+        for term in terms[1:]:
+            product = builder.fmul(result, args[0], flags=("contract",))
+            result = builder.fadd(product, _widen(builder, term, value), flags=("contract",))
+        return result
+
+    return value(value, series), emit
