@@ -22,7 +22,7 @@ from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import DataSummary, pooled, survey
+from daskgmm._summaries.summary import DataSummary, Pool, pooled, survey
 from daskgmm._types import BoolArray, FloatArray
 
 SIZES = 1, 2, 4, 8, 16  # the numbers of components that are tried
@@ -38,6 +38,8 @@ _SPARE_ROWS = 20  # that a component needs besides one for each parameter
 _LEAST_GAIN = 0.005  # in log-loss, for which the components are doubled
 # With this many rows for each parameter, a mixture scores its own rows as it does new ones.
 _ROWS_WITHOUT_OVERFITTING = 100
+# With fewer, a held-out row would be recognised by its part in the classes' pooled covariance.
+_ROWS_A_COLUMN_TO_POOL = 20
 
 
 class Template(Protocol):
@@ -168,8 +170,11 @@ class ClassMixtures:
             Sample.concatenate([folds.sample_without(held, c, own.drawn), *classes.unlabelled[c]])
             for c, own in enumerate(classes.labelled)
         ]
+        results = self.results
+        if len(folds.classes) < _ROWS_A_COLUMN_TO_POOL * folds.values.shape[1]:
+            results = _pooled_again(results, classes.table, rest)
         try:
-            return self._updated(list(map(_statistics, self.results, rest)))
+            return replace(self, results=results)._updated(list(map(_statistics, results, rest)))
         except DegenerateError:  # a numeric `reg_covar` may be too small for the rows that are left
             return self
 
@@ -187,6 +192,23 @@ class ClassMixtures:
             for result, mixture in zip(self.results, mixtures, strict=True)
         ]
         return replace(self, results=results)
+
+
+def _pooled_again(
+    results: Sequence[FitResult], table: Fittable, samples: Sequence[Sample]
+) -> Sequence[FitResult]:
+    """Classes that lean on the pooled covariance now take it from these samples alone."""
+    if all(result.m_step.model.prior.pooled is None for result in results):
+        return results
+    held = Held(table, dict(enumerate(sample.rows for sample in samples)))
+    pool, found = Pool([each.numeric for each in survey(held, 0).values()]), []
+    for result in results:
+        model = result.m_step.model
+        if (before := model.prior.pooled) is not None:
+            now = pool.covariance if before.ndim == 2 else pool.variances
+            model = replace(model, prior=replace(model.prior, pooled=now))
+        found.append(replace(result, m_step=replace(result.m_step, model=model)))
+    return found
 
 
 def _statistics(result: FitResult, sample: Sample) -> Any:

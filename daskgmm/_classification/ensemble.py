@@ -71,6 +71,8 @@ class Stacked(Rule):
             self._add_discriminants(rows, ensemble.coordinates, joint)
             if rows.has_holes:
                 self._marginalize(rows, ensemble.coordinates, joint)
+        if rows.has_holes:
+            joint[:, np.isnan(rows.values).all(axis=1)] = ensemble.log_shares[:, None]
         return joint + (self.bayes.log_priors - ensemble.log_shares)[:, None]
 
     def _of_mixtures(self, rows: Rows, stack: Stack) -> FloatArray:

@@ -201,3 +201,22 @@ def test_all_tied_components_share_one_covariance(n_components):
     model = GMMClassifier(n_components, covariance_type="tied", random_state=3).fit(X, cluster % 2)
     assert_array_equal(model.gmms_[0].covariances_, model.gmms_[1].covariances_)
     assert_allclose(model.gmms_[0].covariances_, np.diag([1, 4]), atol=0.4)
+
+
+@pytest.mark.filterwarnings("ignore:Class")
+@pytest.mark.parametrize("n_components", [1, "auto"])
+def test_more_columns_than_rows_of_pure_noise_give_no_confidence(n_components):
+    X, y = np.random.default_rng(17).normal(size=(540, 100)), np.arange(540) % 2
+    proba = GMMClassifier(n_components).fit(X[:40], y[:40]).predict_proba(X[40:])
+    assert log_loss(y[40:], proba) < 0.85
+
+
+def test_a_row_without_values_gets_the_priors(fitted):
+    assert_allclose(fitted.predict_proba(NEW[:3].map(lambda _: np.nan)), [fitted.priors_] * 3)
+
+
+@pytest.mark.filterwarnings("ignore:Class")
+def test_a_class_that_always_lacks_a_column_is_known_by_that():
+    X, y = blobs(18, (200, 200), [[0, 0], [1, 0]])
+    X[y == 0, 1] = np.nan
+    assert classifier().fit(X, y).score(X, y) == 1
