@@ -17,7 +17,7 @@ from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.fit import fit_many
 from daskgmm._em.m_step import MStep
-from daskgmm._em.spec import FitResult, FitSpec
+from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
@@ -35,6 +35,7 @@ TRIAL_PARAMETERS = {
     "max_iter": 20,
 }
 _SPARE_ROWS = 20  # that a component needs besides one for each parameter
+_SMALL_TABLE = 2**17  # values
 _LEAST_GAIN = 0.005  # in log-loss, for which the components are doubled
 # With this many rows for each parameter, a mixture scores its own rows as it does new ones.
 _ROWS_WITHOUT_OVERFITTING = 100
@@ -87,6 +88,17 @@ def bayes_of(results: Sequence[FitResult]) -> Bayes:
     return Bayes(np.log(weights / weights.sum()), densities)
 
 
+def uncompiled_if_small(specs: Sequence[FitSpec], folds: Folds) -> Sequence[FitSpec]:
+    """For a small table, a few steps of EM in NumPy take less time than compiling them does."""
+    if folds.values.size > _SMALL_TABLE or not all(spec.summary.complete for spec in specs):
+        return specs
+
+    def uncompiled(each: Candidate) -> Candidate:
+        return replace(each, m_step=MStep(replace(each.m_step.model, small=True)))
+
+    return [replace(spec, candidates=list(map(uncompiled, spec.candidates))) for spec in specs]
+
+
 def chosen_starts(
     table: Fittable, folds: Folds, trial: Template, shared: MStep | None
 ) -> list[Mixture | None]:
@@ -113,7 +125,8 @@ def chosen_starts(
         if not growing or k > 4 * best_size or least_loss < _LEAST_GAIN:
             break
         template = trial.limited(k)
-        results = fit_many(sample, [template.spec(summaries[c], 0) for c in growing])
+        specs = [template.spec(summaries[c], 0) for c in growing]
+        results = fit_many(sample, uncompiled_if_small(specs, folds))
         for c, result in zip(list(growing), results, strict=True):
             own = rows[held & (folds.classes == c)]
             likelihood = result.mixture.density.evaluate(own).log_likelihood

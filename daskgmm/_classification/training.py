@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskgmm._classification.class_mixtures import ClassMixtures, ClassRows, Template, chosen_starts
+from daskgmm._classification.class_mixtures import (
+    ClassMixtures,
+    ClassRows,
+    Template,
+    chosen_starts,
+    uncompiled_if_small,
+)
 from daskgmm._classification.ensemble import Ensemble
 from daskgmm._classification.folds import N_FOLDS, Folds
 from daskgmm._classification.validation import fit_ensemble
@@ -53,9 +59,8 @@ def train(classes: ClassRows, plan: Plan, seed: int) -> tuple[Sequence[FitResult
             _warn_of_tiny_classes(summaries, folds)
             starts = chosen_starts(table, folds, plan.trial, shared)
         passes = max(MOST_PASSES - table.n_passes - plan.with_discriminants, 1)
-        results = fit_many(
-            table, [_within(passes, *pair) for pair in zip(specs, starts, strict=True)]
-        )
+        specs = [_within(passes, *pair) for pair in zip(specs, starts, strict=True)]
+        results = fit_many(table, uncompiled_if_small(specs, folds))
     mixtures = ClassMixtures.of(results, shared)
     if folds is None or not plan.calibrate:
         return mixtures.results, None

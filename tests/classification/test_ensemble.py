@@ -163,10 +163,10 @@ def test_more_rows_than_the_sample_give_the_same_bits_on_every_scheduler():
     X = rng.uniform(-3, 3, (280_000, 2))
     chances = expit(3 * np.sign(X[:, 0] - 1) + X[:, 1])
     y, X = rng.random(len(X)) < chances, with_holes(X, 0.001, seed=14)
-    found = []
+    found, blocks = [], (100_000, 0, 180_000)
     for scheduler in "sync", "threads":
         with dask.config.set(scheduler=scheduler):
-            model = classifier(random_state=2).fit(chunked(X, 40_000), chunked(y, 40_000))
+            model = classifier(random_state=2).fit(chunked(X, blocks), chunked(y, blocks))
         found.append(model.predict_proba(X[:5000])[:, 1])
     assert_array_equal(*found)
     assert abs(found[0] - chances[:5000]).mean() < 0.04
