@@ -1,4 +1,4 @@
-"""A classifier with one mixture for each class."""
+"""A classifier made of mixtures. `_classification` does its work."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import (
-    ClassifierMixin,
-)
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._classification.bayes_rule import Bayes, Hits, Rule
@@ -27,15 +25,8 @@ from daskgmm._engine.output.outputs import Classes, Output
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.attributes import is_auto
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
-from daskgmm._estimators.constraints import (
-    AUTO,
-    one_of,
-)
-from daskgmm._estimators.members import (
-    Member,
-    checked_summaries,
-    warn_of_constants,
-)
+from daskgmm._estimators.constraints import AUTO, one_of
+from daskgmm._estimators.members import Member, checked_summaries, warn_of_constants
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.sampling import Labels, Sampling, checked_given, name_of_labels
@@ -127,7 +118,7 @@ class GMMClassifier(ClassifierMixin, Composite):
         self.prefix = prefix
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit each class's mixture, with no shuffle.
+        """Fit the classes' models in shared scans, with no shuffle.
 
         Args:
             X: A Dask or pandas frame, or a Dask or NumPy array.
@@ -335,7 +326,7 @@ def _limited(member: Member, summary: DataSummary) -> Member:
     most = member.supported_by(summary)
     if member.fewest_components > most:
         warn(
-            f"{summary.title}it has only {rows:.0f} row(s), or too few distinct ones, so it gets "
-            f"{most} component(s)."
+            f"{summary.title}It has only {rows:.0f} row(s), or too few distinct ones, so it gets "
+            f"{most} component(s). Give it a smaller n_components, in a dict by class."
         )
     return member.limited(most)

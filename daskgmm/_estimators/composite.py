@@ -1,4 +1,4 @@
-"""What the three transforms share: a mixture template that is cloned for each class or column."""
+"""The base of the estimators that hold several mixtures, each cloned from one template."""
 
 from __future__ import annotations
 
@@ -7,19 +7,12 @@ from copy import copy
 from typing import Any, ClassVar
 
 import pandas as pd
-from sklearn.base import (
-    clone,
-)
+from sklearn.base import clone
 
 from daskgmm._estimators.base import COMMON, Estimator, draw_seed
-from daskgmm._estimators.constraints import (
-    COUNT,
-    COVARIANCE_TYPE,
-)
+from daskgmm._estimators.constraints import COUNT, COVARIANCE_TYPE
 from daskgmm._estimators.features import inherited_categories
-from daskgmm._estimators.members import (
-    Member,
-)
+from daskgmm._estimators.members import Member
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._model.registry import ModelType
@@ -70,7 +63,7 @@ class Composite(Estimator):
         return k.get(key) if isinstance(k, dict) else k
 
     def _declarations(self) -> tuple[Any, Any]:
-        """Where this estimator has the default, the template's."""
+        """The template's categorical and log-scaled columns, unless this estimator names any."""
         categorical, logs = super()._declarations()
         if self.mixture is not None:
             categorical = inherited_categories(categorical, self.mixture.categorical_features)

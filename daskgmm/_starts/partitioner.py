@@ -42,7 +42,12 @@ class Partitioner:
 
     @cached_property
     def batch(self) -> Sample:
-        return self.summary.batch(self.size, self.rng("batch"))
+        """A class may have no value in a numeric column. It then starts at the mean of all."""
+        batch = self.summary.batch(self.size, self.rng("batch"))
+        if not (is_empty := self.summary.columns.weight == 0)[: self._n_numeric].any():
+            return batch
+        is_empty[self._n_numeric :] = False
+        return replace(batch, values=np.where(is_empty, self.summary.columns.mean, batch.values))
 
     def release(self) -> None:
         """Frees the rows. The same batch is drawn again if it is needed."""

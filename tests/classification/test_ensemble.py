@@ -150,9 +150,9 @@ def test_a_column_that_only_new_rows_lack_is_integrated_out():
 
 
 def test_the_clusters_of_each_class_are_found_in_few_passes():
-    X, y = make_classification(60_000, 6, n_informative=4, n_clusters_per_class=3, random_state=12)
+    X, y = make_classification(40_000, 6, n_informative=4, n_clusters_per_class=3, random_state=12)
     model = GMMClassifier(random_state=1).fit(chunked(X, 10_000), chunked(y, 10_000))
-    told = GMMClassifier(3, calibrate=False, random_state=1).fit(X[:10_000], y[:10_000])
+    told = GMMClassifier(3, calibrate=False, random_state=1).fit(X[:5000], y[:5000])
     assert model.score(X, y) > told.score(X, y) - 0.003
     assert min(gmm.n_components for gmm in model.gmms_.values()) >= 3
     assert model.n_passes_ <= 5

@@ -26,7 +26,7 @@ def test_five_labels_a_class():
     for X, y in (load(return_X_y=True) for load in SETS.values()):
         for few in (hidden(y, 5, seed) for seed in range(4)):
             accuracies.append((semi().fit(X, few).predict(X) == y)[few < 0].mean())
-    assert np.mean(accuracies) >= 0.94
+    assert np.mean(accuracies) >= 0.95
 
 
 def test_it_ends_where_textbook_em_does():
