@@ -51,6 +51,7 @@ def melt(rows):
 KEEPING = {
     "filter": lambda rows: rows[rows.id % 5 > 0],
     "pushed filter": lambda rows: rows[rows.minute > 2000],
+    "loc": lambda rows: rows.loc[rows.id > 9],
     "dropna": lambda rows: rows.dropna(),
     "assign": lambda rows: rows.assign(a=rows.a + rows.spare),
     "rename": lambda rows: rows.rename(columns={"a": "c"}).rename(columns={"c": "a"}),

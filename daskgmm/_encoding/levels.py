@@ -129,6 +129,13 @@ class Levels:
         places[places < 0] = len(self)
         return places
 
+    def exact_places(self, labels: Any) -> list[int] | None:
+        """The labels' positions if all are listed as they are, which saves hashing them."""
+        try:
+            return [self._places[label] for label in labels.tolist()]
+        except KeyError:
+            return None
+
     def recognized_keys(self, labels: np.ndarray) -> FloatArray:
         """The keys of new labels, where another spelling of a listed level gets that level's key.
 
@@ -165,6 +172,10 @@ class Levels:
             )
 
     @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {label: place for place, label in enumerate(self.labels.tolist())}
+
+    @cached_property
     def _index(self) -> pd.Index:
         index = pd.Index(self.keys)
         assert index.is_unique  # This builds the hash table before threads share the index.
@@ -193,17 +204,19 @@ class Factorized:
 
     positions: IntArray
     labels: np.ndarray
+    label_keys: FloatArray | None = None  # if they are already known
 
     @classmethod
     def of(cls, column: Any, name: Hashable, fitted: Levels | None = None) -> Factorized:
         """Labels lose the spaces around them, and take the spelling of the `fitted` levels."""
         try:
-            # pandas would widen float16, and we need the width to compare the levels.
-            positions, found = pd.factorize(np.asarray(column) if column.dtype == "f2" else column)
+            positions, found = pd.factorize(_cells(column))
         except (TypeError, NotImplementedError) as error:
             raise InputError(
                 f"Column {name!r} cannot be a category: {error}. Leave it out with `columns=`."
             ) from None
+        if fitted is not None and (places := fitted.exact_places(found)) is not None:
+            return cls(positions, fitted.labels[places], fitted.keys[places])
         labels = plain_labels(found)
         if (absent := pd.isna(labels)).any():  # Arrow tells NaN from null, and we do not.
             positions = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[positions]
@@ -217,7 +230,8 @@ class Factorized:
     @property
     def keys(self) -> FloatArray:
         """(n,): each row's key, or NaN where the value is missing."""
-        return np.append(keys_of(self.labels), np.nan)[self.positions]
+        keys = keys_of(self.labels) if self.label_keys is None else self.label_keys
+        return np.append(keys, np.nan)[self.positions]
 
     def tally(self, weights: FloatArray | None) -> Levels:
         """The weight of each level. A row of weight 0 does not count."""
@@ -225,6 +239,14 @@ class Factorized:
         present = self.positions >= 0 if weights is None else (self.positions >= 0) & (weights > 0)
         found = Levels(self.labels[sums > 0], sums[sums > 0], int(present.sum()))
         return found.commonest(_TALLIED_LEVELS)
+
+
+def _cells(column: Any) -> Any:
+    """A column's own array. From a series, pandas would build an index, and widen float16."""
+    if not isinstance(column, pd.Series):
+        return column
+    is_number = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+    return column.to_numpy() if is_number else column.array
 
 
 def _stripped(labels: np.ndarray) -> np.ndarray:

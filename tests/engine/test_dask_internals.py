@@ -87,6 +87,7 @@ def test_only_the_needed_columns_are_read(tmp_path):
 
 
 def test_every_listed_step_exists():
+    assert dd.from_pandas(TABLE).loc  # Dask imports its steps for `loc` only now.
     kinds, names = [expressions.Expr], set()
     while kinds:
         kinds += (kind := kinds.pop()).__subclasses__()

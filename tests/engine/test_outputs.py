@@ -131,6 +131,22 @@ def test_chained_transforms_read_once_and_keep_rows_together(model, tmp_path):
     assert len(reads) == 6
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda rows: rows.categorize(["e"]),
+        lambda rows: rows.repartition(partition_size="30kB"),
+        lambda rows: rows.set_index("d"),
+        lambda rows: rows.shuffle("d", ignore_index=True),
+    ],
+)
+def test_results_combine_with_a_selection_after_other_steps(model, tmp_path, step):
+    trips = step(write_parts(TABLE.assign(c=model.predict(TABLE), d=TABLE.a // 1, e="x"), tmp_path))
+    both = trips[["c"]].assign(cluster=model.predict(trips)).compute()
+    assert (both.c == both.cluster).sum() == len(TABLE)
+    assert (model.predict(trips) == trips.c).sum().compute() == len(TABLE)
+
+
 def test_results_combine_with_the_frames_own_columns(model, tmp_path):
     trips = write_parts(TABLE.assign(c=np.arange(len(TABLE)), d=2.0, e=3.0), tmp_path)
     labels = model.predict(TABLE)

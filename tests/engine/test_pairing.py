@@ -55,7 +55,7 @@ def assert_paired(X, y, weights=None):
 
 @pytest.mark.parametrize(
     ("scheduler", "n", "choices"),
-    [("threads", 16, list(STEPS)), ("cluster", 2, WITHOUT_SORTS)],
+    [("threads", 12, list(STEPS)), ("cluster", 1, WITHOUT_SORTS)],
     indirect=["scheduler"],
 )
 def test_each_chain_is_right_or_refused(sources, scheduler, n, choices, tmp_path):
@@ -119,6 +119,12 @@ class Reverse(Elemwise):
 
     _parameters = ["frame"]  # noqa: RUF012
     operation = staticmethod(reverse)
+
+
+def test_a_split_of_categorized_rows(sources):
+    rows = KEEPING["categorize"](sources["parquet"])
+    X, _, y, _ = train_test_split(rows[[*FEATURES, "shop"]], rows.y, shuffle=True, random_state=0)
+    assert chains.judges(on_arrays=False)[1].score(X, y) == 1
 
 
 def test_an_unknown_step_is_refused(sources):

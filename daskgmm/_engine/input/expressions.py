@@ -11,7 +11,7 @@ this module only once there is a Dask frame.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -41,7 +41,7 @@ _ROW_BY_ROW = _names("""
     Abs Add AddPrefix AddPrefixSeries AddSuffix AddSuffixSeries And Apply ArrowStringConversion
     AsType AsUnknown Assign AssignIndex Between CaseWhen CatBlockwise Categorize ClearDivisions Clip
     ColumnsSetter ConcatIndexed ConcatUnindexed Div Drop DropnaFrame DropnaSeries EQ EQFrame
-    EQSeries EnforceRuntimeDivisions Eval
+    EQSeries EnforceRuntimeDivisions Eval Loc
     ExplodeFrame ExplodeSeries Fillna Filter FloorDiv FunctionMap
     FunctionMapIndex GE GEFrame GESeries GT GTFrame GTSeries GetDummies Index Invert IsNa Isin LE
     LEFrame LESeries LT LTFrame LTSeries Map Mask MethodOperator Mod Mul NE NEFrame NESeries Neg
@@ -89,7 +89,6 @@ def _picks_by_partition(step: Expr) -> bool:
     return not (is_same_set or _is_row_by_row(step) or _kind(step) == "MapPartitions")
 
 
-@cache
 def order_keeping_functions() -> frozenset[Any]:
     """The functions that the tasks of order-keeping steps call. An array has only its tasks."""
     kinds, found = [Expr], set()
@@ -123,14 +122,30 @@ def is_column_of(series: Data, frame: Data) -> bool:
     return isinstance(series.expr, Projection) and series.expr.frame._name == frame.expr._name
 
 
+def _allows_selections(frame: Data) -> bool:
+    """Whether every selection of the frame's columns has its rows, in their order."""
+    # Dask fails to optimise two selections of a categorized frame together.
+    return all(_is_row_by_row(step) and _kind(step) != "Categorize" for step in frame.expr.walk())
+
+
 def narrowed(frame: Data, columns: list[Hashable]) -> Data:
-    """`frame[columns]` if that has the same rows in the same order, and otherwise the frame."""
-    steps, narrow = list(frame.expr.walk()), frame[columns]
-    if any(map(_measures, steps)):
+    """`frame[columns]` if that is sure to have the same rows in order, and otherwise the frame."""
+    return frame[columns] if _allows_selections(frame) else frame
+
+
+def shared(frame: Data) -> Data:
+    """The frame, such that results mapped from it line up with other selections from it.
+
+    Dask would run a shuffle again for `frame.y`, in another order, unless a step beside it is seen
+    to need all columns. It judges a mapped function's needs by the columns that it returns.
+    """
+    if _allows_selections(frame):
         return frame
-    if all(map(_is_row_by_row, steps)) or not list(_tuned(narrow).find_operations(FusedIO)):
-        return narrow
-    return frame
+    return frame.map_partitions(_unchanged, meta=frame._meta, enforce_metadata=False)
+
+
+def _unchanged(partition: pd.DataFrame) -> pd.DataFrame:
+    return partition
 
 
 def joint_plans(
@@ -159,23 +174,23 @@ def joint_plans(
     def fixed(plan: Expr) -> Expr:
         return _with_fixed_reads(plan, lambda read: sizes.get(_files(read)))
 
-    together = collections_to_expr([narrow, *series])
-    try:
-        plan = together.simplify()
-        found = fixed(plan).optimize(fuse=False).operands if has_same_rows(plan) else []
-    except KeyError:  # Dask cannot optimise two selections of a categorized frame together.
-        found = []
-    if found:
-        yield [new_collection(each) for each in found]
+    def optimised(*collections: Data) -> list[Data] | None:
+        try:
+            plan = collections_to_expr(collections).simplify()
+            found = fixed(plan).optimize(fuse=False).operands if has_same_rows(plan) else None
+        except (KeyError, ValueError):  # Dask fails on two selections of a categorized frame.
+            return None
+        return found and list(map(new_collection, found))
 
-    plan = narrow.expr.simplify()
-    alone = fixed(plan) if has_same_rows(plan) else frame.expr
-    apart = [alone, *(fixed(each.expr.simplify()) for each in series)]
-    yield [new_collection(each.optimize(fuse=False)) for each in apart]
+    if together := optimised(narrow, *series):
+        yield together
+
+    apart = [new_collection(fixed(each.expr.simplify()).optimize(fuse=False)) for each in series]
+    yield [*(optimised(narrow) or [frame.optimize(fuse=False)]), *apart]
 
     # Unoptimised plans read every column, but they share each step that they have in common.
-    if has_same_rows(together):
-        yield [new_collection(each) for each in fixed(together).lower_completely().operands]
+    if has_same_rows(plan := collections_to_expr([narrow, *series])):
+        yield list(map(new_collection, fixed(plan).lower_completely().operands))
 
 
 def fused(frame: Data) -> Data:

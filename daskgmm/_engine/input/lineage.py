@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -243,16 +243,22 @@ class _Tracer:
         self._steps.add(place.name)
         return []
 
-    def _frame_inputs(self, place: _Place) -> list[_Place]:
-        """The inputs whose order a step of a frame keeps. There are none if it may move rows."""
+    @cached_property
+    def _known_functions(self) -> frozenset[Any]:
         from daskgmm._engine.input.expressions import order_keeping_functions
 
+        return order_keeping_functions()
+
+    def _frame_inputs(self, place: _Place) -> list[_Place]:
+        """The inputs whose order a step of a frame keeps. There are none if it may move rows."""
         function, inputs = _function(place.node), place.inputs
         name = _function_name(function)
         if name in _CONCATENATING:  # Partitions of several frames may be interleaved.
             return inputs if len({each.name for each in inputs}) == 1 else []
         if name == "_combined_parts":  # It has the ends of its neighbours around its own rows.
             return list(map(place.scope.find, _references(place.node.args[1])))
+        if name == "loc":  # A mask keeps the order, but a list of labels sets its own.
+            return inputs[:1] if len(inputs) == 2 else []
         if name == "merge_chunk":
             rows, table = inputs
             is_lookup = place.node.kwargs.get("how") in ("left", "inner", "leftsemi")
@@ -260,7 +266,7 @@ class _Tracer:
                 return []
             self._lookups.append(table)
             return [rows]
-        return inputs[:1] if name in _ORDER_KEEPING or function in order_keeping_functions() else []
+        return inputs[:1] if name in _ORDER_KEEPING or function in self._known_functions else []
 
     def _other_inputs(self, place: _Place) -> list[_Place]:
         """The inputs that hold rows. A mean that is subtracted from them, say, holds none."""

@@ -36,8 +36,12 @@ def map_table(
 ) -> Data:
     """Apply a function from blocks to blocks of the same rows. Arrays get `width` columns."""
     if is_lazy_frame(X):
+        from daskgmm._engine.input.expressions import shared
+
         meta = function(example(X))
-        return X.map_partitions(*_for_dask(function, large), meta=meta, enforce_metadata=False)
+        return shared(X).map_partitions(
+            *_for_dask(function, large), meta=meta, enforce_metadata=False
+        )
     if is_lazy_array(X):
         chunks = X.chunks[0], (width,)
         return X.map_blocks(
