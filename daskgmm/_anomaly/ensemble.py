@@ -11,17 +11,18 @@ the rows that are far from everything. With `novelty=True` none of this applies,
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from daskgmm._anomaly.fitting import Batch, Fit, Models
+from daskgmm._anomaly.fitting import Batch, Fit
 from daskgmm._anomaly.scores import UNEQUAL, Formula, MeanScore, Score, lightest, quantile
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitResult, Start
 from daskgmm._model.mixture import Mixture
+from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
 from daskgmm._starts.kmeans import CLUSTER_STEPS
 from daskgmm._starts.partitioner import Partitioner
@@ -53,15 +54,13 @@ ISOLATED_SHARE = 0.03
 # on average, and by this many times as much in the tail.
 _TAIL_OPTIMISM = 10
 
-# With no bound on variances but the blur, these are distances between standardised rows.
-_DISTANCES = {"covariance_type": "diag", "reg_covar": 0.0}
-
 
 @dataclass(frozen=True)
 class _View:
     """Mixtures of one kind, whose log densities are averaged."""
 
-    parameters: Mapping[str, Any]
+    covariance_type: str
+    reg_covar: float | str
     blur: float
     sizes: Sequence[int]
     steps: int
@@ -102,7 +101,7 @@ class FittedEnsemble:
 
 @dataclass(frozen=True)
 class Ensemble:
-    models: Models
+    covariance_type: str  # of the shapes
     group_weight: float
     novelty: bool
 
@@ -111,12 +110,18 @@ class Ensemble:
         blended, fine = self._views(whole)
         specs, parameters = [], []
         for view in [*blended, *fine]:
-            model = self.models(whole, **view.parameters, n_components=max(view.sizes))
+            model = ModelType(view.covariance_type).for_rows(whole, max(view.sizes), view.reg_covar)
             m_step = MStep(replace(model, prior=model.prior.blurred(whole, view.blur)))
             for attempt, k in enumerate(view.sizes):
                 run = Candidate(m_step, _KMeansStart(k, partitioner, attempt))
                 specs.append(batch.spec(run, view.steps))
-                parameters.append({**view.parameters, "n_components": k})
+                parameters.append(
+                    {
+                        "n_components": k,
+                        "covariance_type": view.covariance_type,
+                        "reg_covar": view.reg_covar,
+                    }
+                )
         results = batch.fit(specs)
         fits = [
             Fit(replace(each, mixture=each.mixture[_with_several_rows(each)]), own)
@@ -131,14 +136,16 @@ class Ensemble:
             supported = round(summary.counted_rows) // (ROWS_A_COMPONENT * rows_needed)
             return summary.count_distinct(min(k, max(supported, 1)))
 
-        fine = _View({}, _SHAPE_BLUR, [limited(MOST_COMPONENTS, summary.d + 1)], _FEW_STEPS)
+        # With no bound on variances but the blur, distances are those between standardised rows.
+        distances = partial(_View, "diag", 0.0, _DISTANCE_BLUR)
+        shapes = partial(_View, self.covariance_type, "auto", _SHAPE_BLUR)
+        fine = shapes([limited(MOST_COMPONENTS, summary.d + 1)], _FEW_STEPS)
         if self.novelty:
             sizes = [limited(_MOST_DISTANCE_COMPONENTS)]
-            return [_View(_DISTANCES, _DISTANCE_BLUR, sizes, _FEW_STEPS), fine], []
+            return [distances(sizes, _FEW_STEPS), fine], []
         sizes = list(map(limited, _COARSE_SIZES))
-        distances = _View(_DISTANCES, _DISTANCE_BLUR, sizes, COARSE_STEPS)
-        shapes = _View({}, _SHAPE_BLUR, sizes, COARSE_STEPS)
-        return [distances, shapes], [fine] if max(fine.sizes) > max(sizes) else []
+        coarse = [distances(sizes, COARSE_STEPS), shapes(sizes, COARSE_STEPS)]
+        return coarse, [fine] if max(fine.sizes) > max(sizes) else []
 
     def _formula(self, fits: Sequence[Fit], blended: Sequence[_View], rows: Rows) -> Formula:
         lengths = [len(view.sizes) for view in blended]

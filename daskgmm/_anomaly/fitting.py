@@ -14,7 +14,6 @@ from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.density import Density
-from daskgmm._model.model import Model
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 
@@ -25,11 +24,6 @@ BATCH_ROWS = 2**13
 class Specs(Protocol):
     def __call__(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
         """What the user's template asks for, with some other parameters."""
-
-
-class Models(Protocol):
-    def __call__(self, summary: DataSummary, **parameters: Any) -> Model:
-        """The model that a `GaussianMixture` with these parameters fits to these rows."""
 
 
 @dataclass(frozen=True)

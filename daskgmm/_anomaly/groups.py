@@ -21,6 +21,7 @@ from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, Start
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
 from daskgmm._starts.kmeans import CLUSTER_STEPS, kmeans
 from daskgmm._starts.partitioner import Partitioner
@@ -102,7 +103,7 @@ class GroupSearch:
         own = MStep(unguided.model)
         # A small group with a covariance of its own fits itself so well that it neither gains nor
         # loses a row. So groups are formed, and compared, with one covariance for all components.
-        tied = self.ensemble.models(self.batch.summary, n_components=k, covariance_type="tied")
+        tied = ModelType("tied").for_rows(self.batch.summary, k)
         starts = [self._beside(group, k) for group in self._guesses]
         formed = self._groupings(start.initialize(MStep(tied)) for start in starts)
         starts += [self._start_from(each.resp) for each in formed]

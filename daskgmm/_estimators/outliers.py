@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
@@ -42,7 +42,6 @@ from daskgmm._estimators.members import (
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
-from daskgmm._model.model import Model
 from daskgmm._questions.explaining import Explainer
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BOOLEAN, FLOAT, INTEGER, NO_CLASS, BoolArray, Data, checked
@@ -163,7 +162,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
             if self.method != GroupProbability.method:
                 summary = dataclasses.replace(summary, strict=True)
             scoring = self._recipe().fit(table, summary, seed)
-            self.gmms_ = [self._fitted_member(fit) for fit in scoring.fits]
+            self.gmms_ = self._fitted_members(scoring.fits)
             self._formula = scoring.formula
             self.light_ = list(self._formula.light)
             rule = RULES[self.method]
@@ -285,7 +284,7 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         return self._member(n_components=MOST_COMPONENTS) if self._by_ensemble else self._member()
 
     def _recipe(self) -> Recipe:
-        ensemble = Ensemble(self._model, self._group_weight, self.novelty)
+        ensemble = Ensemble(self.covariance_type or "full", self._group_weight, self.novelty)
         if self._by_ensemble:
             return ByEnsemble(ensemble)
         if self.method == GroupProbability.method:
@@ -297,19 +296,19 @@ class GMMOutlierDetector(OutlierMixin, Composite):
     def _spec(self, summary: DataSummary, seed: int, **parameters: Any) -> FitSpec:
         return self._member(**parameters).spec(summary, seed)
 
-    def _model(self, summary: DataSummary, **parameters: Any) -> Model:
-        """What a `GaussianMixture` with these parameters would fit, whatever the template."""
-        plain = copy.copy(self)
-        plain.mixture = None
-        return plain._spec(summary, 0, **parameters).candidates[0].m_step.model
-
-    def _fitted_member(self, fit: Fit) -> MixtureEstimator:
+    def _fitted_members(self, fits: Sequence[Fit]) -> list[MixtureEstimator]:
+        if self._by_ensemble:  # its components on a few far rows are meant, and need no warning
+            template = self._member().estimator
+            members = [Member(copy.deepcopy(template)) for _ in fits]  # far quicker than `clone`
+            for member, fit in zip(members, fits, strict=True):
+                member.estimator._assign({**fit.parameters, "n_components": fit.result.mixture.k})
+            return [m.fitted(f.result, self._schema) for m, f in zip(members, fits, strict=True)]
+        (fit,) = fits
         member, result = self._member(**fit.parameters), fit.result
-        if not self._by_ensemble:  # the ensemble is meant to have components on a few far rows
-            member.warn_of(result)
-        if not result.scores:
+        member.warn_of(result)
+        if not result.scores:  # a search keeps its range of sizes
             member = member.limited(result.mixture.k)
-        return member.fitted(result, self._schema)
+        return [member.fitted(result, self._schema)]
 
     def _score(self, rule: type[ThresholdRule]) -> Score:
         # A noise component is left out, since all far rows would get the same score from it.
