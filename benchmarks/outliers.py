@@ -82,6 +82,44 @@ def few_rows():
         row(name, *(f"{np.mean(each):.1%}" for each in flags))
 
 
+def weights():
+    """New rows that are flagged at 5%, after 500 weighted ones: the range of ten draws."""
+    kinds = {
+        "None": lambda rng: None,
+        "All 5": lambda rng: np.full(500, 5.0),
+        "1 to 100": lambda rng: rng.integers(1, 101, 500),
+        "Log-normal, about 500": lambda rng: 500 * rng.lognormal(size=500),
+    }
+    header("Weights", *kinds)
+    for name, make in list(ALARMS.items())[1:]:
+        cells = []
+        for weigh in kinds.values():
+            rates = []
+            for rng in map(np.random.default_rng, range(10)):
+                X = rng.normal(size=(5500, 8))
+                model = make(contamination=0.05).fit(X[:500], sample_weight=weigh(rng))
+                rates.append((model.predict(X[500:]) < 0).mean())
+            cells.append(f"{min(rates):.1%} to {max(rates):.1%}")
+        row(name, *cells)
+
+
+def small_tables():
+    """Seconds for a fit, which includes finding the cut."""
+    rng = np.random.default_rng(0)
+    levels = pd.DataFrame(rng.integers([3, 5, 8, 12, 20, 30, 50, 100], size=(10_000, 8)))
+    tables = {
+        "500 × 6": rng.normal(size=(500, 6)),
+        "8,000 × 10": rng.normal(size=(8000, 10)),
+        "10,000 × 8 categories": levels.astype("category"),
+    }
+    header("Detector", *tables)
+    for name, make in ALARMS.items():
+        jobs = [partial(make().fit, X) for X in tables.values()]
+        for job in jobs:
+            job()  # compiles
+        row(name, *(f"{seconds(job):.2f}" for job in jobs))
+
+
 def speed():
     """Seconds for a million rows of 8 columns. A fit includes finding the cut."""
     X, new = np.split(benchmark_data(2_000_000, 8, 8)[0], 2)
@@ -100,4 +138,4 @@ def speed():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # some sets have constant columns, or few rows
     on_real_sets = [ranking, real_alarms] if FOLDERS else []
-    run_sections([*on_real_sets, few_rows, speed])
+    run_sections([*on_real_sets, few_rows, weights, small_tables, speed])

@@ -47,7 +47,7 @@ class ByEnsemble(Recipe):
 
     def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring:
         fitted = self.ensemble.fit(Batch.draw(table, summary, seed))
-        # A fitted mixture's attributes describe all rows, and not the batch that it was fitted on.
+        # A mixture's `lower_bound_` describes all rows, and not the batch that it was fitted on.
         results = [
             replace(fit.result, summary=summary, statistics=None, lower_bounds=())
             for fit in fitted.fits
@@ -65,7 +65,7 @@ class PlainDensity(Recipe):
 
     def fit(self, table: Table, summary: DataSummary, seed: int) -> Scoring:
         (result,) = fit_many(table, [self.spec(summary, seed)])
-        kept = _without_spikes(summary, result.mixture)
+        kept = _without_tiny_components(summary, result.mixture)
         if result.m_step.may_collapse and not self.novelty and kept.k < result.mixture.k:
             (result,) = rescored(table, [result.with_mixture(kept)])
         return _marked(Fit(result, {}), np.zeros(len(result.weights), bool))
@@ -118,8 +118,8 @@ def _marked(fit: Fit, light: BoolArray) -> Scoring:
     return Scoring([fit], Formula.of([fit.density], [light], fit.result.summary.sample.rows))
 
 
-def _without_spikes(summary: DataSummary, mixture: Mixture) -> Mixture:
-    """Drop components on a few far rows, which would score those as the most normal of all."""
+def _without_tiny_components(summary: DataSummary, mixture: Mixture) -> Mixture:
+    """Drop components on a few far rows, which would give those rows the highest scores."""
     rows = np.round(mixture.weights * as_observations(summary).counted_rows)
     too_few = (rows < mixture.model.rows_needed) & (mixture.weights <= ISOLATED_SHARE)
     kept = np.flatnonzero(~too_few & (rows > 1))

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.parameters import GaussianParameters
+from daskgmm._em.fit import fit_many
 from daskgmm._engine.input.blocks import Decoder
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.kinds import is_frame
@@ -28,7 +29,6 @@ from daskgmm._estimators.constraints import (
 from daskgmm._estimators.members import (
     Member,
     checked_summaries,
-    fit_members,
 )
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
@@ -36,7 +36,7 @@ from daskgmm._model.density import Density
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._model.values import ModelParameters
-from daskgmm._splitting.columns import column_summaries, is_flag, with_zeros
+from daskgmm._splitting.columns import column_summaries, is_flag, with_frugal_starts, with_zeros
 from daskgmm._splitting.splits import (
     SPLITS,
     Split,
@@ -234,8 +234,11 @@ class GMMFeatureSplitter(Composite):
         ]
         summaries = checked_summaries(table, members, summaries)
         members = list(map(_limited, members, summaries))
-        results = fit_members(table, members, summaries, seed)
-        for name, member, result in zip(names, members, results, strict=True):
+        specs = [
+            with_frugal_starts(m.spec(s, seed)) for m, s in zip(members, summaries, strict=True)
+        ]
+        for name, member, result in zip(names, members, fit_many(table, specs), strict=True):
+            member.warn_of(result)
             feature = result.summary.selection.column
             assert feature is not None
             whole = with_zeros(result, self._encoding.only(feature))

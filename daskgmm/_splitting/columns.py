@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from daskgmm._em.spec import FitResult
+from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Regrouped
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._model.codec import with_numeric
 from daskgmm._model.registry import ModelType
+from daskgmm._starts.automatic import Automatic
 from daskgmm._summaries.summary import DataSummary, survey
 from daskgmm._types import NO_CLASS, Groups
 
@@ -57,6 +58,17 @@ def _by_column(features: Sequence[int], groups: Groups) -> Groups:
     """Each column's values, as if they were the rows of a class."""
     columns = ((i, groups[NO_CLASS].column(i)) for i in features if NO_CLASS in groups)
     return {feature: rows for feature, rows in columns if len(rows)}
+
+
+def with_frugal_starts(spec: FitSpec) -> FitSpec:
+    """In one column, the default start's spare tries find nothing that its first ones miss."""
+    candidates = [
+        replace(each, start=replace(each.start, frugal=True))
+        if isinstance(each.start, Automatic)
+        else each
+        for each in spec.candidates
+    ]
+    return replace(spec, candidates=candidates)
 
 
 def with_zeros(result: FitResult, encoding: Encoding) -> FitResult:

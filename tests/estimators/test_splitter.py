@@ -182,3 +182,10 @@ def test_a_column_that_the_sample_hardly_has(n_values):
     means = model.fit(chunked(X, 100_000)).gmms_[1].means_.ravel()
     assert_allclose(means, [X[n_values // 2 : n_values, 1].mean(), X[: n_values // 2, 1].mean()])
     assert model.n_passes_ <= 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_mode_inside_a_wide_one(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"a": np.r_[rng.normal(1, 0.03, 150), rng.normal(size=2850)]})
+    assert_allclose(splitter(random_state=seed).fit(table).summary()["mean"], [0, 1], atol=0.06)
