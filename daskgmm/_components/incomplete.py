@@ -22,8 +22,8 @@ def posterior_of(
         log_joint + np.transpose(lookup.log_probs(len(log_joint))),
     )
     labels = joint.argmax(axis=0)
-    log_density, doubt, resp = softmax(joint, np.ones(len(rows)))
+    log_density, entropy, resp = softmax(joint, np.ones(len(rows)))
     unit_offset, proba = (resp * missing_entropy).sum(axis=0), (resp * weights).T
     lookup.add_counts(proba)
-    totals = float(weights @ log_density), float(weights @ doubt)
+    totals = float(weights @ log_density), float(weights @ entropy)
     return Posterior(*totals, None, log_density, labels, proba, unit_offset)

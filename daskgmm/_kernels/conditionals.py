@@ -1,7 +1,6 @@
-"""Each cell given the other cells of its row.
+"""The distribution of each cell, given the other cells of its row.
 
-Arrays have a column for each row, so that a vector's lanes are rows. The last vector overlaps the
-one before it, so only fewer rows than one vector need padding.
+Arrays have a column for each row. Those with fewer rows than one vector are padded for the kernels.
 """
 
 from __future__ import annotations
@@ -28,8 +27,10 @@ def regress(
         raise ValueError(f"Cells of shape {cells.shape} do not fit means of shape {(k, d)}.")
     if k * d * n <= _SMALL_PRODUCT:
         centred = cells - centres[:, :, None]
-        pulls = panels.mT.reshape(len(panels), width_of(d), d)[:, :d] @ centred
-        return cells - pulls * variances[:, :, None], np.einsum("kdn,kdn->kn", pulls, centred)
+        gradients = panels.mT.reshape(len(panels), width_of(d), d)[:, :d] @ centred
+        return cells - gradients * variances[:, :, None], np.einsum(
+            "kdn,kdn->kn", gradients, centred
+        )
     means, squares = aligned((k, d, max(n, WIDTH))), np.empty((k, max(n, WIDTH)))
     compiled().regress(
         padded(cells), *map(np.ascontiguousarray, (centres, panels, variances)), means, squares
@@ -40,7 +41,7 @@ def regress(
 def surprises(
     cells: FloatArray, joint: FloatArray, means: FloatArray, sds: FloatArray, out: FloatArray
 ) -> None:
-    """Write each cell's expected value and its surprise, NaN for a hole, to (d, 2, n) `out`.
+    """Write each cell's expected value and its surprise (NaN if missing) to (d, 2, n) `out`.
 
     With lⱼ the (k, n) log joint densities and zⱼ a cell's z-scores, aⱼ = lⱼ + zⱼ²/2 is what lⱼ
     would be with the cell at its mean. The surprise is log Σ exp aⱼ - log Σ exp lⱼ, and without the

@@ -18,7 +18,7 @@ from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
 from daskgmm._kernels.vectors import LANES
 from daskgmm._types import FloatArray, IntArray, Rows
 
-# Components that trail a row's likeliest by more than a margin, in nats, may be left out.
+# A component may be left out if its log joint density is more than a margin below the best.
 _EXACT_MARGIN = math.log(1e10)  # with log k added, they hold under 1e-10 of the row together
 _ROUGH_MARGIN = math.log(1e3)
 
@@ -46,8 +46,9 @@ class BaseKernel:
     ) -> SweepResult:
         """Sweep the rows.
 
-        `rough` allows errors of about 0.01 nats, and drops of responsibilities below 1e-3 of a
-        row's largest, where that is faster. A `lookup` adds the rows' levels, and counts them.
+        `rough` allows errors of about 0.01 in a log density, and drops responsibilities below
+        1e-3 of a row's largest, where that is faster. A `lookup` adds the rows' levels and
+        offsets, and counts the levels.
         """
         margin = _ROUGH_MARGIN if rough else _EXACT_MARGIN + math.log(self.k)
         wanted = Wanted(moments or impute, scores or proba, proba, impute)

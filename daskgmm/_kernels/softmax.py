@@ -17,5 +17,5 @@ def softmax(joint: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatAr
     resp = np.exp(joint, out=joint)
     odds = resp.sum(axis=0)
     resp *= weights / odds
-    doubt = np.log(odds)
-    return best + doubt, doubt, resp
+    entropy = np.log(odds)
+    return best + entropy, entropy, resp

@@ -321,6 +321,14 @@ def test_float32_gives_way_where_it_is_too_coarse(name):
     assert not sweep_roughly(mixture, X)
 
 
+def test_float32_keeps_a_far_row_of_small_weight():
+    rng = np.random.default_rng(8)
+    mixture = Gaussians.random(rng, "full", 12, 16, gap=4)
+    X, weights = mixture.draw(rng, 500), np.ones(500)
+    X[9], weights[9] = 3000.0, 1e-6
+    assert sweep_roughly(mixture, X, weights)
+
+
 def test_float32_gives_way_to_nearly_collinear_features():
     rng = np.random.default_rng(0)
     mixture = Gaussians("full", np.zeros(1), np.zeros((1, 3)), 1 + 1e-7 * np.eye(3)[None])

@@ -1,4 +1,4 @@
-"""Each cell given the other cells of its row.
+"""The loops of `_kernels/conditionals.py`, which describes what they compute.
 
 Arrays have a column for each row, so that a vector's lanes are rows. The last vector overlaps the
 one before it, so only fewer rows than one vector need padding.
@@ -17,7 +17,7 @@ from daskgmm._kernels.compiled.vectors import WIDTH, Vector, load, splat, store,
 from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
-_ALONE = 50.0  # nats by which a component must lead for the others to be lost in rounding
+_ALONE = 50.0  # a component whose log density leads by this leaves the others lost in rounding
 
 
 @inlined
@@ -25,7 +25,7 @@ def _finish(
     cells: FloatArray,
     i: int,
     t: int,
-    pull: Vector,
+    gradient: Vector,
     centre: FloatArray,
     variances: FloatArray,
     means: FloatArray,
@@ -34,8 +34,8 @@ def _finish(
     if i >= len(cells):
         return splat(0.0)
     x = load(cells, i, t)
-    store(means, i, t, x - pull * variances[i])
-    return pull * (x - centre[i])
+    store(means, i, t, x - gradient * variances[i])
+    return gradient * (x - centre[i])
 
 
 @kernel(given(2), given(2), given(4), given(2), written(3), written(2))
@@ -83,7 +83,7 @@ def _find_peaks(
     i: int,
     room: FloatArray,
 ) -> None:
-    """Write each aⱼ of column i. A hole has z = 0."""
+    """Write each aⱼ of column i. A missing value has z = 0."""
     n = cells.shape[1]
     for j in range(len(joint)):
         scale = splat(1 / sds[j, i, 0])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from daskgmm._kernels.compiled import distances, scatter
 from daskgmm._kernels.compiled.layout import Buffers, Components, Sums
+from daskgmm._kernels.compiled.softmax import WEIGHT
 from daskgmm._kernels.compiled.vectors import WIDTH, store, width_for, zeros_for
 from daskgmm._kernels.layout import PANEL
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
@@ -18,30 +19,42 @@ _NEGLIGIBLE_IN_FLOAT32 = 1e-6
 _COPY_COST = 6.0
 
 
+class Narrow(Components):
+    """Triangular factors for at most PANEL features."""
+
+    def log_joint(self, n: int, buffers: Buffers) -> None:
+        constants, means, panels, _, _, _, _ = self
+        for j in range(len(means)):
+            distances.narrow(
+                buffers.tile, n, means[j], panels[j, 0], constants[j], buffers.joint[j:]
+            )
+
+    def add_moments(self, n: int, buffers: Buffers, sums: Sums) -> None:
+        tile, joint, d = buffers.tile, buffers.joint, self.panels.shape[2]
+        for j in range(len(joint)):
+            sums.weight[j] += scatter.row_sum(joint, n, j)
+            scatter.add_narrow(tile, n, d, joint[j:], self.means[j:], sums.first[j], sums.second[j])
+
+
 class Triangular(Components):
     def log_joint(self, n: int, buffers: Buffers) -> None:
         constants, means, panels, _, _, _, _ = self
         for j in range(len(means)):
             out = buffers.joint[j:]
-            if panels.shape[1] == 1:
-                distances.narrow(buffers.tile, n, means[j], panels[j, 0], constants[j], out)
-            else:
-                distances.triangular(buffers.tile, n, means[j], panels[j], 0, constants[j], out)
+            distances.triangular(buffers.tile, n, means[j], panels[j], 0, constants[j], out)
 
     def add_moments(self, n: int, buffers: Buffers, sums: Sums) -> None:
         """Most rows matter to few components, so each component first picks out its own."""
-        tile, spare, copy, _, joint, kept, places = buffers
-        d, in_float32 = self.panels.shape[2], width_for(tile) > WIDTH
+        tile, spare, copy, per_row, joint, kept, places = buffers
+        in_float32 = width_for(tile) > WIDTH
         negligible = _NEGLIGIBLE_IN_FLOAT32 if in_float32 else _NEGLIGIBLE
         products = (len(tile) + 2 * PANEL) / (4 if in_float32 else 2)  # for each value of a row
         for j in range(len(joint)):
             share = scatter.row_sum(joint, n, j)
             sums.weight[j] += share
             rows, count, resp, mean = tile, n, joint[j:], self.means[j:]
-            if len(tile) == PANEL:
-                scatter.add_narrow(tile, n, d, resp, mean, sums.first[j], sums.second[j])
-            elif share > 0:
-                own = scatter.list_above(joint, n, j, negligible * share, places)
+            if share > 0:
+                own = scatter.list_significant(resp, n, per_row[WEIGHT:], share, negligible, places)
                 if own * (products + _COPY_COST) < n * products:
                     scatter.take_columns(tile, places[:own], copy)
                     for p in range(own):
@@ -80,9 +93,7 @@ class Isotropic(Diagonal):
         distances.isotropic(buffers.tile, n, self.means, self.scales, self.constants, buffers.joint)
 
 
-FORMS: dict[int, type[Components]] = {
-    TRIANGULAR: Triangular,
-    SHARED: Shared,
-    DIAGONAL: Diagonal,
-    ISOTROPIC: Isotropic,
-}
+def class_of(form: int, d: int) -> type[Components]:
+    if form == TRIANGULAR:
+        return Narrow if d <= PANEL else Triangular
+    return {SHARED: Shared, DIAGONAL: Diagonal, ISOTROPIC: Isotropic}[form]

@@ -94,7 +94,7 @@ class Job:
 
     def clear(self) -> None:
         """Forget what a failed sweep has added up."""
-        for array in *self.sums, self.by_row.proba, self.lookup.tables.counts:
+        for array in *self.sums, self.by_row.proba:
             array.fill(0.0)
 
     def result(
@@ -103,6 +103,14 @@ class Job:
         entropy: FloatArray | float,
         imputed: FloatArray,
     ) -> SweepResult:
-        likelihood, doubt = self.sums.totals if len(self.sums.totals) else (np.nan, np.nan)
-        found = likelihood, doubt, self.sums.weight, *moments, *self.by_row, entropy, imputed
+        likelihood, label_entropy = self.sums.totals if len(self.sums.totals) else (np.nan, np.nan)
+        found = (
+            likelihood,
+            label_entropy,
+            self.sums.weight,
+            *moments,
+            *self.by_row,
+            entropy,
+            imputed,
+        )
         return SweepResult._make(found)

@@ -15,7 +15,7 @@ from daskgmm._kernels.compiled.bounds import (
     TriangularBounds,
     TriangularPairs,
 )
-from daskgmm._kernels.compiled.forms import FORMS
+from daskgmm._kernels.compiled.forms import class_of
 from daskgmm._kernels.compiled.job import Job
 from daskgmm._kernels.compiled.layout import Components, Sums, padded_rows, scratch, zero_rows
 from daskgmm._kernels.compiled.missing import (
@@ -26,10 +26,10 @@ from daskgmm._kernels.compiled.missing import (
 )
 from daskgmm._kernels.compiled.rough import finish_roughly, in_float32
 from daskgmm._kernels.compiled.screened import Limits, sweep_of
-from daskgmm._kernels.compiled.sweep import FLOAT32_SWEEPS, SWEEPS
-from daskgmm._kernels.compiled.terms import terms_of
+from daskgmm._kernels.compiled.sweep import SWEEPS
+from daskgmm._kernels.compiled.terms import NoTerms, terms_of
 from daskgmm._kernels.layout import PANEL, in_panels, width_of
-from daskgmm._kernels.levels import Lookup
+from daskgmm._kernels.levels import NO_LOOKUP, Lookup
 from daskgmm._kernels.results import SweepResult, Wanted
 from daskgmm._kernels.sweep import SHARED, TRIANGULAR
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
@@ -59,7 +59,7 @@ class Sweeper:
             white_means = padded_rows((means - means[origin]) @ self.factors[0], d)
         constants, means = constants.astype(float), padded_rows(means, d)
         fields = constants, means, panels, scales, origin, white_means, np.zeros(d)
-        self.components = FORMS[form](*fields)
+        self.components = class_of(form, d)(*fields)
         self._bounds: dict[tuple[int, bool], Any] = {}  # by head, and whether values are missing
 
     def sweep(
@@ -77,6 +77,7 @@ class Sweeper:
     def _sweep_complete(self, job: Job, rough: bool) -> None:
         """The screen takes the leading rows while it pays, and a plain sweep takes the rest."""
         n, k, d, sums = len(job), self.k, self.d, job.sums
+        rough = rough and job.lookup is NO_LOOKUP  # the sweeps in float32 take no terms
         costs = partial(screening.Costs, self.form, k, d, n, len(sums.weight) > 0)
         done, rounded = self._sweep_screened(job, costs(rough).attempts()), None
         if rough and done < n:
@@ -98,8 +99,9 @@ class Sweeper:
 
     def _sweep_plainly(self, job: Job, components: Components, first_row: int) -> None:
         dtype = components.means.dtype.type
-        sweep = (SWEEPS if dtype is np.float64 else FLOAT32_SWEEPS)[type(components)]
-        given = terms_of(job.lookup), components, scratch.buffers(self.d, self.k, dtype)
+        terms = NoTerms() if job.lookup is NO_LOOKUP else terms_of(job.lookup)
+        sweep = SWEEPS[type(components), type(terms), dtype is np.float32]
+        given = terms, components, scratch.buffers(self.d, self.k, dtype)
         sweep(*job.cells, job.weights, *given, job.sums, job.by_row, first_row)
 
     def _sweep_screened(

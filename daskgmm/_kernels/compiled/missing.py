@@ -1,18 +1,9 @@
 """Gaussian components on rows with missing values, as models for the screened sweep.
 
-Each component fills a row's missing features M with their conditional mean, and the blocks for
-complete rows do the rest. With Λ the precision and O the observed features:
+`completion.py` fills in the missing values, and the blocks for complete rows do the rest.
 
-    C = (Λ_MM)⁻¹                      the conditional covariance of the missing values
-    x̂_M = μ_M - C Λ_MO (x_O - μ_O)    their conditional mean
-    log p(x_O) = log p(x̂) + ½ log|2πC|
-    E[(x - μ)(x - μ)ᵀ] = (x̂ - μ)(x̂ - μ)ᵀ + C
-
-The bound is the same computation on the first few features, the head, in float64. Each later
+A bound is the same computation on the first few features, the head, in float64. Each later
 feature i is given the highest density that it can have: Uᵢᵢ/√(2π) if the row has it, and else 1.
-
-A vector's lanes are rows, and each may lack other features. Rows come sorted by how many they lack
-and then by which, so that little of a vector is padding and equal patterns share one inversion.
 """
 
 from __future__ import annotations
@@ -30,10 +21,10 @@ from daskgmm._kernels.compiled.compiler import (
     ANY_MATRIX,
     ANY_SINGLES,
     block,
-    inlined,
     kernel,
     written,
 )
+from daskgmm._kernels.compiled.completion import Workspace, complete
 from daskgmm._kernels.compiled.layout import (
     TILE,
     Buffers,
@@ -51,19 +42,14 @@ from daskgmm._kernels.compiled.layout import (
 )
 from daskgmm._kernels.compiled.pairs import Batch, component_of, row_of, run_length
 from daskgmm._kernels.compiled.screened import Screen
-from daskgmm._kernels.compiled.softmax import log
 from daskgmm._kernels.compiled.terms import add_table_rows
 from daskgmm._kernels.compiled.vectors import (
     LANES,
     WIDTH,
-    Vector,
     load,
-    load_register,
     splat,
     store,
-    total,
     where_less,
-    zero_register,
 )
 from daskgmm._kernels.layout import PANEL, aligned
 from daskgmm._types import FloatArray, IntArray
@@ -85,17 +71,6 @@ class Patterns(NamedTuple):
     log_volumes: Floats2  # (k, b): ½ log|2πC| of the pairs that were evaluated
     entropy: Floats1  # (n,) or empty: receives Σ w r ½ log|2πeC|
     imputed: Floats2  # (n, d) or no rows: the missing cells receive Σ w r x̂
-
-
-class Room(NamedTuple):
-    """For conditioning one vector of rows, which lack at most m features each."""
-
-    centred: Floats2  # (WIDTH, pitch): x̂ - μ
-    gradients: Floats2  # (m, WIDTH): Λ_MO (x_O - μ_O)
-    matrix: Floats2  # (m (m + 1) / 2, WIDTH): the lower triangle of Λ_MM, and then of -C
-    column: Floats2  # (m, WIDTH)
-    origin: Floats2  # (1, pitch): zeros, the mean of centred rows
-    everyone: Integers1  # (b,): 0, 1, 2, ...
 
 
 @kernel(ANY_MATRIX, ANY_SINGLES, written(2, types.uint16))
@@ -134,117 +109,6 @@ def _report(patterns: Patterns, listed: IntArray, resp: FloatArray, start: int) 
         patterns.entropy[start + t] += resp[p] * entropy
 
 
-@block
-def _invert(matrix: FloatArray, column: FloatArray, m: int) -> Vector:
-    """Replace each lane's matrix A by -A⁻¹ with the sweep operator, and return -½ log|A|."""
-    log_volume = splat(0.0)
-    for p in range(m):
-        for a in range(m):
-            store(column, a, 0, load(matrix, _packed(a, p), 0))
-        pivot = 1.0 / load(column, p, 0)
-        log_volume += 0.5 * log(pivot)
-        for a in range(m):
-            multiple, row = load(column, a, 0) * pivot, a * (a + 1) // 2
-            for b in range(a + 1):
-                store(matrix, row + b, 0, load(matrix, row + b, 0) - multiple * load(column, b, 0))
-        for a in range(m):
-            store(matrix, _packed(a, p), 0, load(column, a, 0) * pivot)
-        store(matrix, _packed(p, p), 0, 0.0 - pivot)
-    return log_volume
-
-
-@inlined
-def _packed(a: int, b: int) -> int:
-    """The place of entry (a, b) of a symmetric matrix among the rows of its lower triangle."""
-    return a * (a + 1) // 2 + b if a > b else b * (b + 1) // 2 + a
-
-
-@block
-def _take_block(
-    precision: FloatArray, features: IntArray, count: int, m: int, matrix: FloatArray, lane: int
-) -> None:
-    """Write one row's Λ_MM, padded to m × m with the identity, which changes no bit of a result."""
-    at = 0
-    for a in range(m):
-        for b in range(a + 1):
-            entry = 1.0 if a == b else 0.0
-            if a < count:
-                entry = precision[features[a] & NOT_NEGATIVE, features[b] & NOT_NEGATIVE]
-            matrix[at & NOT_NEGATIVE, lane & NOT_NEGATIVE] = entry
-            at += 1
-
-
-@block
-def _fill(
-    model: DensePairs,
-    precision: FloatArray,
-    counts: IntArray,
-    j: int,
-    rows: FloatArray,
-    run: IntArray,
-    tile: FloatArray,
-    resp: FloatArray,
-    second: FloatArray,
-) -> int:
-    """Write x̂ - μ of a run of rows to the tile, and their ½ log|C| to the first line of `per_row`.
-
-    Given their responsibilities `resp`, also add Σ r C to `second`. Returns the padded length.
-    """
-    centred, gradients, matrix, column, _, _ = model.room
-    features, groups, means = model.patterns.features, model.patterns.groups, model.components.means
-    pitch, last = precision.shape[1], len(run) - 1
-    inverted, log_volume = -1, splat(0.0)  # the group whose -C is in all lanes, if there is one
-    for at in range(0, len(run), WIDTH):
-        m, group = 0, groups[row_of(run[at])]
-        for lane in range(WIDTH):
-            t = row_of(run[min(at + lane, last)])
-            m, group = max(m, counts[t]), group if groups[t] == group else -1
-        for lane in range(WIDTH):
-            t = row_of(run[min(at + lane, last)])
-            for i in range(0, pitch, LANES):
-                store(centred, lane, i, pairs.centred(rows, t, means, j, i))
-            for a in range(m):
-                gradient = zero_register(rows)
-                for i in range(0, pitch if a < counts[t] else 0, LANES):
-                    slopes = load_register(precision, features[t, a], i)
-                    gradient += slopes * load_register(centred, lane, i)
-                gradients[a, lane] = total(gradient)
-            if group < 0 or group != inverted:
-                _take_block(precision, features[t], counts[t], m, matrix, lane)
-        if group < 0 or group != inverted:
-            inverted, log_volume = group, _invert(matrix, column, m)
-        for a in range(m):
-            shift = splat(0.0)
-            for b in range(m):
-                shift += load(matrix, _packed(a, b), 0) * load(gradients, b, 0)
-            store(column, a, 0, shift)
-        share = 0.0
-        for lane in range(min(WIDTH, len(run) - at)):
-            t = row_of(run[at + lane])
-            for a in range(counts[t]):
-                centred[lane, features[t, a] & NOT_NEGATIVE] = column[a, lane]
-            if len(resp):
-                share += resp[at + lane]
-                if group < 0 or lane == min(WIDTH - 1, last - at):
-                    _add_block(matrix, lane, features[t][: counts[t]], share, second)
-                    share = 0.0
-        pairs.transpose(centred, 0, WIDTH, tile, at)
-        store(model.buffers.per_row, 0, at, log_volume)
-    return len(run) + -len(run) % WIDTH
-
-
-@block
-def _add_block(
-    matrix: FloatArray, lane: int, features: IntArray, share: float, second: FloatArray
-) -> None:
-    at = 0
-    for a in range(len(features)):
-        row = second[features[a] & NOT_NEGATIVE]
-        for b in range(a + 1):
-            row[features[b] & NOT_NEGATIVE] -= share * matrix[at & NOT_NEGATIVE, lane]
-            at += 1
-
-
 class DensePairs(NamedTuple):
     """Components with a triangular U, each its own or one for all."""
 
@@ -252,25 +116,28 @@ class DensePairs(NamedTuple):
     precisions: Floats3  # (k or 1, d, pitch)
     head_precisions: Floats3  # (k or 1, head, head): of the marginal on the head
     patterns: Patterns
-    room: Room
+    space: Workspace
+    origin: Floats2  # (1, pitch): zeros, the mean of centred rows
+    all_rows: Integers1  # (b,): 0, 1, 2, ...
     buffers: Buffers
 
     def prepare(self, batch: Batch, n: int) -> None:
         _find_patterns(self.patterns, batch.rows, n)
 
     def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
-        patterns, nothing = self.patterns, batch.values[0][:0]
+        patterns, space, rows, nothing = self.patterns, self.space, batch.rows, batch.values[0][:0]
         tile, squares = self.buffers.tile[: patterns.head], self.buffers.joint
         for j in range(first, first + len(out)):
             own = min(j, len(self.precisions) - 1)
             panels = self.components.panels[own][: patterns.head // PANEL]
-            precision, counts = self.head_precisions[own], patterns.counts[1]
+            mean, precision = self.components.means[j:], self.head_precisions[own]
+            counts = patterns.counts[1]
             for at in range(0, n, TILE):
-                run = self.room.everyone[at : min(at + TILE, n)]
-                size = _fill(self, precision, counts, j, batch.rows, run, tile, nothing, tile)
-                distances.triangular(tile, size, self.room.origin[0], panels, 0, 0.0, squares)
+                run = self.all_rows[at : min(at + TILE, n)]
+                size = complete(space, mean, precision, counts, rows, run, tile, nothing, tile)
+                distances.triangular(tile, size, self.origin[0], panels, 0, 0.0, squares)
                 for t in range(0, size, WIDTH):
-                    volume = load(self.buffers.per_row, 0, t)
+                    volume = load(self.space.log_volumes, 0, t)
                     volume = volume * where_less(volume, 0.0, 1 - _SLACK, 1 + _SLACK)
                     bound = patterns.ceilings[j] + volume + load(squares, 0, t) * (1 - _SLACK)
                     store(out, j - first, at + t, bound)
@@ -280,12 +147,13 @@ class DensePairs(NamedTuple):
         return len(listed)
 
     def evaluate(self, rows: FloatArray, listed: IntArray, values: FloatArray) -> None:
-        tile, _, _, volumes, out, _, _ = self.buffers
-        counts, origin = self.patterns.counts[0], self.room.origin[0]
+        tile, out, volumes = self.buffers.tile, self.buffers.joint, self.space.log_volumes
+        counts, origin = self.patterns.counts[0], self.origin[0]
         while len(listed):
             j, run = component_of(listed[0]), listed[: run_length(listed)]
             own = min(j, len(self.precisions) - 1)
-            n = _fill(self, self.precisions[own], counts, j, rows, run, tile, values[:0], tile)
+            mean, precision = self.components.means[j:], self.precisions[own]
+            n = complete(self.space, mean, precision, counts, rows, run, tile, values[:0], tile)
             panels, constant = self.components.panels[own], self.components.constants[j]
             distances.triangular(tile, n, origin, panels, 0, constant, out)
             for p in range(len(run)):
@@ -299,25 +167,23 @@ class DensePairs(NamedTuple):
         self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
     ) -> None:
         tile, spare, _, _, shares, _, _ = self.buffers
-        counts, features, imputed = (
-            self.patterns.counts[0],
-            self.patterns.features,
-            self.patterns.imputed,
-        )
+        _, _, _, features, _, _, _, _, _, imputed = self.patterns
+        counts = self.patterns.counts[0]
         _report(self.patterns, listed, resp, start)
         while len(listed) and len(sums.weight):
             j, run = component_of(listed[0]), listed[: run_length(listed)]
             own = min(j, len(self.precisions) - 1)
-            second, mean = sums.second[own], self.components.means[j]
-            n = _fill(self, self.precisions[own], counts, j, rows, run, tile, resp, second)
+            mean, precision = self.components.means[j:], self.precisions[own]
+            second = sums.second[own]
+            n = complete(self.space, mean, precision, counts, rows, run, tile, resp, second)
             for p in range(n):
                 shares[0, p] = resp[p] if p < len(run) else 0.0
-            scatter.add_dense(tile, n, shares, self.room.origin, spare, sums.first[j], second)
+            scatter.add_dense(tile, n, shares, self.origin, spare, sums.first[j], second)
             for p in range(len(run) if len(imputed) else 0):
                 t = row_of(run[p])
                 for a in range(counts[t]):
                     i = features[t, a]
-                    imputed[start + t, i] += resp[p] * (mean[i] + tile[i, p])
+                    imputed[start + t, i] += resp[p] * (mean[0, i] + tile[i, p])
             listed, resp = listed[len(run) :], resp[len(run) :]
 
 
@@ -393,7 +259,8 @@ class MissingBounds:
         self.ceilings = ceilings + _SLACK * (1 + head + abs(self.log_sds[:, :k]).sum(axis=0))
         if self.dense:
             self.log_sds[:head] = _LOG_2_PI / 2  # the rest of their volume is found exactly
-            self.precisions = _squared(factors), _squared(factors[:, :head, :head])
+            self.precisions = _squared(factors)
+            self.head_precisions = _squared(factors[:, :head, :head])
         with np.errstate(over="ignore"):
             rounded = self.ceilings[: k if head else 0].astype(np.float32)
         self.screen = Screen(
@@ -419,15 +286,17 @@ class MissingBounds:
         if not self.dense:
             heads = np.zeros((self.head, batch.marks.shape[1]))
             return IndependentPairs(self.components, patterns, heads)
-        room = Room(
-            centred=aligned((WIDTH, pitch)),
-            gradients=aligned((m, WIDTH)),
+        space = Workspace(
+            patterns.features,
+            patterns.groups,
+            centred=np.empty((WIDTH, pitch)),
+            gradients=np.empty((m, WIDTH)),
             matrix=aligned((m * (m + 1) // 2, WIDTH)),
-            column=aligned((m, WIDTH)),
-            origin=np.zeros((1, pitch)),
-            everyone=np.arange(b),
+            column=np.empty((m, WIDTH)),
+            log_volumes=np.empty((1, TILE)),
         )
-        return DensePairs(self.components, *self.precisions, patterns, room, scratch.buffers(d, 1))
+        room = space, np.zeros((1, pitch)), np.arange(b), scratch.buffers(d, 1)
+        return DensePairs(self.components, self.precisions, self.head_precisions, patterns, *room)
 
 
 def _squared(factors: FloatArray) -> FloatArray:

@@ -67,10 +67,11 @@ def lowered(floor: float) -> float:
 
 @block
 def run_length(pairs: IntArray) -> int:
-    """How many leading pairs share a component and fit a tile."""
+    """How many leading pairs share a component, have their rows in order, and fit a tile."""
     most = min(len(pairs), TILE)
-    for length in range(most):
-        if component_of(pairs[length]) != component_of(pairs[0]):
+    following = (component_of(pairs[0]) + 1) << ROW_BITS
+    for length in range(1, most):
+        if not pairs[(length - 1) & NOT_NEGATIVE] < pairs[length & NOT_NEGATIVE] < following:
             return length
     return most
 

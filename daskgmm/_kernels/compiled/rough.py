@@ -19,7 +19,7 @@ import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
-from daskgmm._kernels.compiled.forms import Shared, Triangular
+from daskgmm._kernels.compiled.forms import Shared
 from daskgmm._kernels.compiled.layout import Components, Sums, pitch_of
 from daskgmm._kernels.compiled.sweep import ROUNDED
 from daskgmm._kernels.compiled.vectors import LANES, load_register, store
@@ -27,10 +27,10 @@ from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
 
 _ROUNDOFF = 2.0**-24
-_SUM_ERROR = 1e-5  # added to variances, or a component of a few rows could get a negative one
-_TOLERANCE = 0.01  # in nats, and as a share of a covariance
+_SUM_ERROR = 1e-5  # the share added to variances, lest rounding make that of a few rows negative
+_TOLERANCE = 0.01  # of a log density, and as a share of a covariance
 _REACH = 3.0  # how far ‖y‖ exceeds √d for the farthest rows that a component draws
-_RANGE = 1e8  # of deviations and weights about 1, within which their products are normal float32
+_RANGE = 1e8  # deviations and weights within this factor of 1 have products that fit float32
 _LEAST_ROWS_A_FEATURE = 16  # with fewer, checking a triangular factor would cost much of the gain
 _LEAST_CELLS = 50_000  # n k d, from which the gain repays the check
 
@@ -40,13 +40,12 @@ def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> C
     means = components.means
     if isinstance(components, Shared) or n * len(means) * d < _LEAST_CELLS:
         return None
-    if isinstance(components, Triangular) and n < _LEAST_ROWS_A_FEATURE * d:
+    if components.panels.size and n < _LEAST_ROWS_A_FEATURE * d:
         return None
     if len(weights) and not 1 / _RANGE < weights.max() < _RANGE:
         return None
-    if not _is_accurate(
-        Components(*components), d, np.empty((d + 2 if components.panels.size else 0, pitch_of(d)))
-    ):
+    spare = np.empty((d + 2 if components.panels.size else 0, pitch_of(d)))
+    if not _is_accurate(Components(*components), d, spare):
         return None
     centre = means[components.origin]
     fields = components._asdict() | {"means": means - centre, "centre": centre}
@@ -55,7 +54,7 @@ def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> C
 
 def finish_roughly(components: Components, sums: Sums) -> bool:
     """Keep the variances of a sweep in float32 positive, and tell whether nothing overflowed."""
-    if isinstance(components, Triangular):
+    if components.panels.size:
         k, width, _ = sums.second.shape
         sums.second.reshape(k, width * width)[:, :: width + 1] *= 1 + _SUM_ERROR
     else:

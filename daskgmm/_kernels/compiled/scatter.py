@@ -17,6 +17,7 @@ from daskgmm._kernels.compiled.vectors import (
     stack,
     store,
     total,
+    where_less,
     width_for,
     zero_register,
     zeros_for,
@@ -35,13 +36,21 @@ def row_sum(resp: FloatArray, n: int, j: int) -> float:
 
 
 @block
-def list_above(resp: FloatArray, n: int, j: int, least: float, places: IntArray) -> int:
-    """List the rows whose r is at least `least`, and count them."""
-    count, step, threshold = 0, width_for(resp), zeros_for(resp) + least
+def list_significant(
+    resp: FloatArray, n: int, weights: FloatArray, share: float, negligible: float, places: IntArray
+) -> int:
+    """List the rows whose w r is not negligible beside `share`, which is Σ w r, and count them.
+
+    A row of small weight may lie so far out that it matters, so it is compared with a tile of its
+    own weight instead. The first rows of `resp` and `weights` hold w r and w.
+    """
+    count, step = 0, width_for(resp)
     for start in range(0, n, WORD):
         bits = 0
-        for t in range(0, min(WORD, n - start), step):
-            bits |= bits_at_most(threshold, load(resp, j, start + t)) << t
+        for t in range(start, min(start + WORD, n), step):
+            own = load(weights, 0, t) * float(n)
+            least = where_less(own, share, own, share) * negligible
+            bits |= bits_at_most(least, load(resp, 0, t)) << (t - start)
         count = list_bits(bits, start, places, count)
     return count
 

@@ -41,7 +41,7 @@ _MOST_PASSING = 0.6  # of the pairs with missing values, beyond which bounds sav
 
 # The most rows, pairs and cells in a batch. Dense components need long runs of rows. For the
 # others, it is worth more that the batch stays in the cache.
-_LONG_BATCH = 2048, 2**20, 2**18
+_LONG_BATCH = 2048, 2**20, 2**20
 _SHORT_BATCH = 256, 2**18, 2**14
 
 
@@ -52,7 +52,7 @@ class Costs:
         self.form, self.k, self.d, self.n = form, k, d, n
         distance = self._distance(d)
         if form == TRIANGULAR:
-            # A component's run of rows is padded to whole vectors, which is dear if it is short.
+            # A component's run of rows is padded to whole vectors, a waste if it is short.
             padded = distance * (1 + WIDTH / (1 + _RUN_SHARE * batch_size(n, k, d, True) / k))
             self.dropped, exact, pair_scatter = padded / 4 + 250, 1.7 * padded + 700, padded + 250
             scatter = distance / 3  # the plain sweep leaves out most rows too

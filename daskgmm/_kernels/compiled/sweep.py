@@ -5,12 +5,13 @@ It evaluates every component for every row. Responsibilities live only as long a
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from itertools import product
 
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, method
-from daskgmm._kernels.compiled.forms import FORMS, Shared
+from daskgmm._kernels.compiled.forms import Diagonal, Isotropic, Narrow, Shared, Triangular
 from daskgmm._kernels.compiled.layout import (
     OVERHANG,
     ROWS,
@@ -21,13 +22,14 @@ from daskgmm._kernels.compiled.layout import (
     Sums,
 )
 from daskgmm._kernels.compiled.softmax import LABEL, LOG_DENSITY, WEIGHT, find_likeliest, softmax
-from daskgmm._kernels.compiled.terms import Terms, add_terms, count_levels, find_slots
+from daskgmm._kernels.compiled.terms import NoTerms, Terms
 from daskgmm._kernels.compiled.vectors import WIDTH, prefetch, width_for
 from daskgmm._types import FloatArray
 
 ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
 
 _log_joint, _add_moments = method("log_joint"), method("add_moments")
+_add_terms, _count_levels = method("add_to_tile"), method("count_tile")
 
 
 @block
@@ -49,7 +51,7 @@ def _sweep(
     doubles: FloatArray,
     singles: SingleArray,
     weights: FloatArray,
-    terms: Terms,
+    terms: Terms | NoTerms,
     components: Components,
     buffers: Buffers,
     sums: Sums,
@@ -77,8 +79,7 @@ def _sweep(
                 tile[i, t] = tile[i, 0]
 
         _log_joint(components, n, buffers)
-        find_slots(terms, start, count)
-        add_terms(terms, start, count, 0, joint)
+        _add_terms(terms, start, count, joint)
         find_likeliest(joint, n, per_row)
         for t in range(count if len(labels) else 0):
             labels[start + t] = int(per_row[LABEL, t])
@@ -86,7 +87,7 @@ def _sweep(
             continue
 
         softmax(joint, n, per_row, sums.totals)
-        count_levels(terms, count, joint)
+        _count_levels(terms, count, joint)
         for t in range(count if len(log_density) else 0):
             log_density[start + t] = per_row[LOG_DENSITY, t]
         for t in range(count if len(proba) else 0):
@@ -96,14 +97,17 @@ def _sweep(
             _add_moments(components, n, buffers, sums)
 
 
-def _signature(form: type, in_float32: bool) -> tuple[Any, ...]:
+def _kernel(form: type, terms: type, in_float32: bool) -> Callable[..., None]:
     components = grouped(form, ROUNDED if in_float32 else ())
     buffers = grouped(Buffers, Buffers._fields[:-1] if in_float32 else ())
-    return *ROWS, grouped(Terms), components, buffers, grouped(Sums), grouped(ByRow), types.intp
+    results = grouped(Sums), grouped(ByRow)
+    return kernel(*ROWS, grouped(terms), components, buffers, *results, types.intp)(_sweep)
 
 
-# Each form has kernels of its own, so that a fit compiles only those that it uses.
-SWEEPS = {form: kernel(*_signature(form, False))(_sweep) for form in FORMS.values()}
-FLOAT32_SWEEPS = {
-    form: kernel(*_signature(form, True))(_sweep) for form in FORMS.values() if form is not Shared
-}
+# A kernel for each form, kind of terms and precision, so that a fit compiles only what it uses.
+_ROUGH_FORMS = Narrow, Triangular, Diagonal, Isotropic
+_VARIANTS: list[tuple[type, type, bool]] = [
+    *product((*_ROUGH_FORMS, Shared), (NoTerms, Terms), [False]),
+    *product(_ROUGH_FORMS, [NoTerms], [True]),
+]
+SWEEPS = {variant: _kernel(*variant) for variant in _VARIANTS}

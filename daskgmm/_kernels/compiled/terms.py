@@ -27,14 +27,41 @@ class Terms(NamedTuple):
     slots: Integers2  # (b, c)
     lanes: Floats2  # (b, LANES)
 
+    def add_to_tile(self, start: int, count: int, joint: FloatArray) -> None:
+        find_slots(self, start, count)
+        add_terms(self, start, count, 0, joint)
+
+    def count_tile(self, count: int, resp: FloatArray) -> None:
+        """Add a tile's weighted responsibilities to the counts of its rows' levels."""
+        _, _, _, counts, slots, lanes = self
+        for first in range(0, len(resp) if len(counts) else 0, LANES):
+            for j in range(first, min(first + LANES, len(resp))):
+                for t in range(count):
+                    lanes[t, j - first] = resp[j, t]
+            for t in range(count):
+                shares = load_register(lanes, t, 0)
+                for i in range(slots.shape[1]):
+                    slot = slots[t, i]
+                    store(counts, slot, first, load_register(counts, slot, first) + shares)
+
+
+class NoTerms(NamedTuple):
+    """Takes the place of `Terms` in the plain sweeps of most fits, which then compile sooner."""
+
+    def add_to_tile(self, start: int, count: int, joint: FloatArray) -> None:
+        pass
+
+    def count_tile(self, count: int, resp: FloatArray) -> None:
+        pass
+
 
 _NOTHING = np.empty((0, 0))
-_NO_TERMS = Terms(_NOTHING, _NOTHING, _NOTHING, _NOTHING, np.empty((0, 0), np.int64), _NOTHING)
+_EMPTY_TERMS = Terms(_NOTHING, _NOTHING, _NOTHING, _NOTHING, np.empty((0, 0), np.int64), _NOTHING)
 
 
-def terms_of(lookup: Lookup, b: int = 2 * TILE) -> Terms:
+def terms_of(lookup: Lookup, b: int = TILE) -> Terms:
     if lookup is NO_LOOKUP:
-        return _NO_TERMS
+        return _EMPTY_TERMS
     codes, offsets = (np.require(a, float, ["C", "W"]) for a in (lookup.codes, lookup.offsets))
     room = np.empty((b, codes.shape[1]), np.int64), np.zeros((b, LANES))
     return Terms(codes, offsets, *lookup.tables, *room)
@@ -76,18 +103,3 @@ def add_terms(terms: Terms, start: int, count: int, first: int, joint: FloatArra
     for t in range(count if len(terms.offsets) else 0):
         for j in range(len(joint)):
             joint[j, t] += terms.offsets[start + t, first + j]
-
-
-@block
-def count_levels(terms: Terms, count: int, resp: FloatArray) -> None:
-    """Add a tile's weighted responsibilities to the counts of its rows' levels."""
-    _, _, _, counts, slots, lanes = terms
-    for first in range(0, len(resp) if len(counts) else 0, LANES):
-        for j in range(first, min(first + LANES, len(resp))):
-            for t in range(count):
-                lanes[t, j - first] = resp[j, t]
-        for t in range(count):
-            shares = load_register(lanes, t, 0)
-            for i in range(slots.shape[1]):
-                slot = slots[t, i]
-                store(counts, slot, first, load_register(counts, slot, first) + shares)
