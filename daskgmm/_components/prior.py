@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._summaries.column_types import GRID_ROWS, ColumnTypes
+from daskgmm._summaries.column_types import GRID_ROWS, ColumnTypes, Curve
+from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, checked
@@ -28,7 +29,6 @@ _IMAGINARY_ROWS = 2.0  # that a cluster without rows is given
 _MOST_ROWS_A_COLUMN = 12  # with so many for each column, even a full covariance is given none
 _ROWS_FOR_A_VARIANCE = 20  # a cluster with fewer may not be much narrower than the others
 _FADING = 1.5  # that bound falls as this power of the rows; a slower fall widens real clusters
-_SPIKE_SHARE = 0.01  # a lighter cluster on one repeated value has the evidence of a single row
 
 _CLASS_ROWS_A_COLUMN = 6  # a class with fewer is topped up with rows of the pooled covariance
 _CLASS_LEAST_SHARE = 0.1  # of the pooled variance, for a class that is constant in a column
@@ -66,7 +66,9 @@ class Prior:
         whole, pool = numeric.whole, numeric.pool
         types = whole.types
         if len(whole.sample) <= k:  # each distinct row gets a cluster, however narrow
-            types = types.as_continuous()
+            types = ColumnTypes(types.scale, np.zeros(numeric.d), types.constant)
+        elif k == 1:  # a heap has no other cluster to take rows from
+            types = replace(types, heaps=())
         ridge = np.where(types.constant, CONSTANT_VARIANCE, _SCALE_SHARE * types.scale**2)
         null = whole.null_space if correlated else None
         prior = cls(ridge, types, summary.row_weight, null=null, smooths_levels=True)
@@ -112,11 +114,12 @@ class Prior:
         bound = np.maximum(self.types.resolution_at(means) ** 2, self.least)
         if rows is None or len(rows) == 1:
             return bound
-        many = max(_ROWS_FOR_A_VARIANCE, _SPIKE_SHARE * rows.sum())
+        many = max(_ROWS_FOR_A_VARIANCE, HEAP_SHARE * rows.sum())
         if self.observed is None and rows.min() >= many:
             return bound
         flat = ((conditional <= self.collapsed(variances)) & ~self.types.constant).any(axis=1)
-        is_spike = flat & (rows < _SPIKE_SHARE * rows.sum())
+        # A few equal rows, too few to be a heap, have the evidence of a single one.
+        is_spike = flat & (rows < HEAP_SHARE * rows.sum())
         evidence = np.where(is_spike, np.minimum(rows, 1), rows)[:, None]
         if self.observed is not None and conditional.shape == self.observed.shape:
             # A column's regression on the others uses up one of its rows for each of them.
@@ -142,7 +145,7 @@ class Prior:
         if types is None:
             return self
         columns = numeric.columns
-        if types.uneven or types.step.any():
+        if types.uneven or types.heaps or types.step.any():
             types = types.updated(numeric.types, columns, share * (batch.n_rows >= GRID_ROWS))
         if null is not None and not null.holds_for(numeric.drawn):
             null = None
@@ -159,7 +162,12 @@ class Prior:
             return None
         return {
             "added": self.ridge,
-            "scales": {"local": types.scale, "step": types.step, "uneven": types.uneven},
+            "scales": {
+                "local": types.scale,
+                "step": types.step,
+                "uneven": [*map(tuple, types.uneven)],
+                "heaps": [*map(tuple, types.heaps)],
+            },
             "constant": types.constant,
             "row_weight": self.row_weight,
             "least": self.least + np.zeros(len(types.scale)),
@@ -171,7 +179,8 @@ class Prior:
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], d: int) -> Prior:
         scales, constant, pooled = fields["scales"], fields["constant"], fields.get("pooled")
-        types = ColumnTypes(scales["local"], scales["step"], constant, scales.get("uneven", ()))
+        curves = ([Curve(*each) for each in scales.get(kind, ())] for kind in ("uneven", "heaps"))
+        types = ColumnTypes(scales["local"], scales["step"], constant, *curves)
         checked(
             [fields["added"], constant, fields["least"], types.scale, types.step], "floor", (5, d)
         )

@@ -7,10 +7,12 @@ if merging two others costs less than they gain. Earlier rows are gone, so draws
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import chdtri
 
 from daskgmm._components.statistics import DegenerateError
@@ -20,22 +22,30 @@ from daskgmm._em.effort import Effort
 from daskgmm._em.far_rows import move_to_far_group, reassigned
 from daskgmm._em.m_step import MStep
 from daskgmm._em.run import SINGULAR
+from daskgmm._em.spec import Start
+from daskgmm._em.trials import tried
 from daskgmm._engine.scan.table import Table
 from daskgmm._model import codec
 from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.queries import QueryBatch, Selection
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import summarize
+from daskgmm._summaries.summary import DataSummary, summarize
 from daskgmm._summaries.survey import Sampled
 from daskgmm._types import NO_CLASS, FloatArray
 
 _FEWEST_ROWS = 10  # fewer unusual rows are outliers, and not a new cluster
 _UNUSUAL = 0.02  # a row is unusual if at most this share of any cluster's own rows score so low
+_FALLING = 0.97  # a variance bound is being let go if one batch takes it below this share of itself
+_SHAPING = 0.1  # it may have shaped a cluster while it is at least this share of the cluster's sd
+_ALIKE = 0.3  # a batch looks like the stream if its means and sds are within this many sds
+
+NewStart: TypeAlias = Callable[[DataSummary], Start]
 
 
 def online_update(
-    table: Table, mixture: Mixture, seen: float, state: Any, forgetting: float
+    table: Table, mixture: Mixture, seen: float, state: Any, forgetting: float, start: NewStart
 ) -> Iterate | None:
     """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has any rows.
 
@@ -57,16 +67,53 @@ def online_update(
     prior = mixture.model.prior.after(batch, mixture.means[mixture.sizes.argmax()], share)
     m_step = MStep(replace(mixture.model, prior=prior))
     try:
-        if mixture.k > 1 and effort.can_merge and _has_a_new_group(mixture, batch.drawn):
+        moved = mixture
+        if mixture.k > 1 and _has_outgrown_its_bound(mixture, m_step.model, batch):
+            moved, memory = _start_again(m_step, batch, mixture, memory, start)
+        elif mixture.k > 1 and effort.can_merge and _has_a_new_group(mixture, batch.drawn):
             moved, memory = _make_room(
                 replace(effort, model=m_step.model), batch.drawn, mixture, memory
             )
-            if moved is not mixture:
-                totals = table.scan(QueryBatch([(Selection(), EStep(moved.density))]))[0]
+        if moved is not mixture:
+            totals = table.scan(QueryBatch([(Selection(), EStep(moved.density))]))[0]
         statistics = totals.statistics + memory
         return Iterate(m_step.update(statistics, mixture), statistics, objective)
     except DegenerateError:
         raise ValueError(SINGULAR) from None
+
+
+def _has_outgrown_its_bound(mixture: Mixture, model: Model, batch: DataSummary) -> bool:
+    """Whether a variance bound that has shaped the clusters is being let go.
+
+    The batch must also look like the stream so far, or it could not stand for the earlier rows.
+    """
+    before, after = mixture.model.prior.types, model.prior.types
+    if before is None or after is None or after is before:
+        return False
+    means, weights, columns = mixture.means, mixture.weights, batch.numeric.columns
+    old, new = before.resolution_at(means), after.resolution_at(means)
+    if not ((new < _FALLING * old) & (old > _SHAPING * np.sqrt(mixture.variances))).any():
+        return False
+    mean = weights @ means
+    variance = weights @ (mixture.variances + (means - mean) ** 2)
+    gaps = abs(columns.mean - mean) + abs(np.sqrt(columns.variance) - np.sqrt(variance))
+    return bool((gaps <= _ALIKE * np.sqrt(variance))[~before.constant].all())
+
+
+def _start_again(
+    m_step: MStep, batch: DataSummary, mixture: Mixture, memory: ModelStatistics, start: NewStart
+) -> tuple[Mixture, ModelStatistics]:
+    """Takes the batch's own clusters if they are clearly likelier, with the old numbers."""
+    effort, rows = Effort(m_step.model, mixture.k), batch.drawn
+    old, new = (tried(effort, rows, each, 1) for each in (mixture, start(batch).initialize(m_step)))
+    if new.objective < old.objective + 2 * effort.noise(len(rows)):
+        return mixture, memory
+    shared = (
+        mixture.density.responsibilities(rows.rows)
+        @ new.mixture.density.responsibilities(rows.rows).T
+    )
+    found = new.mixture[linear_sum_assignment(shared, maximize=True)[1]]
+    return found, m_step.model.expected_statistics(found.parameters, found.weights * memory.total)
 
 
 def _excess(mixture: Mixture, batch: Sample, share: float) -> FloatArray:

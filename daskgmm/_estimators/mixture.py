@@ -31,6 +31,7 @@ from daskgmm._estimators.saving import saved
 from daskgmm._model import codec
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
+from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.classic import FIRST_NOISE, Given, Partial
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.decimal_grids import flags_that_hold
@@ -201,7 +202,9 @@ class GaussianMixture(MixtureEstimator):
                 if not isinstance(self.reg_covar, str):
                     prior = Prior.fixed(self.reg_covar)
                 mixture = replace(mixture, model=replace(mixture.model, prior=prior))
-                update = online_update(table, mixture, self._weight_seen(), state, self.forgetting)
+                update = online_update(
+                    table, mixture, self._weight_seen(), state, self.forgetting, self._new_start
+                )
             if update is not None:
                 self._set_schema(replace(self._schema, flags=self._flags_under(update.mixture)))
                 self._set_mixture(update.mixture, update.statistics)
@@ -252,6 +255,9 @@ class GaussianMixture(MixtureEstimator):
 
     def _grid(self) -> list[tuple[int, ModelType]]:
         return [(self.n_components, self._model_type)]
+
+    def _new_start(self, batch: DataSummary) -> Start:
+        return Automatic(self.n_components, Partitioner(batch, 0, len(batch.drawn)))
 
     def _learn_levels(self, table: Table, state: Any) -> Any:
         """Survey a batch for new levels, encode it, and return the state with those levels."""

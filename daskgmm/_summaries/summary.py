@@ -11,6 +11,7 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.column_types import SCALE_ROWS, ColumnTypes
 from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.evidence import MOST_REPEATS, chance_repeats, weight_of_a_row
 from daskgmm._summaries.level_axes import level_axes
 from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.null_space import NullSpace
@@ -22,7 +23,6 @@ from daskgmm._types import BoolArray, FloatArray
 _BINS = 2048  # for a single column: so fine that a scan or two make up for them
 _OVERSUPPLY = 1.5  # of the sample, that blocks offer together: some are smaller than others
 _RARE_SHARES = 0.25, 0.025, 0.0025  # columns that fewer rows have are fitted on their own rows
-_BULK_SCALES = 3  # a column's sd may be this many times its scale before far values are blamed
 _POOLED_ROWS = 2**14  # from all classes together
 _SHRINK = 0.5  # imaginary uncorrelated rows for each column, among the pooled ones
 
@@ -43,6 +43,7 @@ class DataSummary:
     pool: Pool | None = None  # for a class, what all classes have in common
     logged: Collection[int] = ()  # the columns that are logarithms, once their codes are gone
     strict: bool = False  # whether a row that is at all off a direction without variance is odd
+    repeats: float = 1.0  # by how much weights or duplicates overstate the evidence
 
     @cached_property
     def names(self) -> Sequence[Hashable]:
@@ -54,13 +55,18 @@ class DataSummary:
 
     @property
     def row_weight(self) -> float:
-        """The weight that counts as one row: 1, unless the weights are shares."""
-        return min(self.weight / self.n_rows, 1.0)
+        """The weight that is worth one independent row: 1, unless the rows have weights."""
+        return min(self.weight / self.n_rows, 1.0) * self.repeats
 
     @property
     def counted_rows(self) -> float:
-        """Each row as often as its weight says, unless the weights are shares."""
+        """The effective number of distinct rows."""
         return self.weight / self.row_weight
+
+    @property
+    def inflation(self) -> float:
+        """What likelihoods are divided by, where they are weighed against a model's size."""
+        return max(self.repeats / MOST_REPEATS, 1.0)
 
     @property
     def exact(self) -> bool:
@@ -111,7 +117,7 @@ class DataSummary:
     @property
     def bulk_variance(self) -> FloatArray:
         """Each numeric column's variance, unless far clusters or fill values inflate it."""
-        return np.minimum(self.numeric.columns.variance, (_BULK_SCALES * self.types.scale) ** 2)
+        return self.types.bulk_variance(self.numeric.columns)
 
     @cached_property
     def rare_columns(self) -> tuple[BoolArray, ...]:
@@ -148,7 +154,20 @@ class DataSummary:
         return [encoding.names[i] for i in np.flatnonzero(constant)]
 
     def batch(self, size: int, rng: np.random.Generator) -> Sample:
-        return self.sample.draw(size, self.row_weight, rng)
+        """Rows for a start. No single one weighs enough to attract a cluster."""
+        return self._tempered.draw(size, self.row_weight, rng)
+
+    @cached_property
+    def _tempered(self) -> Sample:
+        sample = self.sample
+        if (
+            sample is not self.drawn
+            or not self.encoding.n_numeric
+            or sample.counts.max() <= MOST_REPEATS
+        ):
+            return sample
+        kept = np.minimum(MOST_REPEATS * chance_repeats(sample) / sample.counts, 1)
+        return replace(sample, weights=sample.weights * kept, counts=sample.counts * kept)
 
     def count_distinct(self, limit: int) -> int:
         """The distinct rows in the sample, up to `limit`."""
@@ -172,6 +191,7 @@ class DataSummary:
             title=f"Column {self.names[position]!r}: ",
             n_alike=self.encoding.n_numeric,
             logged=[0] if position in self.encoding.amounts else [],
+            repeats=self.repeats,
         )
 
 
@@ -189,9 +209,9 @@ class Pool:
         columns = Columns.join([each.columns for each in self.classes])
         drawn = Sample.concatenate(self._samples).distinct(columns)
         first = self.classes[0]
-        return DataSummary(
-            Selection(), first.encoding, n_rows, weight, columns, drawn, False, logged=first.logged
-        )
+        repeats = sum(each.weight * each.repeats for each in self.classes) / weight
+        whole = DataSummary(Selection(), first.encoding, n_rows, weight, columns, drawn, False)
+        return replace(whole, logged=first.logged, repeats=repeats)
 
     @cached_property
     def numeric(self) -> Pool:
@@ -255,15 +275,19 @@ def _summary(table: Scannable, label: Hashable, census: Census, n_classes: int) 
     sample = Sample(
         reservoir.values, reservoir.weights, reservoir.counts / row_weight, table.mapper
     )
+    drawn = sample.distinct(census.columns).weighing(census.weight)
+    # Latent class data comes as patterns with counts, so without numbers every count is evidence.
+    repeats = weight_of_a_row(drawn) if table.encoding.n_numeric else 1.0
     return DataSummary(
         Selection(label),
         table.encoding,
         census.n_rows,
         census.weight,
         census.columns,
-        sample.distinct(census.columns).weighing(census.weight),
+        replace(drawn, counts=drawn.counts / repeats),
         complete=len(sample) >= census.n_rows,
         n_alike=n_classes,
+        repeats=repeats,
     )
 
 

@@ -230,7 +230,7 @@ def test_what_a_component_lacks_is_refused_by_name():
     component, X, mixture = Poisson(3), counts(APART, 100), given(APART).mixture
     with surveyed(chunked(X, 50)) as (table, _):
         for lacking, ask in {
-            "partial_fit": lambda: online_update(table, mixture, 100, None, 0),
+            "partial_fit": lambda: online_update(table, mixture, 100, None, 0, None),
             "attributes": lambda: codec.to_attributes(mixture),
             "scikit-learn": lambda: codec.to_sklearn(mixture),
             "conditional": lambda: mixture.density.condition(X),

@@ -1,0 +1,72 @@
+"""Heaps: values that far more rows repeat than their neighbours explain.
+
+A detector's zero, a limit, or one box ticked throughout offers more likelihood than any real
+cluster does, since a cluster on it can be as narrow as it likes. So a cluster near a heap must be
+about as wide as the stretch of the column that holds as many other rows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from daskgmm._types import FloatArray
+
+HEAP_SHARE = 0.01  # the least share of the rows in a heap; the prior takes fewer for a single row
+_SIGNIFICANCE = 4.0  # a count is clearly larger than another if by this many standard errors
+_NEAREST = 1 / 3  # the stretch is extrapolated from this part of it, so that it spans no valley
+_ISOLATED = 2.0  # a heap so many sds from all other rows is a fill value, and may have a cluster
+_FADING = 0.25  # the bound falls by this share of the distance between a cluster and the heap
+# A cluster on a count's long tail gains likelihood too. It gains little once every cluster's sd is
+# this many times the count's own, times the share of zeros.
+_TAIL_WIDTH = 3.3
+
+
+def heap_bound(
+    levels: FloatArray, counts: FloatArray, sd: float, is_discrete: bool
+) -> tuple[FloatArray, FloatArray] | None:
+    """The corners of a curve: where a cluster's mean lies, and the least sd that it may have there.
+
+    `sd` is that of the column's bulk. A column without heaps has no curve, and nor has a flag.
+    """
+    excess = counts - np.convolve(counts, [1, 0, 1])[1:-1]
+    is_heap = (excess > _SIGNIFICANCE * np.sqrt(counts)) & (counts > HEAP_SHARE * counts.sum())
+    if len(levels) < 3 or not is_heap.any():
+        return None
+    heaps = np.flatnonzero(is_heap)
+    widths = np.array([_width(levels, counts, heap, sd) for heap in heaps])
+    widths = np.minimum(widths * np.sqrt(excess[heaps] / counts[heaps]), sd)
+    starts, ends = levels[heaps], levels[heaps]
+    if is_discrete and is_heap[0]:
+        n = _first_mode(levels, counts)
+        spread = np.sqrt(np.cov(levels[:n], aweights=counts[:n], bias=True))
+        widths = np.append(widths, _TAIL_WIDTH * spread * counts[0] / counts[:n].sum())
+        starts, ends = np.append(starts, levels[0]), np.append(ends, levels[n - 1])
+    corners = np.unique(np.r_[starts - widths / _FADING, starts, ends, ends + widths / _FADING])
+    distances = np.maximum(starts - corners[:, None], corners[:, None] - ends).clip(min=0)
+    return (
+        (corners, (widths - _FADING * distances).max(axis=1).clip(min=0)) if widths.any() else None
+    )
+
+
+def _width(levels: FloatArray, counts: FloatArray, heap: int, sd: float) -> float:
+    """How far from a heap one must go to find as many other rows, or all others."""
+    distances = abs(levels - levels[heap])
+    order = np.argsort(distances, kind="stable")
+    nearby, distances = np.cumsum(counts[order]) - counts[heap], distances[order]
+    if distances[np.searchsorted(nearby, HEAP_SHARE * nearby[-1])] > _ISOLATED * sd:
+        return 0.0
+    return float(np.interp(_NEAREST * min(counts[heap], nearby[-1]), nearby, distances) / _NEAREST)
+
+
+def _first_mode(levels: FloatArray, counts: FloatArray) -> int:
+    """How many levels lie before the first valley. Beyond it is another cluster, and not a tail.
+
+    Bins that double in width hold ever fewer rows of a tail, however thinly those are spread.
+    """
+    bins = np.log2((levels[1:] - levels[0]) / (levels[1] - levels[0]) + 1e-9).astype(int)
+    totals = np.bincount(bins, counts[1:])
+    rises = np.flatnonzero(
+        totals - np.minimum.accumulate(totals) > _SIGNIFICANCE * np.sqrt(2 * totals)
+    )
+    valley = totals[: rises[0]].argmin() if len(rises) else len(totals)
+    return 1 + int(np.searchsorted(bins, valley))
