@@ -98,6 +98,8 @@ def _extrapolate(
         if abs(second.objective - point.objective) < tol / 100:
             return second
         best = third = e_step(m_step.update(second.statistics, second.mixture))
+        if abs(third.objective - second.objective) < tol / 100:
+            return third
         m0, m1 = point.statistics, second.statistics
         r, v = m1 - m0, third.statistics + m0 - m1 * 2
         length = min(_norm(r, third.mixture) / max(_norm(v, third.mixture), 1e-300), longest)

@@ -29,7 +29,10 @@ _NOISE_SHARE, _MOST_NOISE_SHARE = 0.01, 0.1  # the latter for one of many classe
 _PASS_MARKUP = 4.0  # each further scan must promise this many times as much: real data creeps
 _SPENT = 30.0  # times the tolerance: a guess that moved the likelihood less leaves less still
 _PLAIN_TOL = 1e-6  # without acceleration, where a small gain may be far from the optimum
-_POLISHED = 1e-13  # nats a row, for as long as steps are cheap: border rows' labels turn on it
+_POLISHED = (
+    0.01  # where steps are cheap, they go on while they add this to the total log-likelihood
+)
+_ROUNDING = 1e-13  # a smaller gain per row cannot be measured
 
 _TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample as a control variate; each failure moves one further
 # The most steps on the sample and, with `tol="auto"`, the most that they may cost in passes.
@@ -103,7 +106,7 @@ class Run:
         seen = self.sample.as_seen(self.summary.row_weight)
         if thorough:
             self.mixture = self.start.improve(self.m_step, self.mixture)
-        if self.spec.accelerate and self.mixture.k > 1:
+        if self.spec.accelerate and self.mixture.k > 1 and not self.start.adequate:
             self.mixture = stepwise(self.effort, self.summary, self.mixture, self.spec.seed)
         if thorough and self.start.seeks_far_rows:
             self.mixture = self._with_far_groups(seen, self.mixture)
@@ -185,14 +188,10 @@ class Run:
             return m_step.adopt(plain_steps(MStep(m_step.model), seen, mixture, steps), self.sample)
         mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
         tol, steps = self._inner_tol, self._steps(*_BEFORE_SCANS)
-        if (
-            not self.summary.complete
-        ):  # beyond its own noise, the sample shows no way to the optimum
+        if not self.summary.complete:
+            # Beyond its own sampling noise, the sample shows nothing about the optimum.
             tol = max(tol, _NOISE_SHARE * effort.noise(len(seen)) / 10)
         mixture = squarem(m_step, seen, mixture, tol, steps, self.spec.tol is None).mixture
-        if self.summary.complete and self._polishes:
-            steps = effort.cheap_steps(len(seen)) if effort.is_tiny(len(seen)) else _POLISHING_STEPS
-            mixture = squarem(m_step, seen, mixture, _POLISHED, steps).mixture
         return mixture if seen is self.sample else m_step.adopt(mixture, self.sample)
 
     @property
@@ -202,14 +201,12 @@ class Run:
         return ours and self.fitted_on_sample and self.summary.exact
 
     @property
-    def _polishes(self) -> bool:
-        return not self._lag and self.effort.cheap_steps(len(self.sample)) >= _POLISHING_STEPS
-
-    @property
     def _inner_tol(self) -> float:
         """What three steps on the sample must gain."""
-        tol = self.tol if self.spec.tol is None and not self._polishes else self.tol / 100
-        return max(tol, self._lag / 100, _POLISHED)
+        tol = self.tol if self.spec.tol is None else self.tol / 100
+        if not self._lag and self.effort.cheap_steps(len(self.sample)) >= _POLISHING_STEPS:
+            tol = min(tol, _POLISHED / self.summary.counted_rows)
+        return max(tol, self._lag / 100, _ROUNDING)
 
     def _steps(self, most: int, passes: int) -> int:
         if self.spec.tol is not None or self.start.given:

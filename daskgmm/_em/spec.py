@@ -20,6 +20,7 @@ class Start(ABC):
     k: int
     given = False  # by the user: the first scan then scores it as it is, and its order stays
     seeks_far_rows = False  # whether components may be moved to rows that none explains
+    adequate = False  # whether a test has shown that its mixture already describes the rows
 
     @abstractmethod
     def initialize(self, m_step: MStep) -> Mixture:

@@ -41,9 +41,10 @@ def likeliest(
     proposals: Sequence[Proposal],
     steps: int,
     spares: Sequence[Proposal] = (),
+    best: Trial | None = None,
 ) -> Trial:
-    """The best proposal. `spares` are tried too, until the best optimum has been found twice."""
-    best, confirmed = None, False
+    """The best proposal, or the `best` so far. `spares` follow until one optimum is found twice."""
+    confirmed = False
     for place, proposal in enumerate([*proposals, *spares]):
         if place >= len(proposals) and confirmed:
             break

@@ -7,6 +7,7 @@ each round splits every cluster and merges back down, which moves clusters to wh
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,6 +23,7 @@ from daskgmm._em.trials import SAME_OPTIMUM, TRIAL_TOL, Proposal, likeliest, tri
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import easier_relatives, with_covariance_type
+from daskgmm._starts.adequacy import is_adequate
 from daskgmm._starts.growth import grown
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._starts.principal import MOST_AXES
@@ -32,6 +34,7 @@ from daskgmm._starts.proposals import (
     Partition,
     affords_a_round,
     partitions,
+    plain_partition,
 )
 from daskgmm._summaries.sample import Sample
 
@@ -56,6 +59,7 @@ class Automatic(Start):
     partitioner: Partitioner
     frugal: bool = False  # whether to leave out what is done merely because it is cheap
     seeks_far_rows = True
+    adequate = False
 
     def initialize(self, m_step: MStep) -> Mixture:
         effort, batch = self._effort(m_step.model), self.partitioner.batch
@@ -70,7 +74,7 @@ class Automatic(Start):
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         effort, batch = self._effort(m_step.model), self.partitioner.batch
-        if self.k == 1 or not effort.can_merge or self._is_thin(effort):
+        if self.k == 1 or not effort.can_merge or self._is_thin(effort) or self.adequate:
             return mixture
         relatives = easier_relatives(effort.model)
         if relatives and effort.cheap_steps(len(batch)) and not effort.model.background:
@@ -130,11 +134,22 @@ class Automatic(Start):
         partitioner, batch = self.partitioner, self.partitioner.batch
         if self.k == 1:
             return partitioner.mixture(MStep(effort.model), np.zeros(len(batch), np.int64), 1)
-        proposals, spares = partitions(effort, partitioner)
-        if len(proposals) == 1 and not spares:
-            return proposals[0]()
         if affords_a_round(effort, partitioner):
-            return likeliest(effort, batch, proposals, _trial_steps(effort, batch), spares).mixture
+            steps, best = _trial_steps(effort, batch), None
+            with suppress(DegenerateError):
+                if first := plain_partition(effort, partitioner):
+                    # It is the cheapest proposal, and on simple data it is enough.
+                    if self._is_adequate(mixture := first(), overlapping=False):
+                        return mixture
+                    best = tried(effort, batch, mixture, steps)
+                    if self._is_adequate(best.mixture):
+                        return best.mixture
+            proposals, spares = partitions(effort, partitioner)
+            found = likeliest(effort, batch, proposals, steps, spares, best)
+            if found is not best:
+                self._is_adequate(found.mixture)
+            return found.mixture
+        proposals, _ = partitions(effort, partitioner)
         best = likeliest(effort, batch, proposals, 0)
         winner = proposals[best.place]
         # If seeds that lie far apart won, the clusters do too, and k-means will have missed some.
@@ -186,6 +201,10 @@ class Automatic(Start):
             return before.mixture, 0.0
         gain = after.objective - before.objective
         return (after if gain > TRIAL_TOL else before).mixture, gain
+
+    def _is_adequate(self, mixture: Mixture, overlapping: bool = True) -> bool:
+        self.adequate = is_adequate(mixture, self.partitioner.batch, overlapping)
+        return self.adequate
 
     def _is_thin(self, effort: Effort) -> bool:
         """Whether clusters would fit any rows of the batch so well that none can be judged."""

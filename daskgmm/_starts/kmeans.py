@@ -6,9 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
+from daskgmm._components.component import Responsibilities
 from daskgmm._em.e_step import responsibility_matrix
 from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.sweep import ISOTROPIC
+from daskgmm._model.density import SMALL_WORK
 from daskgmm._types import FloatArray, IntArray, Rows
 
 CELL_STEPS, CLUSTER_STEPS = 3, 10  # small cells need not settle, and clusters hardly
@@ -76,11 +78,23 @@ def kmeans(
     labels = nearest(points, centres)
     for _ in range(max_steps):
         sizes = np.bincount(labels, weights, k)[:, None]
-        np.divide(one_hot(labels, k, weights) @ points, sizes, out=centres, where=sizes > 0)
+        np.divide(
+            membership(labels, k, weights, points.shape[1]) @ points,
+            sizes,
+            out=centres,
+            where=sizes > 0,
+        )
         previous, labels = labels, nearest(points, centres)
         if (labels != previous).mean() < _SETTLED:
             break
     return labels
+
+
+def membership(labels: IntArray, k: int, weights: FloatArray, d: int) -> Responsibilities:
+    """As `one_hot`, but dense for a few rows of d columns, where that is quicker to build."""
+    if len(labels) * k * d > SMALL_WORK:
+        return one_hot(labels, k, weights)
+    return (labels == np.arange(k)[:, None]) * weights
 
 
 def one_hot(labels: IntArray, k: int, weights: FloatArray) -> csr_array:

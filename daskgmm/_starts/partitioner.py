@@ -12,7 +12,7 @@ import numpy as np
 from daskgmm._em.m_step import MStep
 from daskgmm._model.density import SMALL_WORK
 from daskgmm._model.mixture import Mixture
-from daskgmm._starts.kmeans import kmeans, one_hot
+from daskgmm._starts.kmeans import kmeans, membership
 from daskgmm._starts.principal import PrincipalAxes
 from daskgmm._starts.relocation import relocated
 from daskgmm._summaries.sample import Sample
@@ -59,7 +59,8 @@ class Partitioner:
         """For the batch without this share of its weight, from where its rows lie sparsest."""
         if share and share not in self._trimmed:
             order = self._densest_first
-            kept = np.cumsum(self.batch.weights[order]) <= (1 - share) * self.batch.weight
+            weights = self.batch.weights[order]
+            kept = np.cumsum(weights) - weights < (1 - share) * self.batch.weight
             self._trimmed[share] = Partitioner(self.summary, self.seed, self.size)
             self._trimmed[share].batch = self.batch[np.sort(order[kept])]
         return self._trimmed[share] if share else self
@@ -111,7 +112,9 @@ class Partitioner:
 
     def mixture(self, m_step: MStep, labels: IntArray, k: int) -> Mixture:
         """With a cluster for each of k groups of the batch."""
-        return m_step.update_from(self.batch.values, one_hot(labels, k, self.batch.weights))
+        return m_step.update_from(
+            self.batch.values, membership(labels, k, self.batch.weights, self.summary.d)
+        )
 
     def _units(self, view: str) -> FloatArray:
         whole = self.summary.whole

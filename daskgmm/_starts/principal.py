@@ -17,7 +17,7 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
-from daskgmm._starts.kmeans import CELL_STEPS, kmeans, one_hot
+from daskgmm._starts.kmeans import CELL_STEPS, kmeans, membership
 from daskgmm._summaries.column_types import SCALE_ROWS
 from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.sample import Sample
@@ -51,7 +51,9 @@ class PrincipalAxes:
         rows, m_step = self.rows, self.m_step
         n_cells = max(min(k + _SPARE_CELLS, len(rows) // _ROWS_A_CELL), k)
         labels = kmeans(rows.values, rows.weights, n_cells, rng, CELL_STEPS)
-        cells = m_step.update_from(rows.values, one_hot(labels, n_cells, rows.weights))
+        cells = m_step.update_from(
+            rows.values, membership(labels, n_cells, rows.weights, rows.values.shape[1])
+        )
         merged = merge_down(m_step, rows, cells, k)
         return plain_steps(m_step, rows, merged, 1).density.labels(rows.rows)
 

@@ -22,7 +22,7 @@ from daskgmm._starts.principal import MOST_AXES
 
 ROUND_STEPS = 20  # a partition or a round of splitting and merging costs about this many EM steps
 _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
-_MOST_PARTITIONS = 6
+_FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
 MANY_COLUMNS = 20  # among so many, scaling each column may drown the few that hold the clusters
 _UNEQUAL_UNITS = 1.5  # it does so if the largest scale is this many times the median
 _MANY_MODES = 2.5  # a column with this many times another's modes is also seen in their width
@@ -56,34 +56,47 @@ class Partition:
         return merge_down(m_step, partitioner.batch, cells, k)
 
 
+def plain_partition(effort: Effort, partitioner: Partitioner) -> Partition | None:
+    """k-means with k cells, unless it is both costly and unlikely to find every cluster."""
+    cheap = effort.cheap_steps(len(partitioner.batch)) >= ROUND_STEPS
+    return _plain(effort, partitioner) if cheap or effort.k <= _FEW_CLUSTERS else None
+
+
+def _plain(effort: Effort, partitioner: Partitioner) -> Partition:
+    return Partition(
+        effort, partitioner, "raw" if shares_one_unit(effort.model) else "scaled", effort.k
+    )
+
+
 def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition], list[Partition]]:
-    """One of each affordable kind, with the likeliest to serve first. And then second tries."""
+    """Besides `plain_partition`: one of each affordable kind, and then second tries."""
     k, d, whole = effort.k, effort.model.n_numeric, partitioner.summary.whole
     scales, one_unit = whole.types.scale, shares_one_unit(effort.model)
-    plain = Partition(effort, partitioner, "raw" if one_unit else "scaled", k)
+    plain = _plain(effort, partitioner)
     principal, spares = replace(plain, view=PRINCIPAL), []
     if affords_a_round(effort, partitioner):
-        kinds = [plain, principal] if d > 1 else [plain]
-        if (n_cells := _count_cells(effort, partitioner)) > k:
-            kinds = [replace(plain, n_cells=n_cells, max_steps=CELL_STEPS), *kinds[::-1]]
-        n_rows = len(partitioner.batch)
-        most = _MOST_PARTITIONS if effort.is_tiny(n_rows) else len(kinds)
-        tries = range(min(1 + effort.cheap_steps(n_rows) // ROUND_STEPS, most))
-        every = [replace(kinds[n % len(kinds)], attempt=n // len(kinds)) for n in tries]
-        chosen, spares = every[: len(kinds)], every[len(kinds) :]
+        n_rows, n_cells = len(partitioner.batch), _count_cells(effort, partitioner)
+        cells = replace(plain, n_cells=n_cells, max_steps=CELL_STEPS) if n_cells > k else plain
+        kinds = list(dict.fromkeys([cells, principal if d > 1 else cells]))
+        chosen = kinds[: 1 + effort.cheap_steps(n_rows) // ROUND_STEPS]
+        if plain_partition(effort, partitioner) in chosen:
+            chosen.remove(plain)
+        if effort.is_tiny(n_rows):
+            spares = [replace(kind, attempt=1) for kind in dict.fromkeys([*kinds, plain])]
     else:
         # No round will move clusters to where the rows are dense, so seeds are tried there too.
         chosen = [replace(plain, max_steps=CELL_STEPS, spread=spread) for spread in (True, False)]
+        cells = chosen[0]
     # A column that holds many clusters has a large scale, which would hide them among the others.
     if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_MANY_MODES):
-        chosen.append(replace(chosen[0], view="modes"))
+        chosen.append(replace(cells, view="modes"))
     if d >= MANY_COLUMNS and not one_unit and scales.max() > _UNEQUAL_UNITS * np.median(scales):
         chosen.append(replace(plain, view="raw"))
     if d >= MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
         chosen.append(principal)
     if d < effort.model.d:  # numbers may drown the clusters among the levels, and the reverse
         chosen.append(replace(plain, view="levels"))
-        chosen += [replace(chosen[0], view="numbers")] if d else []
+        chosen += [replace(cells, view="numbers")] if d else []
     return chosen, spares
 
 

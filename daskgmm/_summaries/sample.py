@@ -65,9 +65,11 @@ class Sample:
 
     def __getitem__(self, rows: Any) -> Sample:
         offsets = None if self.offsets is None else self.offsets[rows]
-        return Sample(
-            self.values[rows], self.weights[rows], self.counts[rows], self.mapper, offsets
-        )
+        by_number = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+        values = (
+            self.values.take(rows, axis=0) if by_number else self.values[rows]
+        )  # take is faster
+        return Sample(values, self.weights[rows], self.counts[rows], self.mapper, offsets)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Sample]) -> Sample:
