@@ -18,9 +18,9 @@ from daskgmm._types import FloatArray
 _CRISP = 0.01  # clusters stand apart if the rows' entropy, -log(top probability), averages less
 _LOW_DIMENSION = 3  # overlapping clusters are tested only in so few columns, where a grid sees all
 _ROWS_A_CELL = 10  # of that grid, on average
-_FEWEST_CELLS = 16  # for each cluster, on average; a coarser grid could reject nothing
+_FEWEST_SIDE = 5  # cells along each axis; a coarser grid would miss a small cluster
 _CHANCE_SDS = 3.0  # by which the grid's chi-squared statistic may exceed its expected value
-_JARQUE_BERA = 40.0  # skewness and kurtosis reject normality when their statistic is larger
+_JARQUE_BERA = 100.0  # skewness and kurtosis reject normality when their statistic is larger
 # Kurtosis less squared skewness is 3 for a normal, and nears 1 for two groups of any sizes.
 _TWO_GROUPS = 1.75
 
@@ -34,7 +34,7 @@ def is_adequate(mixture: Mixture, batch: Sample, overlapping: bool) -> bool:
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)
     crisp = found.entropy < _CRISP * batch.weight
     testable = overlapping and d <= _LOW_DIMENSION and model.rows_needed > d
-    if not (crisp or (testable and n >= mixture.k * _FEWEST_CELLS * _ROWS_A_CELL)):
+    if not (crisp or (testable and n >= mixture.k * _FEWEST_SIDE ** max(d, 2) * _ROWS_A_CELL)):
         return False
     labels = found.labels
     if not crisp:
