@@ -108,8 +108,7 @@ class SparseResponsibilities:
     scores: FloatArray  # (n,): unit-free
     rows: IntArray
     clusters: IntArray
-    shares: FloatArray  # of the row
-    weights: FloatArray  # the share, times the row's weight
+    weights: FloatArray  # the cluster's share of the row, times the row's weight
 
     @classmethod
     def of(cls, density: Density, batch: Sample) -> SparseResponsibilities:
@@ -125,9 +124,8 @@ class SparseResponsibilities:
         offsets = np.cumsum([0, *map(len, scores)]) * k
         rows, clusters = np.divmod(np.concatenate(list(map(np.add, places, offsets))), k)
         weighted = np.concatenate(weights)
-        shares = weighted / batch.weights[rows]
         total = reduce(operator.add, statistics)
-        return cls(total, np.concatenate(scores), rows, clusters, shares, weighted)
+        return cls(total, np.concatenate(scores), rows, clusters, weighted)
 
     def matrix(self, k: int) -> csr_array:
         return responsibility_matrix(self.clusters, self.rows, self.weights, (k, len(self.scores)))

@@ -59,8 +59,11 @@ def rescored(table: Fittable, results: Sequence[FitResult]) -> list[FitResult]:
 def _with_figures(result: FitResult, totals: Totals, n_passes: int) -> FitResult:
     mixture, weight, scores = result.mixture, result.summary.weight, dict(result.scores)
     if scores:
-        figures = criteria(totals.log_likelihood, totals.entropy, mixture.n_parameters, weight)
-        figures["log_likelihood"] = totals.log_likelihood
+        total, entropy = (
+            x / result.summary.inflation for x in (totals.log_likelihood, totals.entropy)
+        )
+        figures = criteria(total, entropy, mixture.n_parameters, result.summary.evidence)
+        figures["log_likelihood"] = total
         note = "a larger candidate, without its components on a few far rows"
         scores[mixture.k, mixture.model.name] = CandidateScore(math.nan, figures, True, note)
     bounds = *result.lower_bounds[:-1], totals.log_likelihood / weight

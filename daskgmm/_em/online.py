@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,42 +44,58 @@ _ALIKE = 0.3  # a batch looks like the stream if its means and sds are within th
 NewStart: TypeAlias = Callable[[DataSummary], Start]
 
 
-def online_update(
-    table: Table, mixture: Mixture, seen: float, state: Any, forgetting: float, start: NewStart
-) -> Iterate | None:
-    """The M-step on (1 - forgetting) × all earlier statistics + the batch's, if it has any rows.
+@dataclass(frozen=True)
+class Stream:
+    m_step: MStep
+    forgetting: float  # the share of the earlier batches' weight that each step drops
+    new_start: NewStart | None  # None if clusters must not be moved to other rows
 
-    `seen` is the weight of the earlier rows, and `state` what the codec has kept of them.
-    """
-    effort = Effort(mixture.model, mixture.k)
-    questions = EStep(mixture.density), Sampled(effort.batch_rows, mixture.model.d)
-    answers = table.scan(QueryBatch([(Selection(), question) for question in questions]))
-    if not answers:
-        return None
-    totals, batch = answers[0], summarize(table, {NO_CLASS: answers[1].census})[NO_CLASS]
-    # A model from scikit-learn has lost its row count, so it weighs as much as this batch.
-    sizes = mixture.weights * (batch.weight if math.isnan(seen) else seen)
-    memory = codec.from_state(replace(mixture, sizes=sizes), state) * (1 - forgetting)
-    share, objective = (
-        batch.weight / (batch.weight + memory.total),
-        totals.log_likelihood / batch.weight,
-    )
-    prior = mixture.model.prior.after(batch, mixture.means[mixture.sizes.argmax()], share)
-    m_step = MStep(replace(mixture.model, prior=prior))
-    try:
-        moved = mixture
-        if mixture.k > 1 and _has_outgrown_its_bound(mixture, m_step.model, batch):
-            moved, memory = _start_again(m_step, batch, mixture, memory, start)
-        elif mixture.k > 1 and effort.can_merge and _has_a_new_group(mixture, batch.drawn):
-            moved, memory = _make_room(
-                replace(effort, model=m_step.model), batch.drawn, mixture, memory
-            )
-        if moved is not mixture:
-            totals = table.scan(QueryBatch([(Selection(), EStep(moved.density))]))[0]
-        statistics = totals.statistics + memory
-        return Iterate(m_step.update(statistics, mixture), statistics, objective)
-    except DegenerateError:
-        raise ValueError(SINGULAR) from None
+    def updated(
+        self, table: Table, mixture: Mixture, seen: float, state: Any
+    ) -> tuple[Iterate, DataSummary] | None:
+        """The M-step on the remembered statistics and the batch's, unless that has no rows.
+
+        `seen` is the weight of the earlier rows, and `state` what the codec has kept of them.
+        """
+        mixture, model = replace(mixture, model=self.m_step.model), self.m_step.model
+        questions = EStep(mixture.density), Sampled(Effort(model, mixture.k).batch_rows, model.d)
+        answers = table.scan(QueryBatch([(Selection(), question) for question in questions]))
+        if not answers:
+            return None
+        totals, batch = answers[0], summarize(table, {NO_CLASS: answers[1].census})[NO_CLASS]
+        # A model from scikit-learn has lost its row count, so it weighs as much as this batch.
+        sizes = mixture.weights * (batch.weight if math.isnan(seen) else seen)
+        memory = codec.from_state(replace(mixture, sizes=sizes), state) * (1 - self.forgetting)
+        share = batch.weight / (batch.weight + memory.total)
+        prior = model.prior.after(batch, mixture.means[mixture.sizes.argmax()], share)
+        m_step, statistics = (
+            replace(self.m_step, model=replace(model, prior=prior)),
+            totals.statistics,
+        )
+        try:
+            moved, memory = self._rearranged(m_step, batch, mixture, memory)
+            if moved is not mixture:
+                statistics = table.scan(QueryBatch([(Selection(), EStep(moved.density))]))[
+                    0
+                ].statistics
+            statistics = statistics + memory
+            objective = totals.log_likelihood / batch.weight
+            return Iterate(m_step.update(statistics, mixture), statistics, objective), batch
+        except DegenerateError:
+            raise ValueError(SINGULAR) from None
+
+    def _rearranged(
+        self, m_step: MStep, batch: DataSummary, mixture: Mixture, memory: ModelStatistics
+    ) -> tuple[Mixture, ModelStatistics]:
+        """Makes the moves that one step of EM for each batch would never make."""
+        effort = Effort(m_step.model, mixture.k)
+        if self.new_start is None or mixture.k == 1 or not effort.can_merge:
+            return mixture, memory
+        if _has_outgrown_its_bound(mixture, m_step.model, batch):
+            return _start_again(m_step, batch, mixture, memory, self.new_start)
+        if _has_a_new_group(mixture, batch.drawn):
+            return _make_room(effort, batch.drawn, mixture, memory)
+        return mixture, memory
 
 
 def _has_outgrown_its_bound(mixture: Mixture, model: Model, batch: DataSummary) -> bool:

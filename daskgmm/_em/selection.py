@@ -110,7 +110,7 @@ class ModelSelection(Restarts):
         for run, cost in costs.items():
             lag = cost - min(costs.values())
             run.fall_behind(lag)
-            clear = lag * self.spec.summary.weight > 10 and lag > 10 * run.gain
+            clear = lag * self.spec.summary.evidence > 10 and lag > 10 * run.gain
             far = not run.fitted_on_sample and lag > 0
             if not run.stopped and run.gain >= run.tol and (clear or far):
                 run.settle()
@@ -134,10 +134,10 @@ class ModelSelection(Restarts):
 
     def cost(self, run: Run) -> float:
         assert self.spec.criterion
-        return self._figures(run)[self.spec.criterion] / (2 * run.summary.weight)
+        return self._figures(run)[self.spec.criterion] / (2 * run.summary.evidence)
 
     def _figures(self, run: Run) -> dict[str, float]:
-        n = run.summary.weight
+        n = run.summary.evidence
         total = run.scanned.objective * n
         return {"log_likelihood": total} | criteria(
             total, run.entropy * n, run.mixture.n_parameters, n
@@ -146,10 +146,14 @@ class ModelSelection(Restarts):
     def _estimate(self, run: Run) -> float:
         """The cost that all rows will give, as a batch predicts it."""
         assert self.spec.criterion
-        n, p, batch = run.summary.weight, run.mixture.n_parameters, self._batch
+        n, p, batch = run.summary.evidence, run.mixture.n_parameters, self._batch
         totals = EStep(run.mixture.density).on(batch)
         # A first stage has seen few rows, which costs it about this much on all of them.
-        handicap = 0.0 if run.fitted_on_sample else p / 2 * max(1 / batch.weight - 1 / n, 0)
+        handicap = (
+            0.0
+            if run.fitted_on_sample
+            else p / 2 * max(run.summary.inflation / batch.weight - 1 / n, 0)
+        )
         log_likelihood = (totals.log_likelihood / batch.weight + handicap) * n
         figures = criteria(log_likelihood, totals.entropy / batch.weight * n, p, n)
         return figures[self.spec.criterion] / (2 * n)

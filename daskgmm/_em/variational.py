@@ -88,14 +88,16 @@ class Variational(MStep):
     weight_prior: WeightPrior
     component_prior: NormalWishart  # of the numeric columns
     n_components: int
+    inflation: float = 1.0  # the weight that counts as one row in the posterior
     may_collapse: ClassVar[bool] = False
 
     def update(self, statistics: Any, previous: Mixture | None = None) -> Mixture:
         (first, *others), prior = self.model.completed(statistics), self.model.prior
+        first = first if self.inflation == 1 else first * (1 / self.inflation)
         pairs = zip(self.model.components[1:], others, strict=True)
         levels = (component.maximize(own, prior, None) for component, own in pairs)
         parameters = ModelParameters((self.component_prior.posterior(first, prior), *levels))
-        return Mixture(self.model, sizes_of(statistics), parameters)
+        return Mixture(self.model, sizes_of(first), parameters)
 
     def density(self, mixture: Mixture) -> Density:
         """exp E[log π p(x)]: the same components, each with another offset."""
@@ -111,9 +113,9 @@ class Variational(MStep):
         penalty = self.weight_prior.penalty(sizes) + self.component_prior.penalty(
             mixture.numeric, sizes
         )
-        if encoding.is_plain:
-            return penalty
-        return penalty + dirichlet_penalty(encoding.slot_table, mixture.level_proba, sizes)
+        if not encoding.is_plain:
+            penalty += dirichlet_penalty(encoding.slot_table, mixture.level_proba, sizes)
+        return penalty * self.inflation
 
     def lower_bound(self, objective: float, scored: Mixture, statistics: Any) -> float:
         """The total over rows, after the M-step."""
@@ -132,7 +134,7 @@ class Variational(MStep):
 
     def own_bound(self, objective: float, scored: Mixture, weight: float) -> float:
         return objective * weight - self.component_prior.ridge_cost(
-            scored.numeric, scored.sizes, self.model.prior
+            scored.numeric, scored.sizes * self.inflation, self.model.prior
         )
 
     def bound_scale(self, weight: float) -> float:
@@ -159,7 +161,7 @@ class Variational(MStep):
         steps = max(round(_TRIAL_STEPS * effort.share), _FEW_TRIAL_STEPS)
         best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, steps, True)
         plain, at_once, failures = MStep(self.model), max(mixture.k // 4, 1), 0
-        thin = effort.judging_rows * summary.row_weight
+        thin = effort.judging_rows * summary.row_weight / self.inflation
         while failures < _PATIENCE and effort.can_merge:
             if len(occupied := np.flatnonzero(latest.mixture.sizes > _EMPTIED)) < 2:
                 break

@@ -29,6 +29,7 @@ class Encoding:
     names: tuple[Hashable, ...]  # of the features
     categories: Mapping[int, Levels] = field(default_factory=dict)  # by feature
     amounts: Mapping[int, Levels] = field(default_factory=dict)  # with the levels ZERO and POSITIVE
+    implied: tuple[int, ...] = ()  # the categories that another one determines
 
     @property
     def is_plain(self) -> bool:
@@ -76,7 +77,7 @@ class Encoding:
     @cached_property
     def slot_table(self) -> Slots:
         columns = (
-            CodedColumn(self.names[i], levels, self.slots(i), i in self.amounts)
+            CodedColumn(self.names[i], levels, self.slots(i), i in self.amounts, i in self.implied)
             for i, levels in self.coded.items()
         )
         return Slots(list(columns))
@@ -154,15 +155,18 @@ class Encoding:
             }
             for kind, some in kinds.items()
         }
-        return None if self.is_plain else saved
+        return (
+            None if self.is_plain else saved | ({"implied": self.implied} if self.implied else {})
+        )
 
     @classmethod
     def from_fields(cls, saved: Mapping[str, Any] | None, names: tuple[Hashable, ...]) -> Encoding:
+        saved = dict(saved or {})
+        implied = tuple(saved.pop("implied", ()))
         kinds = {
-            kind: {i: Levels(**own) for i, own in some.items()}
-            for kind, some in (saved or {}).items()
+            kind: {i: Levels(**own) for i, own in some.items()} for kind, some in saved.items()
         }
-        encoding = cls(names, **kinds)
+        encoding = cls(names, **kinds, implied=implied)
         if not encoding.coded.keys() <= set(range(len(names))):
             raise ValueError("levels do not describe the features")
         for feature, levels in encoding.coded.items():

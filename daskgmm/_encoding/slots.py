@@ -27,6 +27,7 @@ class CodedColumn(NamedTuple):
     levels: Levels
     slots: slice  # those of its levels, without its last slot
     is_log_scaled: bool  # then its levels say whether the value is 0
+    is_implied: bool  # by another column, so that its levels are counted but are no evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +55,18 @@ class Slots:
         return self.shares > 0
 
     @cached_property
+    def informative(self) -> BoolArray:
+        """(slots,): the listed levels that count as evidence of a row's cluster."""
+        return self.listed & ~np.repeat([each.is_implied for each in self.columns], self._widths)
+
+    @cached_property
     def lifts(self) -> FloatArray:
         """(slots + 1,): added to a level's log probability when rows are judged as outliers.
 
         With it, no fitted level makes a row more unusual than a level that was never seen.
         """
         least = [np.append(column.levels.least_shares, 0.0) for column in self.columns]
-        ratios = np.concatenate(least) / np.where(self.listed, self.shares, np.inf)
+        ratios = np.concatenate(least) / np.where(self.informative, self.shares, np.inf)
         return np.append(np.log(np.maximum(ratios, 1)), 0.0)
 
     def of(self, codes: FloatArray) -> IntArray:
@@ -88,7 +94,7 @@ class Slots:
     def log_proba(self, proba: FloatArray) -> FloatArray:
         """What a value in each slot adds to a row's log density."""
         with np.errstate(divide="ignore"):
-            return np.log(np.where(self.listed, proba, 1.0)) + self._log_factors
+            return np.log(np.where(self.informative, proba, 1.0)) + self._log_factors
 
     def moved(self, table: FloatArray, earlier: Slots, new: FloatArray | float) -> FloatArray:
         """A table of earlier slots in these, with `new` for the levels that it lacks."""

@@ -39,6 +39,7 @@ from daskgmm._model.registry import ModelType
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.decimal_grids import find_flags, find_grids
 from daskgmm._summaries.encodings import check_fittable, encoded_census
+from daskgmm._summaries.ranges import find_ranges
 from daskgmm._summaries.summary import DataSummary, check_census, summarize, take_census
 from daskgmm._summaries.survey import SAMPLE_ROWS
 from daskgmm._types import Data, checked
@@ -175,6 +176,8 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
             checked(grids, "grids", (3, d))
         if flags is not None:
             checked(flags, "flags", (3, encoding.n_numeric))
+        if (ranges := fields.get("ranges")) is not None:
+            schema = replace(schema, ranges=checked(ranges, "ranges", (4, d)))
         self._set_schema(schema)
         self._set_encoding(encoding)
 
@@ -272,7 +275,10 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
         grids = find_grids(samples, dtypes, encoding)
         columns = Columns.join([each.columns for each in found.values()])
         flags = find_flags(samples, columns, grids, encoding)
-        self._set_schema(replace(self._schema, dtypes=dtypes, grids=grids, flags=flags))
+        ranges = find_ranges(samples, columns, encoding)
+        self._set_schema(
+            replace(self._schema, dtypes=dtypes, grids=grids, ranges=ranges, flags=flags)
+        )
         return found
 
     def _declarations(self) -> tuple[Any, Any]:
@@ -313,7 +319,10 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
             self._validate_params()
         X, owner = as_table(X), type(self).__name__
         schema = fitted.find(X, owner) if without is None else fitted.find_others(X, owner, without)
-        decoder = self._decoder(schema, Encoder.of(self._encoding, absent=without))
+        # The user did not say that a column which "auto" logged is never negative.
+        lenient = isinstance(logs := self._declarations()[1], str) and logs == "auto"
+        encoder = Encoder.of(self._encoding, absent=without, takes_negatives=lenient)
+        decoder = self._decoder(schema, encoder)
         decoder.check_types(X)
         return X, decoder
 

@@ -40,7 +40,8 @@ class BayesianGaussianMixture(MixtureEstimator):
     """A Gaussian mixture by variational inference, which empties the components it does not need.
 
     It scores rows as scikit-learn's does. Weights count as rows, so their nonzero values must
-    average at least 1. Parameters that are not listed here are `GaussianMixture`'s; `tol` is in
+    average at least 1; large ones are scaled down, since they are not that much evidence.
+    Parameters that are not listed here are `GaussianMixture`'s; `tol` is in
     nats a row, as there.
 
     Args:
@@ -188,7 +189,9 @@ class BayesianGaussianMixture(MixtureEstimator):
             default = NormalWishart.from_attributes(structure, vars(self), d)
         else:
             default = NormalWishart.default(structure, model.prior, summary.numeric, k)
-        m_step = Variational(model, weight_prior, replace(default, **self._given(d)), k)
+        m_step = Variational(
+            model, weight_prior, replace(default, **self._given(d)), k, summary.inflation
+        )
         return self._single_spec(summary, seed, m_step, summary.count_distinct(k))
 
     def _given(self, d: int) -> dict[str, Any]:

@@ -10,12 +10,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskgmm._components.prior import Prior
+from daskgmm._em.accelerate import Iterate
+from daskgmm._em.frozen import Frozen, FrozenMStep
 from daskgmm._em.m_step import MStep
-from daskgmm._em.online import online_update
+from daskgmm._em.online import Stream
 from daskgmm._em.spec import FitResult, FitSpec, Start
 from daskgmm._engine.errors import plain_errors
 from daskgmm._engine.scan.table import Table
-from daskgmm._estimators import attributes
+from daskgmm._estimators import attributes, freezing
+from daskgmm._estimators.attributes import is_auto
 from daskgmm._estimators.constraints import (
     AUTO,
     COUNT,
@@ -30,11 +33,14 @@ from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._model import codec
 from daskgmm._model.mixture import Mixture
+from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.classic import FIRST_NOISE, Given, Partial
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.decimal_grids import flags_that_hold
+from daskgmm._summaries.encodings import without_negatives
+from daskgmm._summaries.ranges import find_ranges, widened
 from daskgmm._summaries.summary import DataSummary, take_census
 from daskgmm._summaries.survey import SAMPLE_ROWS
 from daskgmm._types import Data, FloatArray, IntArray, checked
@@ -68,6 +74,9 @@ class GaussianMixture(MixtureEstimator):
         weights_init: The weights to start from, (k,).
         means_init: The means to start from, (k, d).
         precisions_init: The precisions to start from, shaped as `precisions_`.
+        frozen: Parameters that the fit must not change: a dict from "weights", "means" or
+            "covariances" to True or a list of components. They keep their `*_init` values, or their
+            fitted ones under `warm_start` and `partial_fit`. BIC does not count them.
         random_state: Makes the fit and `sample` repeatable, on any scheduler.
         warm_start: Whether `fit` continues from the fitted model.
         verbose: "auto" shows a progress bar after 2 s in a terminal or notebook, 0 never, and 1
@@ -122,6 +131,7 @@ class GaussianMixture(MixtureEstimator):
         "warm_start": ["boolean"],
         "verbose_interval": [COUNT],
         **{name: ["array-like", None] for name in _INITS},
+        "frozen": [dict, None],
         "forgetting": [between(0, 1, "left")],
     }
 
@@ -145,6 +155,7 @@ class GaussianMixture(MixtureEstimator):
         weights_init: Any = None,
         means_init: Any = None,
         precisions_init: Any = None,
+        frozen: Mapping[str, Any] | None = None,
         random_state: Any = None,
         warm_start: bool = False,
         verbose: int | str = "auto",
@@ -170,6 +181,7 @@ class GaussianMixture(MixtureEstimator):
         self.weights_init = weights_init
         self.means_init = means_init
         self.precisions_init = precisions_init
+        self.frozen = frozen
         self.random_state = random_state
         self.warm_start = warm_start
         self.verbose = verbose
@@ -201,15 +213,11 @@ class GaussianMixture(MixtureEstimator):
                 prior = self._prior or Prior(smooths_levels=True)
                 if not isinstance(self.reg_covar, str):
                     prior = Prior.fixed(self.reg_covar)
-                mixture = replace(mixture, model=replace(mixture.model, prior=prior))
-                update = online_update(
-                    table, mixture, self._weight_seen(), state, self.forgetting, self._new_start
-                )
-            if update is not None:
-                self._set_schema(replace(self._schema, flags=self._flags_under(update.mixture)))
-                self._set_mixture(update.mixture, update.statistics)
-                self.weight_seen_ = update.statistics.total
-                self.lower_bound_, self.lower_bounds_ = update.objective, [update.objective]
+                m_step = self._m_step(replace(mixture.model, prior=prior))
+                stream = Stream(m_step, self.forgetting, None if self._frozen else self._new_start)
+                found = stream.updated(table, mixture, self._weight_seen(), state)
+            if found is not None:
+                self._take_batch(*found)
                 self.n_iter_, self.n_passes_ = 1, table.n_passes
         return self
 
@@ -256,12 +264,33 @@ class GaussianMixture(MixtureEstimator):
     def _grid(self) -> list[tuple[int, ModelType]]:
         return [(self.n_components, self._model_type)]
 
+    @property
+    def _frozen(self) -> Frozen | None:
+        return (
+            None
+            if self.frozen is None
+            else freezing.checked_frozen(self.frozen, self.n_components, self._model_type)
+        )
+
+    def _m_step(self, model: Model) -> MStep:
+        return MStep(model) if (frozen := self._frozen) is None else FrozenMStep(model, frozen)
+
+    def _n_parameters(self) -> int:
+        mixture, frozen = self._mixture(), self._frozen
+        return mixture.n_parameters - (
+            freezing.n_frozen_parameters(frozen, mixture.model) if frozen else 0
+        )
+
     def _new_start(self, batch: DataSummary) -> Start:
         return Automatic(self.n_components, Partitioner(batch, 0, len(batch.drawn)))
 
     def _learn_levels(self, table: Table, state: Any) -> Any:
         """Survey a batch for new levels, encode it, and return the state with those levels."""
         if census := take_census(table, 0, SAMPLE_ROWS):
+            if is_auto(self.log_features):
+                census = {
+                    label: without_negatives(own, self._encoding) for label, own in census.items()
+                }
             later = Declared.as_in(self._encoding).encoding(table, census)
             with plain_errors():
                 state = self._recode(self._encoding.extended(later, 1 - self.forgetting), state)
@@ -280,7 +309,7 @@ class GaussianMixture(MixtureEstimator):
                 f"{summary.n_rows}), fewer than n_components = {k}. Use fewer components."
             )
         model = self._model_type.for_rows(summary, k, self.reg_covar)
-        return self._single_spec(summary, seed, MStep(model), k)
+        return self._single_spec(summary, seed, self._m_step(model), k)
 
     def _starts(self, k: int, partitioners: Sequence[Partitioner]) -> list[Start]:
         encoding = partitioners[0].summary.encoding
@@ -312,9 +341,11 @@ class GaussianMixture(MixtureEstimator):
     def _check_width(self, d: int) -> None:
         super()._check_width(d)
         self._given(d)
+        if (frozen := self._frozen) and not self._continues():
+            freezing.check_given(frozen, vars(self))
 
     def _parameters_for_at_most(self, most: int) -> dict[str, Any]:
-        return super()._parameters_for_at_most(most) | dict.fromkeys(_INITS)
+        return super()._parameters_for_at_most(most) | dict.fromkeys([*_INITS, "frozen"])
 
     def _sample_rows(self) -> int:
         given = self._continues() or all(getattr(self, name) is not None for name in _INITS)
@@ -323,14 +354,29 @@ class GaussianMixture(MixtureEstimator):
         return 16 * self.n_components + 256 if textbook else super()._sample_rows()
 
     def _set_fitted(self, result: FitResult) -> None:
+        given = {name.removesuffix("init"): getattr(self, name) for name in _INITS}
+        earlier = dict(vars(self)) if self._continues() else given
         for name in attributes.BY_MODEL:
             self.__dict__.pop(name, None)
-        self._assign(attributes.fitted_attributes(result))
+        self._set_parameters(attributes.fitted_attributes(result), earlier)
         self._remember(replace(result.mixture, model=result.m_step.model), result.statistics)
 
-    def _set_mixture(self, mixture: Mixture, statistics: Any) -> None:
-        self._assign(codec.to_attributes(mixture))
-        self._remember(mixture, statistics)
+    def _take_batch(self, update: Iterate, batch: DataSummary) -> None:
+        """Takes the attributes from one step of `partial_fit`."""
+        ranges, flags = self._schema.ranges, self._flags_under(update.mixture)
+        if ranges is not None:
+            ranges = widened(
+                ranges, find_ranges([batch.drawn.values], batch.columns, self._encoding)
+            )
+        self._set_schema(replace(self._schema, ranges=ranges, flags=flags))
+        self._set_parameters(codec.to_attributes(update.mixture), vars(self))
+        self._remember(update.mixture, update.statistics)
+        self.weight_seen_ = update.statistics.total
+        self.lower_bound_, self.lower_bounds_ = update.objective, [update.objective]
+
+    def _set_parameters(self, fitted: dict[str, Any], earlier: Mapping[str, Any]) -> None:
+        frozen = self._frozen
+        self._assign(fitted | (freezing.with_kept_bits(frozen, fitted, earlier) if frozen else {}))
 
     def _remember(self, mixture: Mixture, statistics: Any) -> None:
         model = mixture.model

@@ -53,6 +53,7 @@ from daskgmm._questions.predicting import Predictor
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.classic import Classic, Given
 from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.ranges import ranges_hold
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import NO_CLASS, Data, FloatArray
 
@@ -168,16 +169,18 @@ class MixtureEstimator(DensityMixin, SegmentingEstimator):
                 memory, grouped by component as in scikit-learn.
             given: A dict from feature to value. The others are drawn given these.
             as_frame: Whether to return a frame and a series. Its columns have the fitted names and
-                types, and are rounded as the fitted ones were.
+                types, are rounded as the fitted ones were, and stay within their fitted
+                ranges unless `given` lies outside.
             random_state: Seeds this call. None is the model's, as in scikit-learn.
         """
         known = GivenValues.of(checked_given(given), self._schema, self._encoding)
-        sampler = MixtureSampler(
-            self._mixture(), known.row, self._schema.flags if as_frame else None
-        )
-        sampling = Sampling(
-            sampler, self._schema, self._encoding, known, self._call_seed(random_state)
-        )
+        mixture, schema = self._mixture(), self._schema
+        if schema.ranges is not None and not ranges_hold(
+            schema.ranges, mixture.weights @ mixture.means, self._encoding
+        ):
+            schema = replace(schema, ranges=None)  # the means have been set by hand
+        sampler = MixtureSampler(mixture, known.row, schema.flags if as_frame else None)
+        sampling = Sampling(sampler, schema, self._encoding, known, self._call_seed(random_state))
         return sampling(n_samples, chunks, as_frame)
 
     def summary(self) -> pd.DataFrame:
@@ -310,4 +313,7 @@ class MixtureEstimator(DensityMixin, SegmentingEstimator):
 
     def _criterion(self, name: str, X: Data, sample_weight: Data) -> float:
         log_likelihood, entropy, weight = self._totals(X, sample_weight)
-        return criteria(log_likelihood, entropy, self._mixture().n_parameters, weight)[name]
+        return criteria(log_likelihood, entropy, self._n_parameters(), weight)[name]
+
+    def _n_parameters(self) -> int:
+        return self._mixture().n_parameters

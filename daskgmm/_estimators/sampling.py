@@ -23,6 +23,7 @@ from daskgmm._estimators.questions import feature_index, levels_of
 from daskgmm._model.mixture import Mixture, log
 from daskgmm._questions.drawing import ClassSampler, MixtureSampler
 from daskgmm._summaries.decimal_grids import amounts_on_grid, on_grid
+from daskgmm._summaries.ranges import within_range
 from daskgmm._types import FLOAT, Data, FloatArray, IntArray, Rows
 
 _CLASS = "class"  # as in the classifier's summary
@@ -146,6 +147,18 @@ class Sampling:
         series = self.labels.series(labels) if self.labels else pd.Series(labels, name="cluster")
         return pd.DataFrame(columns, copy=False), series
 
+    @property
+    def _given_is_in_range(self) -> bool:
+        """If not, the user asks about rows unlike the fitted ones, whose ranges need not hold."""
+        assert self.schema.ranges is not None
+        low, high = self.schema.ranges[:2] + abs(self.schema.ranges[:2]) * [[-1e-12], [1e-12]]
+        return all(
+            i in self.encoding.categories
+            or low[i] <= x <= high[i]
+            or (x == 0 and i in self.encoding.amounts)
+            for i, x in self.given.values.items()
+        )
+
     def _column(self, i: int, values: FloatArray) -> pd.Series:
         """As the fitted column: on its grid and of its type. What was given stays as it is."""
         schema, given = self.schema, self.given.values.get(i)
@@ -153,6 +166,10 @@ class Sampling:
             return _taken(levels, values.astype(np.int64))
         dtype = FLOAT if schema.dtypes is None else schema.dtypes[i]
         if given is None:
+            if schema.ranges is not None and self._given_is_in_range:
+                scale, _, step = (1, 0, 0) if schema.grids is None else schema.grids[:, i]
+                step, logged = step / (scale or 1), i in self.encoding.amounts
+                values = within_range(values, schema.ranges[:, i], step, logged)
             if schema.grids is not None:
                 rounded = amounts_on_grid if i in self.encoding.amounts else on_grid
                 values = rounded(values, schema.grids[:, i])

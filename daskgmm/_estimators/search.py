@@ -38,6 +38,7 @@ from daskgmm._model.registry import COVARIANCE_TYPES, ModelType
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data, IntArray
 
+_NEAR_TIE = 0.02  # for each row: by how much the best criterion may differ between seeds
 _DEAR_LEVELS = 0.2  # nats a row that BIC charges a component: as much as a clear cluster may gain
 
 
@@ -45,8 +46,9 @@ _DEAR_LEVELS = 0.2  # nats a row that BIC charges a component: as much as a clea
 class GaussianMixtureSearch(MixtureEstimator):
     """Fits a grid of mixtures in the same scans, and predicts as the best.
 
-    Weights count as rows, so their nonzero values must average at least 1. Parameters that are
-    not listed here are `GaussianMixture`'s, and hold for every candidate.
+    Weights count as rows, so their nonzero values must average at least 1. Large ones, such as a
+    survey's, are scaled down in the criteria, since they are not that much evidence. Parameters
+    that are not listed here are `GaussianMixture`'s, and hold for every candidate.
 
     Args:
         n_components: One count, or any sequence of them.
@@ -61,7 +63,8 @@ class GaussianMixtureSearch(MixtureEstimator):
             `noise` if any candidate has.
         results_: A pandas frame with one row a candidate, in the grid's order: `n_components`,
             `covariance_type`, `log_likelihood` (the total), `n_parameters`, `bic`, `aic`, `icl`,
-            `converged`, and a `note` if it failed, collapsed or stopped early. A grid with
+            `converged`, and a `note` if it failed, collapsed, stopped early or is about as good as
+            the best. A grid with
             "factor" adds `n_factors`, and one with noise `noise`.
         n_passes_: Scans over all rows, for all candidates together.
     """
@@ -183,6 +186,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         rows = [_row(result, size, each) for (size, _), each in tried.items()]
         plain = {"noise": False} if any("noise" in row for row in rows) else {}
         self.results_ = pd.DataFrame(row | plain | row for row in rows)
+        _note_near_ties(self.results_, self.criterion, result.summary.evidence)
         self.best_params_ = plain | result.mixture.settings
         settings = self.get_params() | {"n_factors": "auto", "noise": False} | self.best_params_
         del settings["criterion"]
@@ -219,6 +223,14 @@ class GaussianMixtureSearch(MixtureEstimator):
         super()._import_fields(fields)
         if self.best_estimator_.n_features_in_ != self.n_features_in_:
             raise ValueError("the best model has other features than the search")
+
+
+def _note_near_ties(results: pd.DataFrame, criterion: str, n_rows: float) -> None:
+    """Says which candidates another seed or another sample might have put first."""
+    lags = results[criterion] - results[criterion].min()
+    for place in results.index[(lags > 0) & (lags < _NEAR_TIE * n_rows)]:
+        notes = results.at[place, "note"], f"about as good as the best: {lags[place]:.1f} behind"
+        results.at[place, "note"] = "; ".join(filter(None, notes))
 
 
 def _whole_numbers(given: Any, name: str) -> list[int]:

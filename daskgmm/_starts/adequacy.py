@@ -25,17 +25,20 @@ _JARQUE_BERA = 100.0  # skewness and kurtosis reject normality when their statis
 _TWO_GROUPS = 1.75
 
 
-def is_adequate(mixture: Mixture, batch: Sample, overlapping: bool) -> bool:
-    """Clusters that overlap can pass only if `overlapping`, since they need steps of EM first."""
+def unseen_gain(mixture: Mixture, batch: Sample, overlapping: bool) -> float:
+    """The log-likelihood that one more cluster might gain unnoticed, or ∞ if the mixture fails.
+
+    Clusters that overlap can pass only if `overlapping`, since they need steps of EM first.
+    """
     model, (n, d) = mixture.model, batch.values.shape
     plain = model.encoding.is_plain and not model.background and not batch.rows.has_holes
     if not plain or n < mixture.k * rows_for_a_shape(d):
-        return False
+        return np.inf
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)
     crisp = found.entropy < _CRISP * batch.weight
     testable = overlapping and d <= _LOW_DIMENSION and model.rows_needed > d
     if not (crisp or (testable and n >= mixture.k * _FEWEST_SIDE ** max(d, 2) * _ROWS_A_CELL)):
-        return False
+        return np.inf
     labels = found.labels
     if not crisp:
         chosen = np.random.default_rng(0).random(n) * batch.weights
@@ -44,11 +47,12 @@ def is_adequate(mixture: Mixture, batch: Sample, overlapping: bool) -> bool:
     for j in range(mixture.k):
         axes = _standardized(batch.values[labels == j])
         if axes is None or not _look_normal(axes):
-            return False
+            return np.inf
         if not crisp:
             statistic, freedom = _chi_squared(axes[d:])
             excess, variance = excess + statistic - freedom, variance + 2 * freedom
-    return excess <= _CHANCE_SDS * variance**0.5
+    chance = _CHANCE_SDS * variance**0.5
+    return chance if excess <= chance else np.inf
 
 
 def _standardized(values: FloatArray) -> FloatArray | None:

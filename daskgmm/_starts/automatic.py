@@ -13,22 +13,22 @@ from functools import partial
 
 import numpy as np
 
+from daskgmm._components.prior import rows_for_a_shape
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import SparseResponsibilities
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
-from daskgmm._em.merging import merge_down
+from daskgmm._em.merging import Merges, merge_down
 from daskgmm._em.spec import Start
-from daskgmm._em.trials import SAME_OPTIMUM, TRIAL_TOL, Proposal, likeliest, tried
+from daskgmm._em.trials import TRIAL_TOL, Proposal, likeliest, tried
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import easier_relatives, with_covariance_type
-from daskgmm._starts.adequacy import is_adequate
+from daskgmm._starts.adequacy import unseen_gain
 from daskgmm._starts.growth import grown
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._starts.principal import MOST_AXES
 from daskgmm._starts.proposals import (
-    MANY_COLUMNS,
     PRINCIPAL,
     ROUND_STEPS,
     Partition,
@@ -39,12 +39,12 @@ from daskgmm._starts.proposals import (
 from daskgmm._summaries.sample import Sample
 
 _TRIAL_STEPS = 3  # of EM, before two proposals are compared
-_LONG_TRIAL_STEPS = 9  # where steps are cheap, or a proposal must first adapt to the model
+_LONG_TRIAL_STEPS = 9  # for proposals that must first adapt to a background or a constraint
 _NOISE_SHARES = 0.0, 0.05, 0.25, 0.65, 0.9  # of the rows that proposals leave to a background
 _LEAST_NOISE = 0.01  # the share that a background begins with, at least
+_FEW_COLUMNS = 8  # in fewer, chance gains a full covariance too little to mislead a start
 _HUB_COLUMNS = 256  # among more columns, k-means misses so many clusters that mending it pays
 _MOST_ROUNDS = 10
-_MOST_FAILURES = 3  # rounds in a row without a gain, where rounds are cheap
 _BATCH_GROWTH = 1.15  # in each round, so that finer differences show
 _DECISIVE_ROWS = (
     200  # for each cluster; with fewer, a round may fail for lack of a small one's rows
@@ -59,7 +59,7 @@ class Automatic(Start):
     partitioner: Partitioner
     frugal: bool = False  # whether to leave out what is done merely because it is cheap
     seeks_far_rows = True
-    adequate = False
+    _unseen_gain = math.inf
 
     def initialize(self, m_step: MStep) -> Mixture:
         effort, batch = self._effort(m_step.model), self.partitioner.batch
@@ -74,7 +74,14 @@ class Automatic(Start):
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         effort, batch = self._effort(m_step.model), self.partitioner.batch
-        if self.k == 1 or not effort.can_merge or self._is_thin(effort) or self.adequate:
+        if self.k == 1 or not effort.can_merge or self._is_thin(effort):
+            return mixture
+        # Even an adequate mixture may have a cluster to spare for what its test cannot see.
+        if self.adequate and (
+            not self._unseen_gain
+            or Merges.of(MStep(effort.model), batch, mixture).losses[0]
+            > self._unseen_gain * self.partitioner.summary.row_weight
+        ):
             return mixture
         relatives = easier_relatives(effort.model)
         if relatives and effort.cheap_steps(len(batch)) and not effort.model.background:
@@ -135,17 +142,17 @@ class Automatic(Start):
         if self.k == 1:
             return partitioner.mixture(MStep(effort.model), np.zeros(len(batch), np.int64), 1)
         if affords_a_round(effort, partitioner):
-            steps, best = _trial_steps(effort, batch), None
+            best = None
             with suppress(DegenerateError):
                 if first := plain_partition(effort, partitioner):
                     # It is the cheapest proposal, and on simple data it is enough.
                     if self._is_adequate(mixture := first(), overlapping=False):
                         return mixture
-                    best = tried(effort, batch, mixture, steps)
+                    best = tried(effort, batch, mixture, _TRIAL_STEPS)
                     if self._is_adequate(best.mixture):
                         return best.mixture
             proposals, spares = partitions(effort, partitioner)
-            found = likeliest(effort, batch, proposals, steps, spares, best)
+            found = likeliest(effort, batch, proposals, _TRIAL_STEPS, spares, best)
             if found is not best:
                 self._is_adequate(found.mixture)
             return found.mixture
@@ -159,61 +166,53 @@ class Automatic(Start):
         return likeliest(effort, batch, [lambda: best.mixture, mended], 0).mixture
 
     def _after_rounds(self, effort: Effort, mixture: Mixture) -> Mixture:
-        """Splits and merges on growing batches, for as long as that gains."""
-        summary = self.partitioner.summary
-        size, enough = float(effort.batch_rows), _DECISIVE_ROWS * self.k
-        failures, returns, radial, allowance = 0, 0, False, effort.allowance(summary.n_rows)
+        """Splits and merges on growing batches, for as long as that clearly gains."""
+        summary, size = self.partitioner.summary, float(effort.batch_rows)
+        allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * self.k
+        second_chance = effort.cheap_steps(min(int(size), len(summary.sample))) >= ROUND_STEPS
         # In one column the merged cells are nearly the best, so many columns share their rounds.
         for attempt in range(math.ceil(_MOST_ROUNDS * (effort.share if summary.d == 1 else 1))):
-            batch = summary.batch(int(size), self.partitioner.rng("round", self.k, attempt))
+            rng = self.partitioner.rng("round", self.k, attempt)
+            batch = summary.batch(int(size), rng)
             if (allowance := allowance - ROUND_STEPS * effort.step_work(len(batch))) < 0:
                 break
-            mixture, gain = self._round(effort, batch, mixture, radial, attempt)
-            noise, all_rows = (
-                effort.noise(batch.weight / summary.row_weight),
-                len(batch) == len(summary.sample),
-            )
+            mixture, gain = self._round(effort, batch, mixture, rng)
+            noise = effort.noise(batch.weight / summary.row_weight)
             if gain > max(_CLEAR_GAIN * _ROUND_MARKUP**attempt * noise, TRIAL_TOL):
-                failures = 0
-            elif size >= enough or all_rows:
-                failures += 0 if radial else 1  # radial cuts often fail while others still gain
+                size *= _BATCH_GROWTH
+            elif size < enough and len(batch) < len(summary.sample):
+                size = enough
+            elif second_chance:
+                second_chance = False  # the cuts and the probes are random, and may have missed
             else:
-                size, radial = enough / _BATCH_GROWTH + 1, True
-            # Stop once both kinds of cut have led back to the same optimum on all of the sample.
-            returns = returns + 1 if abs(gain) < SAME_OPTIMUM and all_rows else 0
-            patience = min(1 + effort.cheap_steps(len(batch)) // ROUND_STEPS, _MOST_FAILURES)
-            if returns == 2 or failures >= patience:
                 break
-            size, radial = size * _BATCH_GROWTH, not radial
         return mixture
 
     def _round(
-        self, effort: Effort, batch: Sample, mixture: Mixture, radial: bool, attempt: int
+        self, effort: Effort, batch: Sample, mixture: Mixture, rng: np.random.Generator
     ) -> tuple[Mixture, float]:
         """The better of the mixture and its rearrangement, and what the latter gains per row."""
-        m_step, rng = MStep(effort.model), self.partitioner.rng("cuts", self.k, attempt)
-        steps = _trial_steps(effort, batch)
-        before = tried(effort, batch, mixture, steps)
+        m_step, before = MStep(effort.model), tried(effort, batch, mixture, _TRIAL_STEPS)
         try:
-            larger = grown(m_step, batch, before.mixture, self.partitioner, radial, rng)
-            after = tried(effort, batch, merge_down(m_step, batch, larger, self.k), steps)
+            larger = grown(m_step, batch, before.mixture, self.partitioner, rng)
+            after = tried(effort, batch, merge_down(m_step, batch, larger, self.k), _TRIAL_STEPS)
         except DegenerateError:
             return before.mixture, 0.0
         gain = after.objective - before.objective
         return (after if gain > TRIAL_TOL else before).mixture, gain
 
     def _is_adequate(self, mixture: Mixture, overlapping: bool = True) -> bool:
-        self.adequate = is_adequate(mixture, self.partitioner.batch, overlapping)
+        self._unseen_gain = unseen_gain(mixture, self.partitioner.batch, overlapping)
+        self.adequate = self._unseen_gain < math.inf
         return self.adequate
 
     def _is_thin(self, effort: Effort) -> bool:
-        """Whether clusters would fit any rows of the batch so well that none can be judged."""
-        rows = self.partitioner.batch.counts.sum() / self.k
-        return self.k > 1 and effort.model.rows_needed > MANY_COLUMNS and effort.judging_rows > rows
+        """Whether covariances would fit any rows so well that partitions cannot be compared."""
+        needed, batch = effort.model.rows_needed, self.partitioner.batch
+        if self.k == 1 or needed <= _FEW_COLUMNS:
+            return False
+        too_few = self.partitioner.summary.counted_rows < self.k * rows_for_a_shape(needed - 1)
+        return too_few or batch.counts.sum() < self.k * effort.judging_rows
 
     def _effort(self, model: Model) -> Effort:
         return replace(Effort.of(model, self.k, self.partitioner.summary), frugal=self.frugal)
-
-
-def _trial_steps(effort: Effort, batch: Sample) -> int:
-    return _LONG_TRIAL_STEPS if effort.is_tiny(len(batch)) else _TRIAL_STEPS

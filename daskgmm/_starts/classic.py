@@ -84,6 +84,8 @@ class Partial(Start):
         model = m_step.model
         if self.means is None:
             start = self.base.initialize(m_step)
+            if self.weights is not None:  # the heaviest cluster takes the largest weight, and so on
+                start = start[np.argsort(start.sizes)[np.argsort(np.argsort(self.weights))]]
         else:
             start = _moved(self._around_means(m_step), self.means).with_noise(model, FIRST_NOISE)
         sizes = start.sizes if self.weights is None else self.weights

@@ -26,14 +26,13 @@ def grown(
     batch: Sample,
     mixture: Mixture,
     partitioner: Partitioner,
-    radial: bool,
     rng: np.random.Generator,
 ) -> Mixture:
-    """Each cluster is cut across its longest axis or, if `radial`, between its core and tails."""
+    """Each cluster is cut across its longest axis."""
     model, k, density = m_step.model, mixture.k, mixture.density
     resp, values = SparseResponsibilities.of(density, batch), density.impute(batch.rows)
     points = partitioner.view("raw" if shares_one_unit(model) else "scaled", values)
-    side = _in_tails(resp, k) if radial else _beyond_mean(points[resp.rows], resp, k, rng)
+    side = _beyond_mean(points[resp.rows], resp, k, rng)
     groups = 2 * resp.clusters + side
     if k <= _PROBES // 4:  # more clusters are about as fine as the probes
         new = _unexpected_cells(m_step, batch, values, points, resp.scores, rng)[resp.rows]
@@ -47,13 +46,6 @@ def grown(
     return plain_steps(
         m_step, batch, larger.with_noise(model, mixture.parameters.noise), _SETTLING_STEPS
     )
-
-
-def _in_tails(resp: SparseResponsibilities, k: int) -> BoolArray:
-    """Where a cluster's own log density is below its mean."""
-    own = resp.scores[resp.rows] + np.log(resp.shares)
-    totals, sizes = (np.bincount(resp.clusters, w, k) for w in (resp.weights * own, resp.weights))
-    return own * sizes[resp.clusters] < totals[resp.clusters]
 
 
 def _beyond_mean(
@@ -86,9 +78,7 @@ def _unexpected_cells(
     n_cells = min(_PROBES, len(batch) // (4 * model.rows_needed))
     if n_cells < 2:
         return np.full(len(batch), -1)
-    worst = np.argpartition(scores, n_cells // 8)[: n_cells // 8]
-    seeds = np.append(worst, rng.integers(len(batch), size=n_cells - len(worst)))
-    labels = nearest(points, points[seeds])
+    labels = nearest(points, points[rng.integers(len(batch), size=n_cells)])
     statistics = model.statistics(batch.values, one_hot(labels, n_cells, weights), values)
     cells = m_step.update(statistics)
     gains = model.expected_log_prob(cells.parameters, statistics)

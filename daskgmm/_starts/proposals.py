@@ -23,8 +23,7 @@ from daskgmm._starts.principal import MOST_AXES
 ROUND_STEPS = 20  # a partition or a round of splitting and merging costs about this many EM steps
 _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
-MANY_COLUMNS = 20  # among so many, scaling each column may drown the few that hold the clusters
-_UNEQUAL_UNITS = 1.5  # it does so if the largest scale is this many times the median
+_MANY_COLUMNS = 20  # among so many, the principal axes are tried even where that is not cheap
 _MANY_MODES = 2.5  # a column with this many times another's modes is also seen in their width
 
 PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means
@@ -71,7 +70,7 @@ def _plain(effort: Effort, partitioner: Partitioner) -> Partition:
 def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition], list[Partition]]:
     """Besides `plain_partition`: one of each affordable kind, and then second tries."""
     k, d, whole = effort.k, effort.model.n_numeric, partitioner.summary.whole
-    scales, one_unit = whole.types.scale, shares_one_unit(effort.model)
+    scales = whole.types.scale
     plain = _plain(effort, partitioner)
     principal, spares = replace(plain, view=PRINCIPAL), []
     if affords_a_round(effort, partitioner):
@@ -90,9 +89,7 @@ def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition
     # A column that holds many clusters has a large scale, which would hide them among the others.
     if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_MANY_MODES):
         chosen.append(replace(cells, view="modes"))
-    if d >= MANY_COLUMNS and not one_unit and scales.max() > _UNEQUAL_UNITS * np.median(scales):
-        chosen.append(replace(plain, view="raw"))
-    if d >= MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
+    if d >= _MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
         chosen.append(principal)
     if d < effort.model.d:  # numbers may drown the clusters among the levels, and the reverse
         chosen.append(replace(plain, view="levels"))

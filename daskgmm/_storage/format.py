@@ -66,6 +66,7 @@ _FITTED = {
     "named": Field(bool),
     "dtypes": _optional(tuple),  # of the features; without, `sample` gives floats
     "grids": _optional(np.ndarray),  # that their values lie on: see `decimal_grids.py`
+    "ranges": _optional(np.ndarray),  # that synthetic rows keep to: see `ranges.py`
     "flags": _optional(np.ndarray),  # the levels of those that hardly vary: see there too
     "levels": _optional(dict),  # tallies by feature, of the "categories" and of the "amounts"
     "n_passes_": _optional(int),
@@ -98,6 +99,7 @@ LAYOUTS = {
             "forgetting",
             "n_factors",
             "noise",
+            "frozen",
         ),
         _MIXTURE
         | {
@@ -221,7 +223,7 @@ LAYOUTS = {
 # A model predicts the same without these fields. It needs every other one that it was saved with.
 _DISPENSABLE = {
     *SETTINGS,
-    *("dtypes", "grids", "flags", "scatter", "floor", "label_name"),
+    *("dtypes", "grids", "ranges", "flags", "scatter", "floor", "label_name"),
     *("n_passes_", "weight_seen_", "converged_", "n_iter_", "lower_bound_", "lower_bounds_"),
 }
 

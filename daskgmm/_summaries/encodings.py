@@ -10,6 +10,7 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding, check_amounts, fitted_levels, zero_levels
 from daskgmm._encoding.levels import Levels
 from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.nesting import implied_features
 from daskgmm._summaries.survey import Census
 from daskgmm._types import FloatArray, Rows
 
@@ -27,7 +28,10 @@ def find_encoding(
 ) -> Encoding:
     """`tallies` are those of the categorical features, and `logs` the features to log."""
     categories = {i: fitted_levels(tallies[i], names[i]) for i in sorted(tallies)}
-    return Encoding(tuple(names), categories, {i: _zeros(whole, i, names[i]) for i in sorted(logs)})
+    zeros = {i: _zeros(whole, i, names[i]) for i in sorted(logs)}
+    return Encoding(
+        tuple(names), categories, zeros, implied_features(whole.reservoir.values, categories)
+    )
 
 
 def check_fittable(encoding: Encoding) -> None:
@@ -56,6 +60,13 @@ def encoded_census(census: Census, encoding: Encoding) -> Census:
                 columns.weight[column] = census.weight / census.n_rows
                 columns.low[column] = columns.mean[column] = np.log(high)
     return replace(census, columns=columns, reservoir=replace(raw, values=rows.values))
+
+
+def without_negatives(census: Census, encoding: Encoding) -> Census:
+    """As if no log-scaled feature went below 0. Such values count for neither of its levels."""
+    low, logged = census.columns.low.copy(), list(encoding.amounts)
+    low[logged] = np.where(low[logged] < 0, np.inf, low[logged])
+    return replace(census, columns=replace(census.columns, low=low))
 
 
 def right_skewed(

@@ -33,13 +33,15 @@ def heap_bound(
     if len(levels) < 3 or not is_heap.any():
         return None
     heaps = np.flatnonzero(is_heap)
-    widths = np.array([_width(levels, counts, heap, sd) for heap in heaps])
+    widths = np.array([_width(levels, counts, heap, sd) for heap in heaps.tolist()])
     widths = np.minimum(widths * np.sqrt(excess[heaps] / counts[heaps]), sd)
     starts, ends = levels[heaps], levels[heaps]
     if is_discrete and is_heap[0]:
         n = _first_mode(levels, counts)
         spread = np.sqrt(np.cov(levels[:n], aweights=counts[:n], bias=True))
         widths = np.append(widths, _TAIL_WIDTH * spread * counts[0] / counts[:n].sum())
+        if counts[1:n].sum() >= _NEAREST * counts[1:].sum():  # the heap has a mode of its own
+            widths[0] = 0.0
         starts, ends = np.append(starts, levels[0]), np.append(ends, levels[n - 1])
     corners = np.unique(np.r_[starts - widths / _FADING, starts, ends, ends + widths / _FADING])
     distances = np.maximum(starts - corners[:, None], corners[:, None] - ends).clip(min=0)

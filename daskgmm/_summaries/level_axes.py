@@ -23,11 +23,11 @@ def level_axes(slots: Slots, codes: FloatArray, weights: FloatArray) -> FloatArr
     """
 
     def centred(axes: FloatArray) -> FloatArray:
-        return (axes - slots.totals(axes.T * slots.shares).T) * slots.listed[:, None]
+        return (axes - slots.totals(axes.T * slots.shares).T) * slots.informative[:, None]
 
     n_slots, indicators = len(slots.shares), slots.indicators(codes)
-    if slots.listed.sum() <= MOST_LEVEL_AXES:
-        axes = np.eye(n_slots)[:, slots.listed]
+    if slots.informative.sum() <= MOST_LEVEL_AXES:
+        axes = np.eye(n_slots)[:, slots.informative]
     else:
         axes = np.random.default_rng(0).standard_normal((n_slots, MOST_LEVEL_AXES))
         for _ in range(_POWER_STEPS):

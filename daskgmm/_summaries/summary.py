@@ -69,6 +69,11 @@ class DataSummary:
         return max(self.repeats / MOST_REPEATS, 1.0)
 
     @property
+    def evidence(self) -> float:
+        """The number of rows in criteria such as BIC: the total weight, unless that is inflated."""
+        return self.weight / self.inflation
+
+    @property
     def exact(self) -> bool:
         """Whether sums over the sample are those over all rows."""
         return self.complete and self.sample is self.drawn

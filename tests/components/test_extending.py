@@ -14,7 +14,8 @@ import daskgmm
 from daskgmm._components.component import Component
 from daskgmm._components.gaussian.covariance import COVARIANCE_STRUCTURES, Diagonal, register
 from daskgmm._em.fit import fit_many
-from daskgmm._em.online import online_update
+from daskgmm._em.m_step import MStep
+from daskgmm._em.online import Stream
 from daskgmm._model import codec
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
@@ -230,7 +231,9 @@ def test_what_a_component_lacks_is_refused_by_name():
     component, X, mixture = Poisson(3), counts(APART, 100), given(APART).mixture
     with surveyed(chunked(X, 50)) as (table, _):
         for lacking, ask in {
-            "partial_fit": lambda: online_update(table, mixture, 100, None, 0, None),
+            "partial_fit": lambda: Stream(MStep(POISSON), 0, None).updated(
+                table, mixture, 100, None
+            ),
             "attributes": lambda: codec.to_attributes(mixture),
             "scikit-learn": lambda: codec.to_sklearn(mixture),
             "conditional": lambda: mixture.density.condition(X),

@@ -25,7 +25,7 @@ class CategoricalCodec(Codec):
 
     def from_attributes(self, component: Any, attributes: Mapping[str, Any], k: int) -> FloatArray:
         proba = np.zeros((k, len(component.slots.shares)))
-        for name, levels, slots, is_log_scaled in component.slots.columns:
+        for name, levels, slots, is_log_scaled, _ in component.slots.columns:
             attribute = "zero_proba_" if is_log_scaled else "category_proba_"
             given, title = attributes.get(attribute, {}).get(name), f"{attribute}[{name!r}]"
             if is_log_scaled:

@@ -77,7 +77,10 @@ class Categorical(Component):
         return (statistics.counts * self.slots.log_proba(proba)).sum(axis=1)
 
     def n_parameters(self, k: int) -> int:
-        return k * (int(self.slots.listed.sum()) - self.d)
+        return k * (
+            int(self.slots.informative.sum())
+            - sum(not each.is_implied for each in self.slots.columns)
+        )
 
     def moments(self, proba: FloatArray) -> ColumnMoments:
         """Those of the levels' indicators, so each array is (k, slots)."""

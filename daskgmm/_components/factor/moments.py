@@ -14,7 +14,7 @@ from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.moments import Moments
 from daskgmm._components.statistics import DegenerateError, Statistics
 from daskgmm._kernels.factors import probed_moments
-from daskgmm._types import FloatArray
+from daskgmm._types import BoolArray, FloatArray
 
 _EMPTY = 1e-20  # the share of the weight below which a component's sums are rounding
 _FRAME_SHARE = 1e-9  # of a variance: the least uniqueness of a frame, which must be invertible
@@ -135,6 +135,13 @@ class FactorMoments(Statistics):
         both = FactorMoments.concatenate([self, other]).estimate()
         own = np.arange(len(weight))
         return self.expected(pooled(both[own], both[own + len(own)], share), weight)
+
+    def with_fixed_means(self, means: FloatArray, fixed: BoolArray) -> FactorMoments:
+        """The M-step then gives the `fixed` clusters these means, as it fits no intercept."""
+        own = self.about(
+            replace(self.frame, means=np.where(fixed[:, None], means, self.frame.means))
+        )
+        return replace(own, first=own.first * ~fixed[:, None], latent=own.latent * ~fixed[:, None])
 
     def squared_size(self, parameters: Factors) -> FloatArray:
         change = self.about(parameters)

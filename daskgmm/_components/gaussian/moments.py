@@ -93,6 +93,12 @@ class Moments(Statistics):
             squares += ((self.structure.diagonal(change.second) / variances) ** 2).sum(axis=1) / 2
         return squares
 
+    def with_fixed_means(self, means: FloatArray, fixed: BoolArray) -> Moments:
+        """The M-step then gives the `fixed` clusters these means, and their scatter about them."""
+        own = self.centred()
+        centres = np.where(fixed[:, None], means, own.centre)
+        return Moments.about_means(own.weight, centres, own.about(centres).second, self.structure)
+
     def with_regression_from(self, other: Moments, columns: BoolArray) -> Moments:
         """These columns y get the regression on the rest x, y = μ + Bᵀx + ε, from `other`."""
         structure, own, theirs = self.structure, self.centred(), other.centred()

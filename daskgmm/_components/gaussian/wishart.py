@@ -60,8 +60,8 @@ class NormalWishart:
             centred = np.nan_to_num(summary.sample.values - columns.mean)
             scatter = centred.T @ (centred * summary.sample.weights[:, None])
             rescale = np.sqrt(variance / np.where(scatter.diagonal() > 0, scatter.diagonal(), 1))
-            lacking = shortfall(summary.weight, rows_for_a_shape(max(summary.d, 1)))
-            trust = summary.weight / (summary.weight + lacking * summary.d)  # in the correlations
+            lacking = shortfall(n := summary.evidence, rows_for_a_shape(max(summary.d, 1)))
+            trust = n / (n + lacking * summary.d)  # in the correlations
             matrix = trust * scatter * np.outer(rescale, rescale)
             np.fill_diagonal(matrix, variance)
         cell = structure.restrict(_cell(matrix, summary.mode_scales, k))

@@ -90,6 +90,7 @@ class Schema:
     # decimal grid of its values, and the levels of numeric features that are flags.
     dtypes: tuple[Any, ...] | None = field(default=None, compare=False)
     grids: FloatArray | None = field(default=None, compare=False)
+    ranges: FloatArray | None = field(default=None, kw_only=True, compare=False)
     flags: FloatArray | None = field(default=None, compare=False)
 
     @classmethod
