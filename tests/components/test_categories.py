@@ -434,3 +434,14 @@ def test_a_search_names_a_column_with_too_many_levels_for_its_rows():
     table["store"] = pd.Categorical(np.random.default_rng(0).integers(400, size=len(table)))
     with pytest.warns(UserWarning, match="'store' has 39. levels on 2,000 rows"):
         GaussianMixtureSearch(range(1, 6), covariance_type="diag", random_state=0).fit(table)
+
+
+def test_without_regularisation_latent_classes_have_the_plain_frequencies():
+    answers = np.array(
+        [[0, 0, 0, 0]] * 6 + [[0, 1, 0, 0]] * 2 + [[1, 2, 1, 1]] * 3 + [[1, 2, 2, 1]]
+    )
+    model = GaussianMixture(2, categorical_features=range(4), reg_covar=0, random_state=5).fit(
+        answers
+    )
+    _, counts = np.unique(answers, axis=0, return_counts=True)
+    assert model.score(answers) == pytest.approx(counts @ np.log(counts / 12) / 12, abs=1e-7)

@@ -222,3 +222,49 @@ def test_what_cannot_hold_noise_refuses_it(model):
             with pytest.raises(ValueError, match="noise"):
                 kind(noise=wrong).fit(table)
     assert reads == []
+
+
+@pytest.mark.parametrize(("n_levels", "n_columns"), [(2, 4), (3, 6), (5, 8)])
+def test_evenly_used_levels_are_not_noise(n_levels, n_columns):
+    rng = np.random.default_rng(n_levels)
+    clusters = rng.normal(9 * rng.integers(2, size=(2000, 1)), size=(2000, 2))
+    rows = np.c_[clusters, rng.integers(n_levels, size=(2000, n_columns))]
+    assert (GaussianMixture(2, noise=True, random_state=1).fit_predict(rows) == -1).mean() < 0.01
+
+
+def test_one_far_row_does_not_thin_the_background():
+    rng = np.random.default_rng(2)
+    rows = np.r_[rng.normal(size=(600, 2)), rng.uniform(-20, 20, (300, 2))]
+    plain, spoilt = (GaussianMixture(noise=True).fit(np.r_[rows, [[far, 0]]]) for far in (0, 1e9))
+    assert_allclose(spoilt.noise_box_, plain.noise_box_)
+    assert (spoilt.predict(rows) == plain.predict(rows)).mean() > 0.99
+
+
+def test_with_a_category_and_a_log_scaled_column():
+    rng = np.random.default_rng(3)
+    kind = rng.choice(3, 1500, p=[0.4, 0.4, 0.2])  # the last is noise
+    x, logs = np.where(
+        kind == 2, rng.uniform(-12, 12, (2, 1500)), rng.normal(8 * kind - 4, 0.5, (2, 1500))
+    )
+    plan = np.where(rng.random(1500) < np.array([0.9, 0.1, 0.5])[kind], "a", "b")
+    table = pd.DataFrame({"x": x, "spend": np.exp(logs) * (rng.random(1500) < 0.9), "plan": plan})
+    model = GaussianMixture(2, noise=True, log_features=["spend"], random_state=3).fit(table)
+    assert (model.predict(table) == np.where(kind == 2, -1, kind)).mean() > 0.97
+
+    rows = table[table.spend > 0]
+    numbers, level = np.c_[rows.x, np.log(rows.spend)], (rows.plan == "b").to_numpy(int)
+    clusters = [
+        multivariate_normal(*pair).pdf(numbers)
+        for pair in zip(model.means_, model.covariances_, strict=True)
+    ]
+    clusters *= model.category_proba_["plan"][:, level] * (1 - model.zero_proba_["spend"][:, None])
+    shares = (
+        table.plan.value_counts(normalize=True)[rows.plan].to_numpy() * (table.spend > 0).mean()
+    )
+    noise = model.noise_weight_ * shares / np.ptp(model.noise_box_, axis=0).prod()
+    density = (model.weights_ @ clusters + noise) / rows.spend
+    assert_allclose(model.score_samples(rows), np.log(density), rtol=1e-9)
+
+    # The probability of a level is the share of the density that the row has with it.
+    with_a, with_b = (np.exp(model.score_samples(table.assign(plan=name))) for name in "ab")
+    assert_allclose(model.predict_column(table, "plan").plan_proba_a, with_a / (with_a + with_b))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from sklearn.metrics import adjusted_rand_score
 
 import daskgmm
 from tests.helpers import counted
@@ -53,7 +55,11 @@ def use(model, features, through_template=False):
     except ValueError:
         assert not reads
         raise
-    assert len(model.transform(TABLE)) == len(TABLE)
+    result = model.transform(TABLE)
+    assert result.index.equals(TABLE.index) and result.notna().all(axis=None)
+    if hasattr(model, "predict_proba") and not hasattr(model, "offset_"):
+        assert_allclose(np.sum(np.asarray(model.predict_proba(TABLE)), axis=1), 1)
+        assert adjusted_rand_score(LABELS, model.predict(TABLE)) > 0.8
     for method in set(features) - {*PARAMETERS, "sample_weight"}:
         getattr(model, method)(*ARGUMENTS.get(method, (TABLE,)))
 

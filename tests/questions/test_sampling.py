@@ -278,3 +278,23 @@ def test_what_only_resembles_a_flag_is_none(flagged):
     rows, _ = stream.sample(20_000, as_frame=True)
     assert rows.member.max() > 1
     assert rows.fraud.mean() < 0.02
+
+
+def test_synthetic_frames_stay_in_the_fitted_range_without_a_pile_at_its_ends():
+    rng = np.random.default_rng(41)
+    table = pd.DataFrame({"month": rng.integers(1, 13, 3000), "share": rng.beta(2, 5, 3000)})
+    table["spend"] = rng.lognormal(size=3000).clip(0.2, None) + rng.random(3000)
+    model = GaussianMixture(2, log_features=["spend"], random_state=41).fit(table)
+    rows = model.sample(30_000, as_frame=True)[0]
+    assert ((table.min() <= rows) & (rows <= table.max())).all(axis=None)
+    assert rows.month.value_counts(normalize=True).between(0.04, 0.125).all()
+    assert rows.share.is_unique and rows.spend.is_unique
+
+
+def test_the_range_follows_a_stream_and_gives_way_to_a_value_outside_it():
+    rng = np.random.default_rng(42)
+    x = rng.normal(size=1000)
+    table = pd.DataFrame({"x": x, "y": rng.normal(x, 0.1)})
+    model = GaussianMixture(random_state=42).fit(table)
+    assert model.sample(50, given={"x": 20}, as_frame=True)[0].y.min() > 18
+    assert model.partial_fit(table + 10).sample(500, as_frame=True)[0].y.max() > 10
