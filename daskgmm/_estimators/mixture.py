@@ -387,6 +387,13 @@ class GaussianMixture(MixtureEstimator):
 
     def _renumber(self, numbers: IntArray) -> None:
         mixture, order = self._mixture(), numbers.argsort()
+        if (frozen := self._frozen) and any(
+            (own != own[order]).any() for own in vars(frozen).values()
+        ):
+            raise ValueError(
+                "align_to would give a frozen component another number, but `frozen` names it by "
+                "its number. Set frozen=None first."
+            )
         state, weights = self._current_state(mixture), np.asarray(self.weights_)[order]
         self._assign(codec.to_attributes(mixture[order]) | {"weights_": weights})
         if state is not None:

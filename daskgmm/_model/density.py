@@ -18,6 +18,7 @@ from daskgmm._components.component import LevelTable, Posterior, Sweep
 from daskgmm._components.conditional import Conditional
 from daskgmm._components.prior import Prior
 from daskgmm._kernels.levels import NO_LOOKUP, Lookup, padded
+from daskgmm._kernels.softmax import softmax
 from daskgmm._model.model import Model
 from daskgmm._model.values import ModelParameters, ModelStatistics
 from daskgmm._types import NOISE, FloatArray, IntArray, Rows
@@ -148,19 +149,13 @@ class Density:
         )
         for component, parameters, columns in triples:
             joint = joint + component.log_prob(parameters, values[:, columns])
-        likeliest, best = joint.argmax(axis=0) if labels else _NO_LABELS, joint.max(axis=0)
-        joint -= best
-        resp = np.exp(joint, out=joint)
-        odds = resp.sum(axis=0)
-        resp *= weights / odds
-        doubt, totals = np.log(odds), None
+        likeliest, totals = joint.argmax(axis=0) if labels else _NO_LABELS, None
+        log_density, doubt, resp = softmax(joint, weights)
         if statistics:
             blocks = [each.statistics(values[:, at], resp, own) for each, own, at in triples]
             totals = ModelStatistics.of(blocks)
-        best += doubt
-        return Posterior(
-            float(weights @ best), float(weights @ doubt), totals, best, likeliest, resp.T
-        )
+        sums = float(weights @ log_density), float(weights @ doubt)
+        return Posterior(*sums, totals, log_density, likeliest, resp.T)
 
     def _swept(
         self, sweep: Sweep, rows: Rows, statistics: bool, scores: bool, proba: bool, rough: bool
@@ -186,10 +181,7 @@ class Density:
         return replace(found, statistics=ModelStatistics.of(blocks))
 
     def _split(self, rows: Rows, counted: bool) -> tuple[Rows, Lookup]:
-        """The first block of the rows, and a lookup of everything else that is known about them.
-
-        A term without a table of levels gets a table with one line for each row.
-        """
+        """The first block of the rows, and a lookup of everything else that is known about them."""
         model, by_row = self.model, rows.offsets
         if len(model.components) == 1 and by_row is None:
             return rows, NO_LOOKUP
@@ -201,12 +193,11 @@ class Density:
                 by_row = own if by_row is None else by_row + own
             else:
                 codes, table = values, compiled.log_proba
+        lookup, numbers = Lookup.of(codes, table, counted), rows.values[:, model.blocks[0]]
         if by_row is not None:
-            codes = np.column_stack([codes, len(table) - 1 + np.arange(len(rows))])
-            table = np.vstack([table[:-1], padded(by_row.T)])
-        numbers = rows.values[:, model.blocks[0]]
+            lookup = lookup._replace(offsets=by_row)
         incomplete = rows.has_holes and bool(np.isnan(numbers).any())
-        return Rows(numbers, rows.weights, incomplete), Lookup.of(codes, table, counted)
+        return Rows(numbers, rows.weights, incomplete), lookup
 
     def _expectations(self, rows: Rows) -> FloatArray:
         """For each missing value in the first block, its mean given the rest of its row."""

@@ -62,7 +62,7 @@ class ColumnTypes:
                 continue
             counts = _counts(levels, sample, i)
             step[i] = _grid_step(levels) if counts.sum() >= GRID_ROWS else 0.0
-            steps = np.maximum(_level_steps(levels, counts), step[i])
+            steps = np.maximum(_level_steps(levels, counts, scale[i]), step[i])
             if i in logged:  # a step of 1 from x is 1/x on a log scale, and not log(1 + 1/x)
                 steps = np.minimum(np.expm1(steps), steps / math.log(2))
             else:
@@ -167,10 +167,12 @@ def _grid_step(levels: FloatArray) -> float:
     return float(gaps.min()) if on_grid.mean() >= 0.9 else 0.0
 
 
-def _level_steps(levels: FloatArray, counts: FloatArray) -> FloatArray:
+def _level_steps(levels: FloatArray, counts: FloatArray, scale: float) -> FloatArray:
     """For each value that is a level, the gap to the nearest other level. For other values 0."""
     is_level = (counts >= _REPEATS) | (len(levels) <= min(_FEW_LEVELS, counts.sum() / 4))
     between_levels = is_level[1:] & is_level[:-1]
+    if len(levels) > _FEW_LEVELS:  # a fill value such as -999 is not a step away from the others
+        between_levels &= np.diff(levels) <= _BULK_SCALES * scale
     if not between_levels.any():
         return np.zeros(len(levels))
     gaps = np.where(between_levels, np.diff(levels), np.inf)
