@@ -49,7 +49,7 @@ def squarem(
 
 
 def plain_steps(m_step: MStep, batch: Sample, mixture: Mixture, n_steps: int) -> Mixture:
-    """Rough EM, for a mixture that needs only to settle."""
+    """A few steps of EM in low precision, which let a new mixture adapt to the batch."""
     for _ in range(n_steps):
         mixture = m_step.update(evaluate(m_step, batch, mixture, rough=True).statistics, mixture)
     return mixture
@@ -106,7 +106,7 @@ def _extrapolate(
         while length > 1:
             try:
                 tried = e_step(m_step.update(m0 + r * (2 * length) + v * length**2, third.mixture))
-                if not tried.objective >= third.objective:  # a step may mend what it overshot
+                if not tried.objective >= third.objective:  # one more step may undo an overshoot
                     tried = e_step(m_step.update(tried.statistics, tried.mixture))
             except DegenerateError:
                 length /= 2

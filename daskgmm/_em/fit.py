@@ -15,7 +15,7 @@ from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
 from daskgmm._em.tables import Fittable
 from daskgmm._summaries.queries import QueryBatch
 
-BATCH_VALUES = 2**24  # floats that the statistics of the runs under way may take
+BATCH_VALUES = 2**24  # the most floats that the statistics of all runs under way may take
 
 Batch = dict[Restarts, list[Run]]
 
@@ -86,7 +86,7 @@ def _batches(selectors: Sequence[Restarts]) -> Iterator[Batch]:
 
 
 def _log_likelihood(batch: Batch) -> float:
-    """Per row, of each spec's leader."""
+    """For the progress bar: the mean over all rows, by the best run of each spec."""
     total = sum(
         selector.spec.summary.weight
         * max((run.scanned.objective for run in runs if run.lower_bounds), default=0.0)

@@ -11,8 +11,8 @@ from daskgmm._em.tables import Fittable
 
 Job = tuple[Restarts, Sequence[Run]]
 
-_TYPICAL_STEPS = 30  # what a run with several components spends, in steps over its whole sample
-_WORTH_SENDING = 6e10  # a few seconds, against the second that samples may take to travel
+_TYPICAL_STEPS = 30  # a run spends about as much as this many steps over its whole sample
+_WORTH_SENDING = 6e10  # a few seconds of work, which repays sending the samples to workers
 
 
 def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> None:
@@ -24,7 +24,7 @@ def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> 
         else:
             jobs += [(selector, [run]) for run in runs]
     every = [run for _, runs in jobs for run in runs]
-    # What a search has learnt must be here for its next batch.
+    # A search that runs in several batches stays here, since each uses the results of the last.
     whole = all(len(runs) == len(each.spec.candidates) for each, runs in batch.items())
     changes = None
     if whole and sum(map(_work, every)) > _WORTH_SENDING:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import Iterate, control_variate_step, plain_steps, squarem
@@ -19,31 +19,42 @@ from daskgmm._em.stepwise import stepwise
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 
+
+class _StepLimit(NamedTuple):
+    """For EM on the sample."""
+
+    steps: int
+    passes: int  # with `tol="auto"`, the steps may cost as much as so many passes over all rows
+
+
 SINGULAR = (
     'A component\'s covariance became singular. Use reg_covar="auto" or a larger one, or fewer '
     "components. If a column has a huge fill value, such as 1e20, make that NaN."
 )
 
-# `tol="auto"`. Digits far below a fit's own sampling noise help no new row.
-_NOISE_SHARE, _MOST_NOISE_SHARE = 0.01, 0.1  # the latter for one of many classes or columns
-_PASS_MARKUP = 4.0  # each further scan must promise this many times as much: real data creeps
-_SPENT = 30.0  # times the tolerance: a guess that moved the likelihood less leaves less still
-_PLAIN_TOL = 1e-6  # without acceleration, where a small gain may be far from the optimum
-_POLISHED = (
-    0.01  # where steps are cheap, they go on while they add this to the total log-likelihood
-)
+# `tol="auto"` is this share of the fit's own sampling noise, since finer digits help no new row.
+_NOISE_SHARE = 0.01
+_MOST_NOISE_SHARE = 0.1  # the share grows to this where many classes or columns are fitted at once
+# Each further scan must promise this many times as much, since EM never quite stops on real data.
+_PASS_MARKUP = 4.0
+# A step that the sample predicted removes nearly all of the gap to the optimum. So if it gained
+# less than this many times the tolerance, the gap that is left is below the tolerance.
+_PREDICTED_STEP_TOLS = 30.0
+_PLAIN_TOL = 1e-6  # "auto" without acceleration, where a small gain may be far from the optimum
+_POLISHED = 0.01  # cheap steps go on while three of them add this much to the total log-likelihood
+_POLISHING_STEPS = 30  # steps count as cheap if at least this many are affordable
 _ROUNDING = 1e-13  # a smaller gain per row cannot be measured
 
-_TRUST = (1.0, 0.9, 0.5, 0.0)  # in the sample as a control variate; each failure moves one further
-# The most steps on the sample and, with `tol="auto"`, the most that they may cost in passes.
-_BEFORE_SCANS, _BETWEEN_SCANS = (300, 15), (90, 4)
-_LARGE_STEPS = 3  # plain ones, for a model whose extrapolation would take too much memory
-_POLISHING_STEPS = 30  # must be cheap at least, since fewer would settle nothing
-_WORST_SHARE = 1 / 64  # of the sample's size: the rows that the first scan brings back
+# The weight of the sample as a control variate. Each prediction that fails moves on to the next.
+_TRUST = (1.0, 0.9, 0.5, 0.0)
+_BEFORE_SCANS = _StepLimit(steps=300, passes=15)
+_BETWEEN_SCANS = _StepLimit(steps=90, passes=4)
+_LARGE_STEPS = 3  # of plain EM on the sample, for a model that is too large to extrapolate
+_WORST_SHARE = 1 / 64  # the first scan returns far rows, up to this share of the sample's size
 
 
 def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
-    """A singular covariance ends this run, and no other."""
+    """A singular covariance ends this run, and leaves the others to go on."""
 
     @wraps(method)
     def guarded(run: Run, *arguments: Any, **options: Any) -> None:
@@ -56,7 +67,7 @@ def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Run:
-    """`initialize`, `fit_on_sample`; then for each scan `e_step`, `record` and `advance`."""
+    """It gets `initialize` and `fit_on_sample`, and for each scan `e_step`, `record`, `advance`."""
 
     mixture: Mixture  # what the next scan scores, and in the end the result
     scanned: Iterate  # the best that all rows have scored
@@ -66,12 +77,14 @@ class Run:
         self.m_step, self.start = candidate.m_step, candidate.start
         self.effort = Effort.of(self.m_step.model, self.start.k, self.summary)
         self.entropy = 0.0  # of `scanned`, per row
-        self.gain = math.inf  # per row, that the last iteration made or the next one promises
+        self.gain = math.inf  # per row: what the last iteration gained, or the next one promises
         self.lower_bounds: list[float] = []
         self.fitted_on_sample = self.converged = self.stopped = self.failed = False
-        self._lag = 0.0  # per row, behind the best rival: a run far behind needs less precision
-        self._failed_guesses = 0
-        self._guessed = False  # whether `mixture` is a guess, and not a plain EM step
+        self._lag = 0.0  # per row, behind the best rival; a run far behind needs less precision
+        self._failed_predictions = 0
+        self._predicted = (
+            False  # whether the sample predicted `mixture`, instead of a plain EM step
+        )
         self._overshot = False  # whether the last scan scored worse than the one before
         self._with_far_rows: Sample | None = None
 
@@ -99,7 +112,7 @@ class Run:
 
     @_may_fail
     def fit_on_sample(self, thorough: bool = True, lag: float = 0.0) -> None:
-        """Get as near the optimum as the sample allows: the best one, if `thorough`."""
+        """Converges on the sample. If `thorough`, it first looks for a better local optimum."""
         self.fitted_on_sample, self._lag = True, lag
         if self.start.given:
             return
@@ -118,7 +131,7 @@ class Run:
     def e_step(self) -> EStep:
         density = self.m_step.density(self.mixture)
         looking = self.start.seeks_far_rows and self.fitted_on_sample and self.spec.accelerate
-        looking &= self.effort.can_merge  # or no component could be freed for them
+        looking &= self.effort.can_merge  # otherwise no cluster could be freed for far rows
         if self.lower_bounds or not looking or self.summary.complete or self.mixture.k == 1:
             return EStep(density)
         # The sample may have missed a rare group, whose rows score worse than most of its own.
@@ -127,13 +140,13 @@ class Run:
 
     @_may_fail
     def record(self, totals: Totals) -> None:
-        """Take in a scan."""
+        """Takes in the result of a scan."""
         m_step, weight = self.m_step, self.summary.weight
         objective = (totals.log_likelihood + m_step.penalty(self.mixture)) / weight
         previous = self.scanned.objective if self.lower_bounds else -math.inf
-        self._overshot = self._guessed and not objective > previous - 1e-12 * abs(previous)
+        self._overshot = self._predicted and not objective > previous - 1e-12 * abs(previous)
         if self._overshot:
-            self._failed_guesses += 1
+            self._failed_predictions += 1
             self.gain = previous - objective
             self.lower_bounds.append(self.lower_bounds[-1])
             return
@@ -143,7 +156,7 @@ class Run:
         self.gain = abs(objective - previous)
         if not self.lower_bounds:
             self.gain = abs(bound - self.spec.previous_bound) / m_step.bound_scale(weight)
-            if self.spec.accelerate:  # other rows may have the same bound by chance
+            if self.spec.accelerate:  # a warm start on other rows may have that bound by chance
                 own = m_step.own_bound(objective, self.mixture, weight)
                 self.gain = max(self.gain, abs(bound - own) / m_step.bound_scale(weight))
         self.scanned = Iterate(self.mixture, totals.statistics, objective)
@@ -152,29 +165,30 @@ class Run:
 
     @_may_fail
     def advance(self, totals: Totals) -> None:
-        """Choose what the next scan scores, or stop."""
-        last, guess = len(self.lower_bounds) >= self.spec.max_iter, None
-        if self.spec.tol is None and (self._guessed or self._settled_on_all_rows):
-            self.converged = self.gain < _SPENT * self.tol
+        """Chooses what the next scan scores, or stops."""
+        last, target = len(self.lower_bounds) >= self.spec.max_iter, None
+        if self.spec.tol is None and (self._predicted or self._settled_on_all_rows):
+            self.converged = self.gain < _PREDICTED_STEP_TOLS * self.tol
         else:
             self.converged = self.gain < self.tol and not self._overshot
-        guessing = self.spec.accelerate and not self._settled_on_all_rows
-        if guessing and not self.converged and not self._overshot:
-            guess = self._after_far_rows(totals.worst) if totals.worst and not last else None
-            guess = guess or self._predicted_optimum()
+        predicting = self.spec.accelerate and not self._settled_on_all_rows
+        if predicting and not self.converged and not self._overshot:
+            target = self._after_far_rows(totals.worst) if totals.worst and not last else None
+            target = target or self._predicted_optimum()
             self.converged = self.gain < self.tol and len(self.lower_bounds) > 1
-        self.stopped, self._guessed = last or self.converged, guess is not None and not last
+        self.stopped, self._predicted = last or self.converged, target is not None and not last
         if self.converged and self.spec.accelerate:
             self.settle()
-        elif guess is not None and not last:
-            self.mixture = guess
+        elif target is not None and not last:
+            self.mixture = target
         else:
             self.mixture = self.m_step.update(self.scanned.statistics, self.scanned.mixture)
-            if self.effort.large and not self.stopped:  # a plain step is never taken back
+            # A plain step is never taken back, so a large model's statistics can be freed now.
+            if self.effort.large and not self.stopped:
                 self.scanned = replace(self.scanned, mixture=self.mixture, statistics=None)  # type: ignore[arg-type]
 
     def settle(self) -> None:
-        """Stop at the mixture that was last scored, so that its figures are exact."""
+        """Stops at the mixture that was last scored, so that its figures are exact."""
         self.mixture, self.stopped = self.scanned.mixture, True
         objective, weight = self.scanned.objective, self.summary.weight
         self.lower_bounds[-1] = self.m_step.own_bound(objective, self.mixture, weight)
@@ -184,10 +198,10 @@ class Run:
         if not self.spec.accelerate:
             return m_step.adopt(mixture, self.sample)
         if effort.large:
-            steps = min(self._steps(*_BETWEEN_SCANS), _LARGE_STEPS) if mixture.k > 1 else 0
+            steps = min(self._steps(_BETWEEN_SCANS), _LARGE_STEPS) if mixture.k > 1 else 0
             return m_step.adopt(plain_steps(MStep(m_step.model), seen, mixture, steps), self.sample)
         mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
-        tol, steps = self._inner_tol, self._steps(*_BEFORE_SCANS)
+        tol, steps = self._inner_tol, self._steps(_BEFORE_SCANS)
         if not self.summary.complete:
             # Beyond its own sampling noise, the sample shows nothing about the optimum.
             tol = max(tol, _NOISE_SHARE * effort.noise(len(seen)) / 10)
@@ -196,7 +210,7 @@ class Run:
 
     @property
     def _settled_on_all_rows(self) -> bool:
-        """Whether the sample, which is all rows, has had every step that `tol="auto"` affords."""
+        """Whether the sample is the whole table, and has had every step that "auto" affords."""
         ours = self.spec.tol is None and self.spec.accelerate and not self.start.given
         return ours and self.fitted_on_sample and self.summary.exact
 
@@ -208,23 +222,24 @@ class Run:
             tol = min(tol, _POLISHED / self.summary.counted_rows)
         return max(tol, self._lag / 100, _ROUNDING)
 
-    def _steps(self, most: int, passes: int) -> int:
+    def _steps(self, limit: _StepLimit) -> int:
+        most, passes = limit
         if self.spec.tol is not None or self.start.given:
             return most
         return min(self.effort.steps_worth(passes, self.summary.n_rows, len(self.sample)), most)
 
     def _predicted_optimum(self) -> Mixture | None:
-        """For all rows, with the sample as a control variate. It also sets the promised `gain`."""
+        """The optimum for all rows, as the sample predicts it. It also sets the promised `gain`."""
         if self.effort.large:
             return None
-        tol, steps = self._inner_tol, self._steps(*_BETWEEN_SCANS)
-        while trust := _TRUST[min(self._failed_guesses, len(_TRUST) - 1)]:
+        tol, steps = self._inner_tol, self._steps(_BETWEEN_SCANS)
+        while trust := _TRUST[min(self._failed_predictions, len(_TRUST) - 1)]:
             try:
                 target = control_variate_step(
                     self.m_step, self.sample, self.scanned, trust, tol, steps
                 )
             except DegenerateError:
-                self._failed_guesses += 1
+                self._failed_predictions += 1
                 continue
             self.gain = abs(target.objective - self.scanned.objective)
             return target.mixture

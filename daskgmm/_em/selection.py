@@ -12,9 +12,10 @@ from daskgmm._em.run import SINGULAR, Run
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
 
 CRITERIA = ("bic", "aic", "icl")
-_FAR_BEHIND = 0.1  # nats a row: more than a full start gains over its first stage
-_GAIN_MARGIN = 2.0  # times what full starts have gained on these rows; more finds little, slowly
-_FEW_ROWS = 6000  # so few that every candidate may as well converge
+# A start has a quick first stage. The rest of it never gains this much log-likelihood per row.
+_FAR_BEHIND = 0.1
+_GAIN_MARGIN = 2.0  # nor more than this many times the most that it has gained on these rows so far
+_FEW_ROWS = 6000  # on a table this small, every candidate converges
 _ALL_NOISE = " Or the noise took every row: give it a larger volume."
 
 
@@ -53,7 +54,7 @@ class Restarts:
             self.best = ended[0]
 
     def cost(self, run: Run) -> float:
-        """In nats a row. The lowest wins."""
+        """In units of log-likelihood per row. The lowest wins."""
         return -run.scanned.objective
 
     def result(self, n_passes: int) -> FitResult:
@@ -148,7 +149,7 @@ class ModelSelection(Restarts):
         assert self.spec.criterion
         n, p, batch = run.summary.evidence, run.mixture.n_parameters, self._batch
         totals = EStep(run.mixture.density).on(batch)
-        # A first stage has seen few rows, which costs it about this much on all of them.
+        # A first stage was fitted to few rows, so it scores about this much too low on all of them.
         handicap = (
             0.0
             if run.fitted_on_sample
@@ -162,15 +163,15 @@ class ModelSelection(Restarts):
 def _could_lead(run: Run, costs: Mapping[Run, float], leader: Run, best_gain: float) -> bool:
     """Whether the rest of a run's start could put it in the lead.
 
-    The lead moves a step or two at a time, so much larger candidates can wait for it.
+    The best size moves by one or two at a time, so much larger candidates wait until it is near.
     """
     name, lag = run.m_step.model.name, costs[run] - costs[leader]
     if name == leader.m_step.model.name:
         surplus = run.start.k - leader.start.k
         return abs(surplus) <= 1 or (surplus <= 2 and lag < _FAR_BEHIND)
-    # A first stage is short of what its batch's noise cost it, and of what rounds may find.
+    # The rest of a start makes up for its batch's sampling noise, and may find a better optimum.
     reach = run.effort.noise(run.effort.batch_rows) + _GAIN_MARGIN * best_gain
     if lag >= min(reach, _FAR_BEHIND):
         return False
-    kin = [other for other in costs if other.m_step.model.name == name]
-    return run.start.k - min(kin, key=costs.__getitem__).start.k <= 1
+    same_type = [other for other in costs if other.m_step.model.name == name]
+    return run.start.k - min(same_type, key=costs.__getitem__).start.k <= 1

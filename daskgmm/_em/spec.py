@@ -18,7 +18,7 @@ class Start(ABC):
     """Where a run begins. It has two stages, so that a search can drop it after the cheap one."""
 
     k: int
-    given = False  # by the user: the first scan then scores it as it is, and its order stays
+    given = False  # by the user; the first scan then scores it as it is, and its order is kept
     seeks_far_rows = False  # whether components may be moved to rows that none explains
     adequate = False  # whether a test has shown that its mixture already describes the rows
 
@@ -53,7 +53,7 @@ class FitSpec:
     summary: DataSummary
     candidates: Sequence[Candidate]
     seed: int
-    tol: float | None = None  # nats a row; None follows the fit's own sampling noise
+    tol: float | None = None  # log-likelihood per row; None follows the fit's own sampling noise
     max_iter: int = 500
     accelerate: bool = True
     criterion: str | None = None  # that ranks the candidates; None is their objective
@@ -64,7 +64,7 @@ class FitSpec:
 class CandidateScore:
     """What a search keeps of a candidate."""
 
-    cost: float  # in nats a row
+    cost: float  # in log-likelihood per row
     figures: Mapping[str, float]  # `log_likelihood` and the criteria
     converged: bool
     note: str

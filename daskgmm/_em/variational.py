@@ -23,9 +23,9 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
 
-_TRIAL_STEPS, _FEW_TRIAL_STEPS = 6, 3  # after each merge; few for one of many classes or columns
-_PATIENCE = 2  # merges in a row that lower the bound
-_EMPTIED = 0.1  # rows
+_TRIAL_STEPS = 6  # of EM after each merge; half as many for one of many classes or columns
+_PATIENCE = 2  # merging stops after this many merges in a row have lowered the bound
+_EMPTIED = 0.1  # a cluster with fewer rows is empty
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class Variational(MStep):
     def simplify(self, mixture: Mixture, summary: DataSummary, seed: int) -> Mixture:
         """Merge components while the bound rises. Plain steps take hundreds of passes to empty one.
 
-        Merges are judged on the sample as seen: scaled up, its noise would look like evidence.
+        The sample keeps its own weight, since scaling it up would make its noise look like evidence.
         """
         sample, effort = (
             summary.sample.as_seen(summary.row_weight),
@@ -158,7 +158,7 @@ class Variational(MStep):
         )
         batch = summary.batch(effort.batch_rows, np.random.default_rng((seed, 3)))
         tol = max(0.01 / sample.weight, 1e-5)
-        steps = max(round(_TRIAL_STEPS * effort.share), _FEW_TRIAL_STEPS)
+        steps = max(round(_TRIAL_STEPS * effort.share), _TRIAL_STEPS // 2)
         best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, steps, True)
         plain, at_once, failures = MStep(self.model), max(mixture.k // 4, 1), 0
         thin = effort.judging_rows * summary.row_weight / self.inflation
@@ -172,7 +172,8 @@ class Variational(MStep):
                 best, failures = latest, 0
             elif at_once > 1:
                 latest, at_once = best, at_once // 2
-            # Go on from the worse one, since later merges may make up for it: all, if it is thin.
+            # Later merges may make up for this loss, so go on from the worse mixture. Clusters
+            # with few rows always lose by a first merge, so that does not count as a failure.
             elif np.median(latest.mixture.sizes[: len(occupied) - 1]) >= thin:
                 failures += 1
         return self._padded(best.statistics)

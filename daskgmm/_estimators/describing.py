@@ -17,10 +17,10 @@ from daskgmm._summaries.encodings import right_skewed
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import NOISE, IntArray
 
-_HEAVIEST = 16  # components, whose pairs are looked at
+_HEAVIEST = 16  # only so many of the heaviest components are compared in pairs
 _LEAST_WEIGHT = 0.005  # a lighter component takes little from the others
-_SKEWED_REACH = 1.4  # sds from its mean to its lowest row: a symmetric cluster has more
-_SPOILING_SKEW = 1.5  # with less, components that differ in a column are likely real
+_SKEWED_REACH = 1.4  # a symmetric cluster has its lowest row more sds below its mean
+_SPOILING_SKEW = 1.5  # components that differ in a less skewed column are likely real
 
 
 def summary_table(

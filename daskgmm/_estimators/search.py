@@ -39,7 +39,7 @@ from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import Data, IntArray
 
 _NEAR_TIE = 0.02  # for each row: by how much the best criterion may differ between seeds
-_DEAR_LEVELS = 0.2  # nats a row that BIC charges a component: as much as a clear cluster may gain
+_DEAR_LEVELS = 0.2  # a clear cluster may gain no more log-likelihood per row than this
 
 
 @saved

@@ -135,7 +135,7 @@ def _with_flags(
 ) -> FloatArray:
     """Moves each drawn flag to one of the two levels around its mean, by its rank among such draws.
 
-    The floor makes their Gaussians so wide that rounding would turn a flag on 1% of rows into 16%.
+    The prior makes their Gaussians so wide that rounding would turn a flag on 1% of rows into 16%.
     `given` has the rows before the draw, or one for all.
     """
     if flags is None or not flags.any():

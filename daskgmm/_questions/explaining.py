@@ -18,8 +18,8 @@ from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 
 EXPECTED, SURPRISE = range(2)
 
-_DROWNING = 1e6  # nats of surprise, from which rounding shows in what the other cells say
-_ORDINARY = 10.0  # nats, as for 4.5 sd: with less, a row is odd only for the group that it is in
+_DROWNING = 1e6  # beside a larger surprise, rounding error spoils what the other values predict
+_ORDINARY = 10.0  # a smaller surprise (4.5 sd) means that only the row's cluster is unusual
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Explainer:
         return self.table(rows)[:, EXPECTED].T
 
     def table(self, rows: Rows) -> FloatArray:
-        """Of levels there is no mean, so the mixtures vote."""
+        """The mean over the mixtures. Levels have no mean, so the mixtures vote on them."""
         table, categories = self._by(0, rows), list(self.encoding.categories)
         if len(self.densities) == 1:
             return table
@@ -64,7 +64,7 @@ class Explainer:
         return table
 
     def _by(self, index: int, rows: Rows) -> FloatArray:
-        """An ordinary member of a light component is held against the heavy ones."""
+        """A typical row of a light cluster is compared with the heavy clusters instead."""
         density = self.densities[index]
         table = self._explain(density, rows.values)
         if self.light and (light := self.light[index]).any():
@@ -73,7 +73,7 @@ class Explainer:
         return table
 
     def _explain(self, density: Density, values: FloatArray) -> FloatArray:
-        """A sentinel such as 1e9 drowns the rest of its row, so is redone as a hole."""
+        """A fill value such as 1e9 drowns the rest of its row, so it is predicted as if missing."""
         table = self._in_chunks(density, values)
         if len(drowned := np.flatnonzero(_highest(table) > _DROWNING)):
             features, rows = _reasons(table[:, :, drowned]), np.arange(len(drowned))
@@ -109,7 +109,7 @@ class Explainer:
 
 
 def _fill_numbers(conditional: Conditional, offsets: FloatArray, table: FloatArray) -> None:
-    """Surprises leave the noise out: to it no cell is odd, and it takes every odd row."""
+    """Surprises ignore the background, which takes every odd row and finds no value unusual."""
     joint = conditional.log_density + offsets[:, None]
     surprises(conditional.cells, joint, conditional.means, conditional.sds, table)
     if conditional.noise is not None:

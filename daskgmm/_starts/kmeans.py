@@ -13,11 +13,12 @@ from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._model.density import SMALL_WORK
 from daskgmm._types import FloatArray, IntArray, Rows
 
-CELL_STEPS, CLUSTER_STEPS = 3, 10  # small cells need not settle, and clusters hardly
-_ONE_BY_ONE = 32  # seeds; later ones come several at a time, each time one more in as many
-_DISTANCES = 2**21  # that are held at once
-_FEW_DISTANCES = 2**18
-_SETTLED = 1e-3  # the share of rows that may still change cells
+CELL_STEPS = 3  # of k-means, for small cells that will be merged and need not settle
+CLUSTER_STEPS = 10  # for cells that become clusters as they are
+_ONE_BY_ONE = 32  # seeds are drawn singly up to here, then in pairs, then in threes, and so on
+_DISTANCES = 2**21  # the most that are held at once
+_FEW_DISTANCES = 2**18  # so few are not worth compiling a kernel for
+_SETTLED = 1e-3  # k-means stops when less than this share of the rows changes cells
 
 
 def seed_rows(
@@ -44,7 +45,9 @@ def seed_rows(
         np.minimum(squares, nearest, out=squares)
         costs = (squares @ weights).reshape(at_once, n_trials)
         lowest = costs.min(axis=1, keepdims=True)
-        best = np.argmax(costs <= lowest + 1e-9 * abs(lowest), axis=1)  # rounding breaks no tie
+        best = np.argmax(
+            costs <= lowest + 1e-9 * abs(lowest), axis=1
+        )  # rounding must not break a tie
         best += np.arange(at_once) * n_trials
         chosen += trials[best].tolist()
         nearest = squares[best].min(axis=0).clip(min=0)
@@ -55,7 +58,6 @@ def seed_rows(
 
 def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
     """Each point's nearest centre."""
-    # Few distances are not worth compiling for.
     if len(points) * len(centres) <= _FEW_DISTANCES:
         return cdist(points, centres, "sqeuclidean").argmin(axis=1)
     kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))

@@ -23,23 +23,25 @@ from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray, IntArray
 
-MOST_AXES = 24  # in more, cells would see little but noise
-_POWER_STEPS, _SPARE_AXES = 3, 10
-_CELLS = 2**18  # that are centred at once
-_CLEAR_OF_NOISE = 1.2  # an axis' sd, in the noise's, beyond what few rows give it by chance
-_LEAST_VARIANCE = 1e-6  # of a squared local scale: thinner directions are not stretched further
-_SPARE_CELLS, _ROWS_A_CELL = 16, 4
-_RIDGE = 1e-3
+MOST_AXES = 24  # on more axes, k-means cells would see little but noise
+_SPARE_AXES = 10  # subspace iteration follows this many more axes, which makes it converge faster
+_POWER_STEPS = 3
+_PIECE_VALUES = 2**18  # the rows are centred in pieces of this many values, to save memory
+_CLEAR_OF_NOISE = 1.2  # an axis is kept if its sd is this many times the noise's, beyond chance
+_LEAST_VARIANCE = 1e-6  # in squared scales; a thinner direction is not stretched any further
+_SPARE_CELLS = 16  # beyond k
+_ROWS_A_CELL = 4  # at least
+_RIDGE = 1e-3  # added to the small mixture's variances
 
 
 class PrincipalAxes:
-    """Rows on the axes that stand out from the noise, each in the width of its modes."""
+    """The rows on the axes that stand out from noise, each scaled to the width of its modes."""
 
     def __init__(self, rows: Sample, steps: FloatArray, small: bool) -> None:
         """The rows are in their columns' scales, as are the `steps` between their levels."""
         n = len(rows)
         scores, sds, axes = _clear_axes(rows.values, rows.weights / rows.weight)
-        # Like the prior, this resolves neither a flag nor a direction without variance.
+        # As in the prior, neither a flag nor a direction without variance may look like clusters.
         least = axes**2 @ steps**2 + _LEAST_VARIANCE
         variances = (sds * mode_shares(scores[:: n // SCALE_ROWS + 1])) ** 2 + least
         self.rows = Sample(scores / np.sqrt(variances), rows.weights, rows.counts)
@@ -65,7 +67,7 @@ def _clear_axes(
     (n, d), mean = values.shape, shares @ values
 
     def parts() -> Iterator[tuple[FloatArray, FloatArray]]:
-        for at in gen_batches(n, _CELLS // d + 1):
+        for at in gen_batches(n, _PIECE_VALUES // d + 1):
             yield values[at] - mean, shares[at, None]
 
     if d <= MOST_AXES + _SPARE_AXES:

@@ -1,7 +1,8 @@
 """Mends k-means among very many clusters or columns, where some clusters get no seed.
 
 Each round adds centres for the rows that lie farthest from theirs, and merges back down by Ward's
-criterion. A single row is too noisy to draw its cluster's others, so a new centre begins halfway.
+criterion. A single row is too noisy to attract the rest of its cluster, so a new centre begins
+halfway between the row and its old centre.
 """
 
 from __future__ import annotations
@@ -12,9 +13,9 @@ from daskgmm._starts.kmeans import nearest, one_hot
 from daskgmm._types import FloatArray, IntArray
 
 _MOST_ROUNDS = 8
-_FAR_SHARE = 0.25  # of the rows, at most, among which new centres are drawn
-_LEAST_GAIN = 1e-3  # of the scatter, for a round to earn another
-_PAIRS = 2**21  # whose costs are held at once
+_FAR_SHARE = 0.25  # new centres are drawn among this share of the rows, the farthest ones
+_LEAST_GAIN = 1e-3  # another round follows if one removes this share of the scatter
+_PAIRS = 2**21  # the most pairs of centres whose costs are held at once
 
 
 def relocated(

@@ -15,12 +15,12 @@ from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
 from daskgmm._types import FloatArray
 
-_ROWS = 2048  # that are looked at: more would find rarer values off the grid, and slow small fits
-_FEW = 8  # rows that rule most continuous columns out
-_FLAG_VARIANCE = 0.55  # squared steps: a flag's own, and as much from the floor
+_ROWS = 2048  # looking at more would find rarer values off the grid, but slow down small fits
+_FEW = 8  # this many rows already show that most continuous columns have no grid
+_FLAG_VARIANCE = 0.55  # in squared steps: the most that a flag has, plus the prior's bound
 _MOST_DECIMALS = 6
-_EXACT = 2.0**53
-_ROUNDING = 4e-15  # that an amount gains on its way through a logarithm
+_EXACT = 2.0**53  # floats hold every whole number up to here
+_ROUNDING = 4e-15  # the relative error of a value that has been through a logarithm and back
 
 
 def find_grids(
@@ -72,7 +72,7 @@ def find_flags(
 
 
 def flags_that_hold(flags: FloatArray, mean: FloatArray, variance: FloatArray) -> FloatArray:
-    """Those that a stream's later rows have not outgrown, by the moments of its mixture."""
+    """The columns that are still flags after a stream's later rows, by its mixture's moments."""
     low, high, step = flags
     within = abs(mean - (low + high) / 2) <= 1.001 * (high - low) / 2
     return np.where(within & (variance < _FLAG_VARIANCE * step**2), flags, 0.0)

@@ -14,13 +14,16 @@ from daskgmm._summaries.nesting import implied_features
 from daskgmm._summaries.survey import Census
 from daskgmm._types import FloatArray, Rows
 
-_JUDGED_ROWS = 2**14  # of the sample; more would settle only borderline columns
-_FEWEST_ROWS, _FEWEST_VALUES = 20, 3  # fewer show no shape, and a flag has no need of a logarithm
-_TRIMMED = 0.002  # of the largest values, since a few sentinels are no skew
-_CLEAR_SKEW = 1.0  # an exponential has 2
-_LOG_MUST_CUT = 0.75  # of the skew at most may be left: a far cluster's would stay
-# Zeros are a spike if they hold this share, and this many times that of any other value.
-_ZERO_SHARE, _ZERO_EXCESS = 0.05, 10
+# `log_features="auto"` takes a column that is clearly right-skewed, or has a heap at 0.
+_JUDGED_ROWS = 2**14  # more rows of the sample would settle only borderline columns
+_FEWEST_ROWS = 20  # fewer show no shape
+_TRIMMED = (
+    0.002  # this share of the largest values is left out, since a few fill values are no skew
+)
+_CLEAR_SKEW = 1.0  # an exponential distribution has 2
+_LOG_MUST_CUT = 0.75  # the logarithm may keep this share of the skew; a far cluster's would stay
+_ZERO_SHARE = 0.05  # zeros are a heap if they hold this share of the rows,
+_ZERO_EXCESS = 10  # and this many times that of any other value
 
 
 def find_encoding(
@@ -44,7 +47,7 @@ def check_fittable(encoding: Encoding) -> None:
 
 
 def encoded_census(census: Census, encoding: Encoding) -> Census:
-    """Of the model's columns. Those of logs and codes are described by the sample."""
+    """The census of the model's columns. Logarithms and codes are estimated from the sample."""
     if encoding.is_plain:
         return census
     raw = census.reservoir
@@ -80,7 +83,7 @@ def right_skewed(
 def _wants_log(x: FloatArray, weights: FloatArray, least: float) -> bool:
     x, weights = x[x >= 0], weights[x >= 0]
     values, places = np.unique(x, return_inverse=True)
-    if len(x) < _FEWEST_ROWS or len(values) < _FEWEST_VALUES:
+    if len(x) < _FEWEST_ROWS or len(values) <= 2:  # a flag needs no logarithm
         return False
     shares = np.bincount(places, weights) / weights.sum()
     if values[0] == 0 and shares[0] > max(_ZERO_SHARE, _ZERO_EXCESS * shares[1:].max()):
@@ -102,7 +105,7 @@ def _skew(values: FloatArray, weights: FloatArray) -> float:
 
 
 def _zeros(whole: Census, feature: int, name: Hashable) -> Levels:
-    """By the sample, but with a row at least of what the column is known to hold."""
+    """The weights of zeros and other values in the sample. Each kind that occurs gets a row."""
     columns, sample = whole.columns, whole.reservoir
     check_amounts(name, columns.low[[feature]])
     x, one_row = sample.values[:, feature], whole.weight / whole.n_rows

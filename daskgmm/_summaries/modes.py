@@ -1,4 +1,8 @@
-"""How wide a column's modes are. Its local scale is that of all of them, laid side by side."""
+"""How wide a single mode of a column is, compared with the column's scale.
+
+The sorted values are cut into windows of equally many rows. Narrow windows lie in a mode, and much
+wider ones in a valley between two modes.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,13 @@ import numpy as np
 
 from daskgmm._types import FloatArray
 
-_WINDOWS, _LEAST_WINDOW = 200, 8  # rows: the width of fewer is too much a matter of chance
-_LONG_WINDOW = 4  # times as many, for valleys that are shallow
-# A window lies in a mode if it exceeds the median width by less than so many of its own sds, and
-# between modes if by more than so many.
-_PEAK, _VALLEY = 1.4, 7.0
-_SEVERAL = 0.6  # a larger share is one mode, whose tails have gaps by chance
-_FEW_LEVELS = 20  # are no modes, but a flag or a count
+_WINDOWS = 200
+_LEAST_WINDOW = 8  # the width of a window with fewer rows is too much a matter of chance
+_LONG_WINDOW = 4  # windows with this many times the rows are tried too, to see shallow valleys
+_PEAK = 1.4  # a window is in a mode if it exceeds the median width by fewer standard errors
+_VALLEY = 7.0  # and in a valley if it exceeds it by more
+_SEVERAL = 0.6  # a mode with a larger share is the only one, and the gaps in its tails are chance
+_FEW_LEVELS = 20  # a column with no more values is a flag or a count, whose levels are not modes
 
 
 def mode_shares(values: FloatArray) -> FloatArray:
@@ -24,7 +28,7 @@ def _mode_share(column: FloatArray) -> float:
     levels, counts = np.unique(column, return_counts=True)
     if len(levels) <= _FEW_LEVELS:
         return 1.0
-    # Rounded values are spread over their step, and a spike counts as a common value does.
+    # Interpolating spreads rounded values over their step. A heap counts as any common value.
     ranks = np.cumsum(np.minimum(counts, np.sort(counts)[len(counts) * 9 // 10]))
     window = max(ranks[-1] // _WINDOWS, _LEAST_WINDOW)
     edges = np.interp(np.arange(ranks[0], ranks[-1], window), ranks, levels)

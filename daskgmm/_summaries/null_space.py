@@ -12,26 +12,27 @@ from daskgmm._summaries.column_types import FINE, ColumnTypes
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, FloatArray
 
-# Of the squared local scale. Less variance is rounding error, even in float32.
-_NO_VARIANCE = 1e-10
-# What such a direction gets in every component. With less, the rounding of a covariance would
-# decide where a row that is slightly off goes.
+# Variances here are in units of the squared column scales.
+_NO_VARIANCE = 1e-10  # anything less is rounding error, even in float32
+# Every cluster gets this variance in such a direction. With less, the rounding of its covariance
+# would decide where a row goes that is slightly off the constraint.
 _VARIANCE = 1e-5
-_STRICT_VARIANCE = 1e-9  # shows even a rounded total
-_UNRELATED = _VARIANCE / 100  # a column's share in such a direction that no score would show
-_INVOLVED = 1e-4  # a larger share of a column in such a direction is not rounding
-_SPARE_ROWS = 20  # beyond the columns; fewer are no evidence
-_MOST_SLIPS, _ROWS_A_SLIP = 10, 100  # more rows that break a rule may be a group of their own
-_MOST_WIDENING = 1000  # of that variance by slips; grosser ones would blur the other directions
-_SLIP = 40  # squared sds, on the thinnest axes
-_DIGITS = np.arange(3, 7)  # significant ones, that a text file may have kept
+_STRICT_VARIANCE = 1e-9  # a detector gets less, so that it notices even a rounded total
+_INVOLVED = 1e-4  # a column with a larger share in such a direction takes part in the constraint
+_SPARE_ROWS = 20  # a constraint needs this many more rows than columns as evidence
+# A constraint still holds if a few rows break it, as with a mistyped total. More may be a cluster.
+_MOST_VIOLATIONS = 10
+_ROWS_A_VIOLATION = 100
+_MOST_WIDENING = 1000  # their errors may multiply `_VARIANCE` by this; more would blur other axes
+_VIOLATION = 40  # a row breaks a constraint if it lies this many squared sds out on the thin axes
+_DIGITS = np.arange(3, 7)  # how many significant digits a text file may have kept
 
 
-class _Slips(NamedTuple):
-    """How far a rule may be broken."""
+class _Allowance(NamedTuple):
+    """How far a constraint may be broken."""
 
     rows: int
-    squares: float  # the sum of their squared errors, in local scales
+    squares: float  # the sum of those rows' squared errors
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class NullSpace:
     def of(cls, sample: Sample, types: ColumnTypes, strict: bool) -> NullSpace | None:
         """None if the complete rows vary in every direction, or are too few to tell.
 
-        The variance covers the slips, unless it is `strict`: a detector should flag them all.
+        The variance covers the rows that break a constraint. If `strict` it does not, so that a
+        detector flags them.
         """
         if sample.rows.has_holes:
             sample = sample[~np.isnan(sample.values).any(axis=1)]
@@ -56,19 +58,19 @@ class NullSpace:
         if d < 2 or len(values) < d + _SPARE_ROWS:
             return None
         squares = np.inf if strict else _MOST_WIDENING * _VARIANCE * len(values)
-        slips = _Slips(min(len(values) // _ROWS_A_SLIP, _MOST_SLIPS), squares)
-        # A direction that a few rows vary in is ruled out cheaply.
+        allowed = _Allowance(min(len(values) // _ROWS_A_VIOLATION, _MOST_VIOLATIONS), squares)
+        # Most tables have no constraint, which a few of their rows show cheaply.
         few = slice(None, None, max(len(values) // (4 * d + 200), 1))
-        if few.step > 1 and not len(_flat_normals(values[few], single[few], types, slips)):
+        if few.step > 1 and not len(_flat_normals(values[few], single[few], types, allowed)):
             return None
-        if not len(flat := _flat_normals(values, single, types, slips)):
+        if not len(flat := _flat_normals(values, single, types, allowed)):
             return None
         basis = np.linalg.qr((flat * types.scale).T)[0].T  # orthonormal in local units
         normals = basis / types.scale
         residuals = (values - values[0]) @ normals.T
         if strict:
             errors = abs(residuals - np.median(residuals, axis=0)).max(axis=1)
-            residuals = residuals[np.argsort(errors)[: len(values) - slips.rows]]
+            residuals = residuals[np.argsort(errors)[: len(values) - allowed.rows]]
         variances = residuals.var(axis=0) + (_STRICT_VARIANCE if strict else _VARIANCE)
         origin = values[0] + residuals.mean(axis=0) @ (basis * types.scale)
         return cls(normals, basis * types.scale, origin, variances)
@@ -103,8 +105,8 @@ class NullSpace:
         return bool((squares <= 4 * self.variances).all())
 
     def plane(self, varying: BoolArray) -> FloatArray:
-        """Orthonormal axes on which the rows vary. None mixes columns that no rule relates."""
-        normals = np.linalg.qr((self.normals * (self.shares > _UNRELATED)).T)[0]
+        """Orthonormal axes on which the rows vary. No axis mixes columns that are unrelated."""
+        normals = np.linalg.qr((self.normals * (self.shares > _VARIANCE / 100)).T)[0]
         axes = qr(np.diag(varying * 1.0) - normals @ normals.T, pivoting=True)[0]
         return np.asarray(axes[:, : varying.sum() - len(self.normals)])
 
@@ -126,11 +128,11 @@ class NullSpace:
 
 
 def _flat_normals(
-    values: FloatArray, single: BoolArray, types: ColumnTypes, allowed: _Slips
+    values: FloatArray, single: BoolArray, types: ColumnTypes, allowed: _Allowance
 ) -> FloatArray:
     """(m, d): the combinations of the varying columns that vary by no more than their rounding.
 
-    A few of the rows that occur a `single` time may be slips, such as a mistyped total.
+    A few rows may break a constraint, if they occur only a `single` time.
     """
     d, varying = values.shape[1], np.flatnonzero(np.ptp(values, axis=0))
     values, local = values[:, varying], types.scale[varying]
@@ -138,14 +140,14 @@ def _flat_normals(
     rounding = np.maximum(types.rounding[varying], _last_digits(some, local))
     tolerance = np.sqrt(_NO_VARIANCE * local**2 + rounding**2 / 4)
     centred = values - np.median(some, axis=0)
-    # Any weights keep a direction flat. These keep far rows from drowning the others in rounding.
+    # A direction is flat under any weights. These stop far rows from drowning the rest in rounding.
     weights = 1 / (1 + ((centred / local) ** 2).sum(axis=1) / (9 * len(varying) + 9))
     centred /= tolerance
     axes, distances = _flat_axes(centred, weights)
     kept = np.ones(len(values), bool)
-    while (slips := single & kept & (distances > _SLIP)).any():
-        kept &= ~slips
-        # Without its rare values a column would be flat, and those are no slips.
+    while (broken := single & kept & (distances > _VIOLATION)).any():
+        kept &= ~broken
+        # A rare flag is constant without its few 1s, but those are not errors.
         if (~kept).sum() > allowed.rows or not np.ptp(values[kept], axis=0).all():
             break
         found, distances[kept] = _flat_axes(centred[kept], weights[kept])
@@ -161,9 +163,9 @@ def _flat_axes(points: FloatArray, weights: FloatArray) -> tuple[FloatArray, Flo
     """Those with a variance below 1, and each point's squared distance on the thinnest others."""
     centred = points - weights @ points / weights.sum()
     variances, axes = np.linalg.eigh(centred.T @ (centred * weights[:, None]) / weights.sum())
-    thin = (variances < 1).sum() + _MOST_SLIPS
+    thin = (variances < 1).sum() + _MOST_VIOLATIONS
     along, variances = centred @ axes[:, :thin], variances[:thin]
-    flat = (variances < 1) & (along.var(axis=0) < 1)  # far rows must agree
+    flat = (variances < 1) & (along.var(axis=0) < 1)  # without the weights too
     return axes.T[:thin][flat], along**2 @ (1 / np.maximum(variances, 1))
 
 

@@ -13,7 +13,7 @@ from daskgmm._kernels.projection import project
 from daskgmm._summaries.columns import Columns
 from daskgmm._types import FloatArray, Rows
 
-_NEARLY_ALL = 1.4  # times the rows wanted: so few more are not worth a draw
+_NEARLY_ALL = 1.4  # a sample with at most this many times the rows wanted is used whole
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Sample:
         return replace(kept, weights=np.maximum(kept.weights, 1 / limit)).weighing(self.weight)
 
     def draw(self, size: int, row_weight: float, rng: np.random.Generator) -> Sample:
-        """A batch that weighs as the rows that it holds, so that no fit trusts it beyond those.
+        """A batch whose weight is that of its own rows, so that no fit trusts it more than those.
 
         It has one row from each of `size` equal stretches of the weight, or else every row.
         """
@@ -117,7 +117,7 @@ class Sample:
         return Sample(values, np.full(size, row_weight), np.ones(size), self.mapper, offsets)
 
     def as_seen(self, row_weight: float) -> Sample:
-        """Weighing as the rows that were seen, and not as all that they stand for."""
+        """With the weight of its own rows, instead of that of all the rows they stand for."""
         seen = self.counts.sum() * row_weight
         return self if seen >= (1 - 1e-9) * self.weight else self.weighing(seen)
 

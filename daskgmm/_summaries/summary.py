@@ -20,11 +20,11 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import BoolArray, FloatArray
 
-_BINS = 2048  # for a single column: so fine that a scan or two make up for them
-_OVERSUPPLY = 1.5  # of the sample, that blocks offer together: some are smaller than others
+_BINS = 2048  # a single column is fitted in bins, so fine that a scan or two corrects the rest
+_OVERSUPPLY = 1.5  # blocks offer this many times the sample, since some are smaller than others
 _RARE_SHARES = 0.25, 0.025, 0.0025  # columns that fewer rows have are fitted on their own rows
-_POOLED_ROWS = 2**14  # from all classes together
-_SHRINK = 0.5  # imaginary uncorrelated rows for each column, among the pooled ones
+_POOLED_ROWS = 2**14  # how many rows of all classes estimate their pooled covariance
+_SHRINK = 0.5  # that estimate gets this many imaginary, uncorrelated rows for each column
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class DataSummary:
     columns: Columns
     drawn: Sample  # each distinct row once
     complete: bool  # whether that stands for every row
-    title: str = ""  # starts its warnings
+    title: str = ""  # the start of its warnings, which names the class or column
     n_alike: int = 1  # the classes or columns that are fitted together, this one included
     pool: Pool | None = None  # for a class, what all classes have in common
     logged: Collection[int] = ()  # the columns that are logarithms, once their codes are gone
-    strict: bool = False  # whether a row that is at all off a direction without variance is odd
+    strict: bool = False  # whether even a slight break of a linear constraint makes a row unusual
     repeats: float = 1.0  # by how much weights or duplicates overstate the evidence
 
     @cached_property
@@ -224,7 +224,7 @@ class Pool:
 
     @cached_property
     def variances(self) -> FloatArray:
-        """(d,). One imaginary row, of a tenth of the whole sd, serves classes of one row each."""
+        """(d,). One imaginary row with a tenth of the overall sd covers classes of single rows."""
         columns, row_weight = self.whole.columns, self.whole.row_weight
         scatter = sum(each.columns.scatter for each in self.classes) / row_weight
         freedom = sum(np.maximum(each.columns.weight / row_weight - 1, 0) for each in self.classes)
@@ -300,7 +300,9 @@ def take_census(table: Scannable, seed: int, rows: int) -> dict[Hashable, Census
     """Of each class that has rows."""
     query = Survey(seed, len(table.encoding.column_names), _OVERSUPPLY / table.n_blocks, rows)
     found = table.scan(query)
-    if table.n_blocks > 2 and any(_starved(c, query.capacity(len(found))) for c in found.values()):
+    if table.n_blocks > 2 and any(
+        _is_too_small(c, query.capacity(len(found))) for c in found.values()
+    ):
         return table.scan(replace(query, share=1))  # a few blocks hold nearly all the weight
     return found
 
@@ -323,7 +325,7 @@ def check_census(found: Mapping[Hashable, Census], names: Sequence[Hashable]) ->
         )
 
 
-def _starved(census: Census, capacity: int) -> bool:
+def _is_too_small(census: Census, capacity: int) -> bool:
     """Whether the sample is worth far fewer rows than it could be."""
     weights = census.reservoir.weights
     effective = weights.sum() ** 2 / (weights**2).sum()

@@ -60,7 +60,7 @@ class Survey:
     def map(self, groups: Groups, position: Position) -> dict[Hashable, Census]:
         check_class_count(len(groups))
         block, piece, n_blocks = position
-        rng = np.random.default_rng((self.seed, block, piece, 1))  # the 1: no stream that made data
+        rng = np.random.default_rng((self.seed, block, piece, 1))  # 1 sets it apart from user seeds
         quota = int(self.capacity(len(groups)) * min(self.share * n_blocks, 1)) + 1
         return {label: Census.of(rows, quota, rng) for label, rows in groups.items()}
 
