@@ -41,7 +41,7 @@ _PASS_MARKUP = 4.0
 # less than this many times the tolerance, the gap that is left is below the tolerance.
 _PREDICTED_STEP_TOLS = 30.0
 _PLAIN_TOL = 1e-6  # "auto" without acceleration, where a small gain may be far from the optimum
-_POLISHED = 0.01  # cheap steps go on while three of them add this much to the total log-likelihood
+_POLISHED = 2e-3  # cheap steps go on while three of them add this much to the total log-likelihood
 _POLISHING_STEPS = 30  # steps count as cheap if at least this many are affordable
 _ROUNDING = 1e-13  # a smaller gain per row cannot be measured
 

@@ -150,7 +150,7 @@ class Variational(MStep):
     def simplify(self, mixture: Mixture, summary: DataSummary, seed: int) -> Mixture:
         """Merge components while the bound rises. Plain steps take hundreds of passes to empty one.
 
-        The sample keeps its own weight, since scaling it up would make its noise look like evidence.
+        The sample keeps its own weight, since scaled up its noise would look like evidence.
         """
         sample, effort = (
             summary.sample.as_seen(summary.row_weight),

@@ -46,8 +46,8 @@ _DEAR_LEVELS = 0.2  # a clear cluster may gain no more log-likelihood per row th
 class GaussianMixtureSearch(MixtureEstimator):
     """Fits a grid of mixtures in the same scans, and predicts as the best.
 
-    Weights count as rows, so their nonzero values must average at least 1. Large ones, such as a
-    survey's, are scaled down in the criteria, since they are not that much evidence. Parameters
+    Weights count as rows, so their nonzero values must average at least 1. Large or fractional
+    ones, such as a survey's, count in the criteria as the effective number of rows. Parameters
     that are not listed here are `GaussianMixture`'s, and hold for every candidate.
 
     Args:
@@ -186,7 +186,8 @@ class GaussianMixtureSearch(MixtureEstimator):
         rows = [_row(result, size, each) for (size, _), each in tried.items()]
         plain = {"noise": False} if any("noise" in row for row in rows) else {}
         self.results_ = pd.DataFrame(row | plain | row for row in rows)
-        _note_near_ties(self.results_, self.criterion, result.summary.evidence)
+        if self.criterion != "aic":  # which charges so little that it always has near ties
+            _note_near_ties(self.results_, self.criterion, result.summary.evidence)
         self.best_params_ = plain | result.mixture.settings
         settings = self.get_params() | {"n_factors": "auto", "noise": False} | self.best_params_
         del settings["criterion"]

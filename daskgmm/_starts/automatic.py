@@ -45,6 +45,7 @@ _LEAST_NOISE = 0.01  # the share that a background begins with, at least
 _FEW_COLUMNS = 8  # in fewer, chance gains a full covariance too little to mislead a start
 _HUB_COLUMNS = 256  # among more columns, k-means misses so many clusters that mending it pays
 _MOST_ROUNDS = 10
+_CHANCES = 2  # where rounds are cheap, so many may fail without ending the search
 _BATCH_GROWTH = 1.15  # in each round, so that finer differences show
 _DECISIVE_ROWS = (
     200  # for each cluster; with fewer, a round may fail for lack of a small one's rows
@@ -169,7 +170,9 @@ class Automatic(Start):
         """Splits and merges on growing batches, for as long as that clearly gains."""
         summary, size = self.partitioner.summary, float(effort.batch_rows)
         allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * self.k
-        second_chance = effort.cheap_steps(min(int(size), len(summary.sample))) >= ROUND_STEPS
+        chances = min(
+            effort.cheap_steps(min(int(size), len(summary.sample))) // ROUND_STEPS, _CHANCES
+        )
         # In one column the merged cells are nearly the best, so many columns share their rounds.
         for attempt in range(math.ceil(_MOST_ROUNDS * (effort.share if summary.d == 1 else 1))):
             rng = self.partitioner.rng("round", self.k, attempt)
@@ -182,8 +185,8 @@ class Automatic(Start):
                 size *= _BATCH_GROWTH
             elif size < enough and len(batch) < len(summary.sample):
                 size = enough
-            elif second_chance:
-                second_chance = False  # the cuts and the probes are random, and may have missed
+            elif chances:  # the cuts and the probes are random, and may have missed
+                chances -= 1
             else:
                 break
         return mixture

@@ -24,6 +24,7 @@ ROUND_STEPS = 20  # a partition or a round of splitting and merging costs about 
 _SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
 _MANY_COLUMNS = 20  # among so many, the principal axes are tried even where that is not cheap
+_UNEQUAL_UNITS = 1.5  # so are the raw values, if the largest scale is this many times the median
 _MANY_MODES = 2.5  # a column with this many times another's modes is also seen in their width
 
 PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means
@@ -89,6 +90,10 @@ def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition
     # A column that holds many clusters has a large scale, which would hide them among the others.
     if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_MANY_MODES):
         chosen.append(replace(cells, view="modes"))
+    # Among many columns that share a unit, scaling drowns the few that hold the clusters.
+    unequal = d >= _MANY_COLUMNS and scales.max() > _UNEQUAL_UNITS * np.median(scales)
+    if unequal and plain.view != "raw":
+        chosen.append(replace(plain, view="raw"))
     if d >= _MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
         chosen.append(principal)
     if d < effort.model.d:  # numbers may drown the clusters among the levels, and the reverse

@@ -71,7 +71,8 @@ class ColumnTypes:
             if steps.max() > 1.01 * step[i]:
                 uneven.append(Curve(i, *_corners(levels, steps, step[i])))
             bulk_sd = min(sds[i], _BULK_SCALES * scale[i])
-            if bound := heap_bound(levels, counts, bulk_sd, steps[0] >= FINE * scale[i]):
+            is_count = i not in logged and steps[0] >= FINE * scale[i]
+            if bound := heap_bound(levels, counts, bulk_sd, scale[i], is_count):
                 heaps.append(Curve(i, *bound))
         return cls(np.where(scale > 0, scale, 1.0), step, constant, uneven, heaps)
 

@@ -14,33 +14,36 @@ from daskgmm._types import FloatArray
 HEAP_SHARE = 0.01  # the least share of the rows in a heap; the prior takes fewer for a single row
 _SIGNIFICANCE = 4.0  # a count is clearly larger than another if by this many standard errors
 _NEAREST = 1 / 3  # the stretch is extrapolated from this part of it, so that it spans no valley
-_ISOLATED = 2.0  # a heap so many sds from all other rows is a fill value, and may have a cluster
+_ISOLATED = 2.0  # a heap so many scales from all other rows is a fill value, and may have a cluster
 _FADING = 0.25  # the bound falls by this share of the distance between a cluster and the heap
 # A cluster on a count's long tail gains likelihood too. It gains little once every cluster's sd is
 # this many times the count's own, times the share of zeros.
 _TAIL_WIDTH = 3.3
+_SHORT_TAIL = 5.0  # no more is needed than brings the whole tail within so many sds
 
 
 def heap_bound(
-    levels: FloatArray, counts: FloatArray, sd: float, is_discrete: bool
+    levels: FloatArray, counts: FloatArray, sd: float, scale: float, is_count: bool
 ) -> tuple[FloatArray, FloatArray] | None:
     """The corners of a curve: where a cluster's mean lies, and the least sd that it may have there.
 
-    `sd` is that of the column's bulk. A column without heaps has no curve, and nor has a flag.
+    `sd` is that of the column's bulk, and `scale` that of its distinct values. A column without
+    heaps has no curve, and nor has a flag.
     """
     excess = counts - np.convolve(counts, [1, 0, 1])[1:-1]
     is_heap = (excess > _SIGNIFICANCE * np.sqrt(counts)) & (counts > HEAP_SHARE * counts.sum())
     if len(levels) < 3 or not is_heap.any():
         return None
     heaps = np.flatnonzero(is_heap)
-    widths = np.array([_width(levels, counts, heap, sd) for heap in heaps.tolist()])
+    widths = np.array([_width(levels, counts, heap, scale) for heap in heaps.tolist()])
     widths = np.minimum(widths * np.sqrt(excess[heaps] / counts[heaps]), sd)
     starts, ends = levels[heaps], levels[heaps]
-    if is_discrete and is_heap[0]:
+    if is_count and is_heap[0]:
         n = _first_mode(levels, counts)
         spread = np.sqrt(np.cov(levels[:n], aweights=counts[:n], bias=True))
-        widths = np.append(widths, _TAIL_WIDTH * spread * counts[0] / counts[:n].sum())
-        if counts[1:n].sum() >= _NEAREST * counts[1:].sum():  # the heap has a mode of its own
+        wanted = _TAIL_WIDTH * spread * counts[0] / counts[:n].sum()
+        widths = np.append(widths, min(wanted, (levels[n - 1] - levels[0]) / _SHORT_TAIL))
+        if counts[1:n].sum() > _SIGNIFICANCE**2:  # the zeros are the peak of a mode, and no more
             widths[0] = 0.0
         starts, ends = np.append(starts, levels[0]), np.append(ends, levels[n - 1])
     corners = np.unique(np.r_[starts - widths / _FADING, starts, ends, ends + widths / _FADING])
@@ -50,12 +53,12 @@ def heap_bound(
     )
 
 
-def _width(levels: FloatArray, counts: FloatArray, heap: int, sd: float) -> float:
+def _width(levels: FloatArray, counts: FloatArray, heap: int, scale: float) -> float:
     """How far from a heap one must go to find as many other rows, or all others."""
     distances = abs(levels - levels[heap])
     order = np.argsort(distances, kind="stable")
     nearby, distances = np.cumsum(counts[order]) - counts[heap], distances[order]
-    if distances[np.searchsorted(nearby, HEAP_SHARE * nearby[-1])] > _ISOLATED * sd:
+    if distances[np.searchsorted(nearby, HEAP_SHARE * nearby[-1])] > _ISOLATED * scale:
         return 0.0
     return float(np.interp(_NEAREST * min(counts[heap], nearby[-1]), nearby, distances) / _NEAREST)
 

@@ -16,6 +16,8 @@ from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._types import FloatArray
 
+_REFLECTIONS = 3  # a draw far outside a narrow range needs more than one
+
 
 def find_ranges(samples: Sequence[FloatArray], columns: Columns, encoding: Encoding) -> FloatArray:
     """From samples of a model's rows, and the exact statistics of its columns."""
@@ -68,8 +70,8 @@ def within_range(
         mirrored = np.exp(within_range(logs, np.r_[np.log(ends[:2]), ends[2:]], 0.0, False))
         return np.where(values > 0, mirrored.clip(low, high), 0.0)
     values = values.clip(low if low_is_heap else -np.inf, high if high_is_heap else np.inf)
-    start, width = low - step / 2, high - low + step
-    outside = np.flatnonzero((values < start) | (values > start + width))
-    if width > 0:
-        values[outside] = start + width - abs((values[outside] - start) % (2 * width) - width)
+    start, end = low - step / 2, high + step / 2
+    for _ in range(_REFLECTIONS):
+        below, above = np.flatnonzero(values < start), np.flatnonzero(values > end)
+        values[below], values[above] = 2 * start - values[below], 2 * end - values[above]
     return values.clip(low, high)

@@ -63,10 +63,17 @@ class DataSummary:
         """The effective number of distinct rows."""
         return self.weight / self.row_weight
 
-    @property
+    @cached_property
     def inflation(self) -> float:
-        """What likelihoods are divided by, where they are weighed against a model's size."""
-        return max(self.repeats / MOST_REPEATS, 1.0)
+        """What likelihoods are divided by, where they are weighed against a model's size.
+
+        Small whole weights count as repeated rows do, so that BIC keeps its textbook value.
+        """
+        if self.repeats == 1:
+            return 1.0
+        counts = self.drawn.counts * self.repeats
+        whole = abs(counts - counts.round()).max() < 1e-6
+        return 1.0 if whole and self.repeats <= MOST_REPEATS else self.repeats
 
     @property
     def evidence(self) -> float:

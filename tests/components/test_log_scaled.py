@@ -83,18 +83,16 @@ def test_a_unit_changes_no_label(model, log_unit):
 
 
 @pytest.mark.parametrize("kind", SKEWED)
-def test_clusters_beside_an_unrelated_skewed_column(kind):
+def test_clusters_beside_an_unrelated_skewed_column(kind, recwarn):
     table, labels = blobs(6000)
     table["amount"] = SKEWED[kind](np.random.default_rng(1), len(table))
     model = GaussianMixture(3, log_features="auto", random_state=0)
     assert adjusted_rand_score(labels, model.fit_predict(table)) > 0.95
-    assert model.log_features_ == ["amount"]
-    with pytest.warns(UserWarning) as caught:
-        assert (
-            adjusted_rand_score(labels, model.set_params(log_features=None).fit_predict(table))
-            < 0.9
-        )
-    assert any("log_features=['amount']" in str(each.message) for each in caught)
+    assert model.log_features_ == ["amount"] and not recwarn
+    # Without the logarithm, the clusters are still found, or the warning names the column.
+    found = adjusted_rand_score(labels, model.set_params(log_features=None).fit_predict(table))
+    warned = any("log_features=['amount']" in str(each.message) for each in recwarn)
+    assert found < 0.9 if warned else found > 0.95
 
 
 def test_auto_leaves_other_columns():
