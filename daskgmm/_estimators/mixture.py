@@ -298,7 +298,7 @@ class GaussianMixture(MixtureEstimator):
                 self._set_schema(
                     replace(self._schema, dtypes=fitted_dtypes(dtypes, self._encoding))
                 )
-        table.encode(self._encoding)
+        table.encode(self._encoding, takes_negatives=is_auto(self.log_features))
         return state
 
     def _spec(self, summary: DataSummary, seed: int) -> FitSpec:

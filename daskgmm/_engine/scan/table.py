@@ -84,11 +84,11 @@ class Table:
         assert self._digest is not None
         return self._digest.levels
 
-    def encode(self, encoding: Encoding) -> None:
+    def encode(self, encoding: Encoding, takes_negatives: bool = False) -> None:
         """Give every later scan the model's columns in place of the user's features."""
         if encoding.is_plain:
             return
-        self.encoding, encoder = encoding, Encoder.of(encoding)
+        self.encoding, encoder = encoding, Encoder.of(encoding, takes_negatives=takes_negatives)
         self._leaves = [
             Leaf(leaf.index, Task(leaf.decode.key, _encoded, encoder, leaf.decode))
             for leaf in self._leaves
