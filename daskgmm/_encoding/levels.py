@@ -215,8 +215,8 @@ class Factorized:
             raise InputError(
                 f"Column {name!r} cannot be a category: {error}. Leave it out with `columns=`."
             ) from None
-        if fitted is not None and (places := fitted.exact_places(found)) is not None:
-            return cls(positions, fitted.labels[places], fitted.keys[places])
+        if fitted is not None and (listed := fitted.exact_places(found)) is not None:
+            return cls(positions, fitted.labels[listed], fitted.keys[listed])
         labels = plain_labels(found)
         if (absent := pd.isna(labels)).any():  # Arrow tells NaN from null, and we do not.
             positions = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[positions]
