@@ -29,15 +29,16 @@ _STRONGEST = 2.0**24
 # A change must gain this much in the mean log density, to be worth the next trial.
 _LEAST_GAIN = 2e-4
 # Shifts and own starts loosen the meaning of a component, so they must gain this much.
-_CLEAR_GAIN = 0.01
+_CLEAR_GAIN = 0.004
 # A held-out row counts as at most this much less likely than the rarest rows are in the model of
 # all rows, so that a few gross errors cannot make the choice.
 _LARGEST_LOSS = 50.0
 _RAREST = 0.002
 
 _TEMPLATE_STEPS = 20
-# A trial needs no exact fit: this is its tolerance in the mean log-likelihood.
-_TRIAL_TOL = 2e-3
+# A trial needs no exact fit: it ends at this gain in the mean log-likelihood, or these steps.
+_TRIAL_TOL = 1e-3
+_TRIAL_STEPS = 15
 # The shifts' variance is at least this share of that within a group, which keeps it invertible.
 _LEAST_SHIFT = 1e-6
 
@@ -53,7 +54,7 @@ def choose_prior(
     trial = _Trial.of(plain, sample, stands_for, seed)
     if not len(trial.held_out):
         return plain
-    quick = replace(plain, tol=_TRIAL_TOL)
+    quick = replace(plain, tol=_TRIAL_TOL, max_iter=min(plain.max_iter, _TRIAL_STEPS))
     candidates = [quick]
     if plain.whole.d and sample.n_groups > 1:
         candidates += [replace(quick, prior=each) for each in _shifted_priors(quick, sample)]
@@ -66,11 +67,16 @@ def choose_prior(
         if own > score + (_CLEAR_GAIN if best.prior.shifts is None else 0):
             best, score = other, own
     best, score = trial.climb_each(best, score)
-    if plain.whole.k > 1:
-        restarted = replace(best, tries_own_starts=True)
-        if (own := trial.score(restarted)) > score + _CLEAR_GAIN:
-            best, score = trial.climb_each(restarted, own)
-    return replace(best, tol=plain.tol)
+    chosen = replace(plain, prior=best.prior)
+    if plain.whole.k == 1:
+        return chosen
+    # A group's own start is further from its optimum, so only exact fits compare fairly.
+    restarted = replace(chosen, tries_own_starts=True)
+    without, with_own = mapper(trial.score, [chosen, restarted])
+    if with_own <= without + _CLEAR_GAIN:
+        return chosen
+    best = replace(best, tries_own_starts=True)
+    return replace(restarted, prior=trial.climb_each(best, trial.score(best))[0].prior)
 
 
 @dataclass(frozen=True)
