@@ -24,7 +24,7 @@ _SHARE_OF_OVERFIT = 0.05
 # The largest gain in the mean log-likelihood at which EM stops, which is scikit-learn's default.
 _LARGEST_TOL = 1e-3
 # A group needs this many rows for each parameter, to be started from its own rows too.
-_ROWS_A_PARAMETER = 1
+_ROWS_A_PARAMETER = 2
 
 
 class Outcome(IntEnum):
@@ -204,7 +204,7 @@ class Pooled(Fitter):
 
     def fit(self, rows: GroupedRows) -> GroupFits:
         fits = self._converge(rows, self.m_steps[0], self.prior.start(rows), self.prior)
-        large = rows.sizes >= _ROWS_A_PARAMETER * self.m_steps[0].n_parameters
+        large = self.has_rows_for_a_start(rows)
         if self.tries_own_starts and large.any():
             fits[large] = self._with_own_starts(rows.of_groups(large), fits[large])
         singular = fits.outcomes == Outcome.SINGULAR
@@ -214,6 +214,13 @@ class Pooled(Fitter):
 
     def step(self, fits: GroupFits, statistics: GroupStatistics) -> Mixtures:
         return self.m_steps[0].update(statistics, fits.mixtures, self.prior)[0]
+
+    def has_rows_for_a_start(self, rows: GroupedRows) -> BoolArray:
+        return rows.sizes >= _ROWS_A_PARAMETER * self.m_steps[0].n_parameters
+
+    def alone(self) -> Alone:
+        """The same fit without a prior."""
+        return Alone(self.whole, self.m_steps, self.tol, self.max_iter, self.e_step, [0])
 
     def _with_own_starts(self, rows: GroupedRows, fits: GroupFits) -> GroupFits:
         """A start from the group's own rows wins if it gains more than chance would give it."""

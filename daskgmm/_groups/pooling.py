@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskgmm._groups.em import Alone, Pooled
+from daskgmm._groups.em import Pooled
 from daskgmm._groups.mixtures import GroupStatistics, Mixtures, as_matrices, diagonals
 from daskgmm._groups.prior import GroupPrior, Shifts, Strengths, overall_moments
 from daskgmm._groups.rows import GroupedRows
@@ -28,8 +28,8 @@ _WEAKEST = 2.0**-12
 _STRONGEST = 2.0**24
 # A change must gain this much in the mean log density, to be worth the next trial.
 _LEAST_GAIN = 2e-4
-# Shifts and own starts loosen the meaning of a component, so they must gain this much.
-_CLEAR_GAIN = 0.004
+# Shifts loosen the meaning of a component, so they must gain this much.
+_CLEAR_GAIN = 0.01
 # A held-out row counts as at most this much less likely than the rarest rows are in the model of
 # all rows, so that a few gross errors cannot make the choice.
 _LARGEST_LOSS = 50.0
@@ -55,28 +55,23 @@ def choose_prior(
     if not len(trial.held_out):
         return plain
     quick = replace(plain, tol=_TRIAL_TOL, max_iter=min(plain.max_iter, _TRIAL_STEPS))
-    candidates = [quick]
+    candidates, parts = [quick], _parts(plain.whole)
     if plain.whole.d and sample.n_groups > 1:
         candidates += [replace(quick, prior=each) for each in _shifted_priors(quick, sample)]
-
-    def tuned(fitter: Pooled) -> tuple[Pooled, float]:
-        return trial.climb(fitter, trial.score(fitter), _parts(plain.whole))
-
-    (best, score), *others = mapper(tuned, candidates)
-    for other, own in others:
-        if own > score + (_CLEAR_GAIN if best.prior.shifts is None else 0):
-            best, score = other, own
-    best, score = trial.climb_each(best, score)
-    chosen = replace(plain, prior=best.prior)
-    if plain.whole.k == 1:
+    unshifted, *shifted = mapper(lambda one: trial.climb(trial.run(one), parts), candidates)
+    finalists = [unshifted, *sorted(shifted, key=lambda result: result.score)[-1:]]
+    best, *others = mapper(trial.climb_each, finalists)
+    best = next((other for other in others if other.score > best.score + _CLEAR_GAIN), best)
+    chosen = replace(plain, prior=best.fitter.prior)
+    if plain.whole.k == 1 or not trial.loses_to_fitting_alone(chosen):
         return chosen
-    # A group's own start is further from its optimum, so only exact fits compare fairly.
-    restarted = replace(chosen, tries_own_starts=True)
-    without, with_own = mapper(trial.score, [chosen, restarted])
-    if with_own <= without + _CLEAR_GAIN:
-        return chosen
-    best = replace(best, tries_own_starts=True)
-    return replace(restarted, prior=trial.climb_each(best, trial.score(best))[0].prior)
+    best = trial.climb_each(trial.run(replace(best.fitter, tries_own_starts=True)))
+    return replace(plain, prior=best.fitter.prior, tries_own_starts=True)
+
+
+class _Result(NamedTuple):
+    fitter: Pooled
+    score: float  # the mean log density of the held-out rows
 
 
 @dataclass(frozen=True)
@@ -98,33 +93,49 @@ class _Trial:
             GroupedRows.side_by_side([weighted.where(folds == turn) for turn in turns]),
         )
 
-    def score(self, fitter: Pooled) -> float:
-        log_density = self._log_density(fitter.fit(self.fitted).mixtures).clip(min=self._lowest)
-        return float(np.average(log_density, weights=self.held_out.weights))
+    def run(self, fitter: Pooled) -> _Result:
+        return _Result(fitter, self._score(fitter.fit(self.fitted).mixtures))
 
-    def climb(self, fitter: Pooled, score: float, parts: Sequence[str]) -> tuple[Pooled, float]:
+    def climb(self, best: _Result, parts: Sequence[str]) -> _Result:
         """Raise the strengths of some parts together while that gains, or else lower them."""
-        first = fitter
+        first = best
         for factor in _FACTOR, 1 / _FACTOR:
-            while True:
-                strengths = fitter.prior.strengths
-                changed = {part: getattr(strengths, part) * factor for part in parts}
+            gain = np.inf
+            while gain > _LEAST_GAIN:
+                prior = best.fitter.prior
+                changed = {part: getattr(prior.strengths, part) * factor for part in parts}
                 if not all(_WEAKEST <= rows <= _STRONGEST for rows in changed.values()):
                     break
-                prior = replace(fitter.prior, strengths=replace(strengths, **changed))
-                other = replace(fitter, prior=prior)
-                if (gain := self.score(other) - score) > 0:
-                    fitter, score = other, score + gain
-                if not gain > _LEAST_GAIN:
-                    break
-            if fitter is not first:
+                prior = replace(prior, strengths=replace(prior.strengths, **changed))
+                other = self.run(replace(best.fitter, prior=prior))
+                if (gain := other.score - best.score) > 0:
+                    best = other
+            if best is not first:
                 break
-        return fitter, score
+        return best
 
-    def climb_each(self, fitter: Pooled, score: float) -> tuple[Pooled, float]:
-        for part in _parts(fitter.whole):
-            fitter, score = self.climb(fitter, score, [part])
-        return fitter, score
+    def climb_each(self, best: _Result) -> _Result:
+        for part in _parts(best.fitter.whole):
+            best = self.climb(best, [part])
+        return best
+
+    def loses_to_fitting_alone(self, fitter: Pooled) -> bool:
+        """Whether the large groups do better without any prior.
+
+        Only then may they have starts of their own, since those loosen the meaning of a component:
+        a group that lacks a cluster would spend that component on something else.
+        """
+        large = fitter.has_rows_for_a_start(self.fitted)
+        if not large.any():
+            return False
+        mixtures = fitter.fit(self.fitted).mixtures
+        pooled = self._score(mixtures)
+        mixtures[large] = fitter.alone().fit(self.fitted.of_groups(large)).mixtures
+        return self._score(mixtures) > pooled + _LEAST_GAIN
+
+    def _score(self, mixtures: Mixtures) -> float:
+        log_density = self._log_density(mixtures).clip(min=self._lowest)
+        return float(np.average(log_density, weights=self.held_out.weights))
 
     def _log_density(self, mixtures: Mixtures) -> FloatArray:
         return self.plain.e_step.scores(self.held_out, mixtures).log_density
@@ -162,7 +173,7 @@ def _shifted_priors(plain: Pooled, sample: GroupedRows) -> list[GroupPrior]:
     if sample.absent is not None:
         numbers[sample.absent] = 0.0
     together = replace(sample, n_groups=1, groups=np.zeros_like(sample.groups), numbers=numbers)
-    fits = Alone(whole, plain.m_steps, plain.tol, plain.max_iter, plain.e_step, [0]).fit(together)
+    fits = plain.alone().fit(together)
     if not fits.failed[0]:
         template = fits.mixtures.renumbered(matching_order(fits.mixtures.means, whole))
         rigid = replace(rigid, template=template)
