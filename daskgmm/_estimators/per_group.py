@@ -195,8 +195,8 @@ class PerGroup(MetaEstimatorMixin, Estimator):
         """One row for each group and component: the keys, `component`, and a mixture's summary.
 
         `weight` is the component's share of its group. A search without pooling adds each group's
-        `covariance_type`, and a detector its threshold as `offset`. The `note` is empty unless the
-        group's fit failed or stopped early.
+        `n_components` and `covariance_type`, and a detector its threshold as `offset`. The `note`
+        is empty unless the group's fit failed or stopped early.
         """
         check_is_fitted(self)
         models = self._models
@@ -206,14 +206,16 @@ class PerGroup(MetaEstimatorMixin, Estimator):
         table = summary_table(as_components(mixtures, self._encoding), self._encoding, names, 1.0)
         table = table.reset_index().assign(component=components, weight=mixtures.weights.ravel())
         table["rows"] = table["weight"] * models.sizes[groups]
-        counts, types = map(np.array, zip(*models.candidates, strict=True))
+        settings = (
+            pd.DataFrame(models.candidates).take(models.chosen[groups]).reset_index(drop=True)
+        )
         if not self.pooling_ and hasattr(self._whole.template, "criterion"):
-            table["covariance_type"] = types[models.chosen[groups]]
+            table = table.join(settings)
         if models.offsets is not None:
             table["offset"] = models.offsets[groups]
         table["note"] = pd.Series(NOTES).array.take(models.outcomes[groups])
         table = pd.concat([self.groups_[groups].to_frame(index=False), table], axis=1)
-        return table[components < counts[models.chosen[groups]]].reset_index(drop=True)
+        return table[components < settings["n_components"]].reset_index(drop=True)
 
     def __sklearn_tags__(self) -> Any:
         tags, own = BaseEstimator.__sklearn_tags__(self), get_tags(self.estimator)

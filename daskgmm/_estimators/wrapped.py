@@ -22,7 +22,8 @@ from daskgmm._groups.ordinary import as_one_group
 from daskgmm._groups.prior import GroupPrior, Strengths
 from daskgmm._groups.thresholds import AlarmScore, Calibration
 from daskgmm._kernels.grouped import is_small
-from daskgmm._model.registry import with_covariance_type
+from daskgmm._model.model import Model
+from daskgmm._model.registry import ModelType
 from daskgmm._types import IntArray
 
 WRAPPABLE = GaussianMixture, GaussianMixtureSearch, GMMOutlierDetector
@@ -64,13 +65,11 @@ class Wrapped:
                 f"PerGroup cannot fit a detector whose mixture is a {type(template).__name__}. Use "
                 "a GaussianMixture: `pooling` gives each group a prior."
             )
-        refused = {
-            "noise": np.any(template.noise),
-            'covariance_type="factor"': "factor" in np.atleast_1d(template.covariance_type),
-            "frozen": getattr(template, "frozen", None),
-        }
-        if name := next((name for name, given in refused.items() if given), None):
-            raise ValueError(f"PerGroup cannot fit mixtures with {name}. Leave that parameter out.")
+        if np.any(template.noise) or getattr(template, "frozen", None):
+            name = "noise" if np.any(template.noise) else "frozen"
+            raise ValueError(
+                f"PerGroup cannot fit mixtures with `{name}`. Leave that parameter out."
+            )
         if alone and self.is_detector and (self._by_odds or own.max_group_weight is not None):
             raise ValueError(
                 'method="component" and max_group_weight need the same light components in every '
@@ -79,26 +78,34 @@ class Wrapped:
 
     def values_a_mixture(self, d: int, alone: bool) -> int:
         """At least how many floats a group's mixture takes, on d numeric features."""
-        sizes = [k + kind.component(d).cost(k).n_values for k, kind in Member(self.template).grid]
+        # Each component holds a whole matrix or a whole diagonal, whatever it shares with others.
+        sizes = [
+            k * (1 + d + (d if kind.structure and not kind.structure.dense else d * d))
+            for k, kind in Member(self.template).grid
+        ]
         return max(sizes) if alone else min(sizes)
 
     def fitter(self, strength: float, n_rows: int) -> Fitter:
         """For the fitted estimator's groups. With a strength of 0, each is fitted alone."""
         best, template, mixture = self.best, self.template, Member(self.best).mixture
-        encoding, own = best._encoding, (mixture.k, mixture.model.name)
-        tried = [(k, model.name) for k, _, model in template._grid_for(encoding)]
-        candidates = list(dict.fromkeys([own] if strength else [own, *tried]))
+        encoding = best._encoding
         prior = replace(best._prior or Prior.fixed(best.reg_covar), row_weight=1.0)
-        model = replace(mixture.model, prior=prior)
-        m_steps = [GroupMStep(k, with_covariance_type(model, name)) for k, name in candidates]
+        grid = [(k, model) for k, _, model in template._grid_for(encoding)]
+        m_steps = [
+            # Only whole matrices can leave out a direction without variance.
+            GroupMStep(
+                k, replace(model, prior=prior if _is_dense(model) else replace(prior, null=None))
+            )
+            for k, model in [(mixture.k, mixture.model), *(() if strength else grid)]
+        ]
         whole, tol = as_one_group(mixture), None if isinstance(template.tol, str) else template.tol
-        small = is_small(n_rows, max(k for k, _ in candidates), encoding.n_numeric)
+        small = is_small(n_rows, max(each.k for each in m_steps), encoding.n_numeric)
         shared = whole, m_steps, tol, template.max_iter, EStep.of(encoding, small)
         if strength:
             return Pooled(*shared, GroupPrior(whole, Strengths.equal(strength)))
-        given = getattr(template, "means_init", None) is not None and tried == [own]
+        given = getattr(template, "means_init", None) is not None and grid[0][0] == mixture.k
         criterion = getattr(template, "criterion", "bic")
-        return Alone(*shared, [candidates.index(each) for each in tried], criterion, given)
+        return Alone(*shared, range(1, len(m_steps)), criterion, given)
 
     def alarm_score(self, small: bool | None = None) -> AlarmScore:
         detector, density = self.estimator, Member(self.best).density
@@ -145,3 +152,8 @@ class Wrapped:
     @property
     def _by_odds(self) -> bool:
         return self.estimator.method == GroupProbability.method
+
+
+def _is_dense(model: Model) -> bool:
+    structure = ModelType(model.settings["covariance_type"]).structure
+    return bool(structure and structure.dense)

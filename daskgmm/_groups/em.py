@@ -12,7 +12,7 @@ import numpy as np
 from daskgmm._em.selection import criteria
 from daskgmm._groups.e_step import EStep
 from daskgmm._groups.m_step import GroupMStep
-from daskgmm._groups.mixtures import ByGroup, GroupStatistics, Mixtures
+from daskgmm._groups.mixtures import ByGroup, GroupStatistics, Mixtures, Room
 from daskgmm._groups.prior import GroupPrior
 from daskgmm._groups.rows import GroupedRows
 from daskgmm._groups.starts import matching_order, own_starts
@@ -78,9 +78,8 @@ class Fitter(ABC):
 
     def blank(self, n_groups: int) -> GroupFits:
         """The model of all rows for each group, with room for any candidate."""
-        k = max(m_step.k for m_step in self.m_steps)
-        dense = any(m_step.structure.dense for m_step in self.m_steps)
-        return GroupFits.unfitted(self.whole.padded(k, dense).repeated(n_groups), Outcome.NO_ROWS)
+        room = Room.for_all(m_step.room for m_step in self.m_steps)
+        return GroupFits.unfitted(self.whole.padded(room).repeated(n_groups), Outcome.NO_ROWS)
 
     def _converge(
         self, rows: GroupedRows, m_step: GroupMStep, start: Mixtures, prior: GroupPrior | None
@@ -127,7 +126,7 @@ class Fitter(ABC):
                 best[better] = statistics[better]
             score = best.log_likelihood
         assert best is not None
-        return m_step.update(best, mixtures)[0]
+        return m_step.update(best, partitions[0][1])[0]
 
 
 @dataclass(frozen=True)
@@ -140,12 +139,15 @@ class Alone(Fitter):
 
     def fit(self, rows: GroupedRows) -> GroupFits:
         fits, costs = self.blank(rows.n_groups), np.full(rows.n_groups, np.inf)
-        k, dense = fits.mixtures.k, fits.mixtures.dense
+        room = fits.mixtures.room
         complete = (rows.columns.weights > 0).all(axis=1)
         fits.outcomes[rows.sizes > 0] = Outcome.EMPTY_COLUMN
         fits.outcomes[(rows.sizes > 0) & complete] = Outcome.FEW_ROWS
-        distinct, sizes = rows.count_distinct(max(k, 2)), {self.m_steps[i].k for i in self.tried}
-        starts = {} if self.keeps_start else own_starts(rows, self.e_step, sizes, dense)
+        distinct, sizes = (
+            rows.count_distinct(max(room.k, 2)),
+            {self.m_steps[i].k for i in self.tried},
+        )
+        starts = {} if self.keeps_start else own_starts(rows, self.e_step, sizes, room.dense)
         for index in self.tried:
             m_step = self.m_steps[index]
             enough = rows.sizes >= m_step.k * m_step.model.rows_needed - 1e-6
@@ -158,16 +160,16 @@ class Alone(Fitter):
             better = ~own.failed & (cost < costs[groups])
             fits.outcomes[groups[own.failed & (costs[groups] == np.inf)]] = Outcome.SINGULAR
             costs[groups[better]] = cost[better]
-            fits[groups[better]] = replace(own, mixtures=own.mixtures.padded(k, dense))[better]
+            fits[groups[better]] = replace(own, mixtures=own.mixtures.padded(room))[better]
         return fits if self.keeps_start else replace(fits, mixtures=fits.mixtures.ascending())
 
     def step(self, fits: GroupFits, statistics: GroupStatistics) -> Mixtures:
         mixtures = fits.mixtures
         for index in np.unique(fits.candidates):
             m_step, own = self.m_steps[index], fits.candidates == index
-            k, dense = m_step.k, m_step.structure.dense
-            updated, _ = m_step.update(statistics[own].cut(k, dense), mixtures[own].cut(k, dense))
-            mixtures[own] = updated.padded(mixtures.k, mixtures.dense)
+            room = m_step.room
+            updated, _ = m_step.update(statistics[own].cut(room), mixtures[own].cut(room))
+            mixtures[own] = updated.padded(mixtures.room)
         return mixtures
 
     def _costs(self, fits: GroupFits, m_step: GroupMStep, sizes: FloatArray) -> FloatArray:
@@ -187,11 +189,11 @@ class Alone(Fitter):
         m_step: GroupMStep,
         starts: dict[int, list[tuple[GroupStatistics, Mixtures]]],
     ) -> GroupFits:
-        rows, shape = rows.of_groups(able), (m_step.k, m_step.structure.dense)
+        rows, room = rows.of_groups(able), m_step.room
         if self.keeps_start:
             return self._converge(rows, m_step, self.whole.repeated(rows.n_groups), None)
         chosen = slice(None) if able.all() else able
-        partitions = [(a[chosen].cut(*shape), b[chosen].cut(*shape)) for a, b in starts[m_step.k]]
+        partitions = [(a[chosen].cut(room), b[chosen].cut(room)) for a, b in starts[m_step.k]]
         return self._converge(rows, m_step, self._best_start(rows, m_step, partitions), None)
 
 

@@ -24,6 +24,7 @@ from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.scan.table import Table
 from daskgmm._groups.em import Fitter, GroupFits, Pooled
+from daskgmm._groups.mixtures import Room
 from daskgmm._groups.model import GroupModels
 from daskgmm._groups.pooling import SAMPLE_ROWS, choose_prior
 from daskgmm._groups.rows import GroupedRows
@@ -135,12 +136,11 @@ def fit_groups(
         offsets = np.append(calibration.offsets(fits.mixtures, sizes, places, held_out), np.nan)
     used, chosen = np.unique(everything.candidates, return_inverse=True)
     m_steps = [fitter.m_steps[index] for index in used]
-    shape = max(each.k for each in m_steps), any(each.structure.dense for each in m_steps)
     return fitter, GroupModels(
         census.labels,
         table.encoding,
-        [(each.k, each.model.name) for each in m_steps],
-        everything.mixtures.cut(*shape),
+        [{"n_components": each.k} | each.model.settings for each in m_steps],
+        everything.mixtures.cut(Room.for_all(each.room for each in m_steps)),
         chosen,
         offsets,
         sizes * census.row_weight,

@@ -12,15 +12,17 @@ from functools import partial
 import numpy as np
 
 from daskgmm._components.categorical.counts import LevelCounts
-from daskgmm._components.gaussian.covariance import CovarianceStructure
+from daskgmm._components.gaussian.covariance import FULL, CovarianceStructure
 from daskgmm._components.gaussian.decomposition import Decomposition
 from daskgmm._components.gaussian.mclust import Constrained
 from daskgmm._components.gaussian.regularization import bounded, where_rows_vary, with_ridge
 from daskgmm._components.prior import rows_for_a_shape, shortfall
 from daskgmm._components.statistics import DegenerateError
+from daskgmm._groups.factors import nearest_factors
 from daskgmm._groups.mixtures import (
     GroupStatistics,
     Mixtures,
+    Room,
     as_matrices,
     diagonals,
     factorize,
@@ -47,7 +49,11 @@ class GroupMStep:
 
     @property
     def structure(self) -> CovarianceStructure:
-        return self.model.components[0].structure  # type: ignore[attr-defined]
+        return getattr(self.model.components[0], "structure", FULL)
+
+    @property
+    def room(self) -> Room:
+        return Room(self.k, self.structure.dense, getattr(self.model.components[0], "n_factors", 0))
 
     @property
     def n_parameters(self) -> int:
@@ -77,7 +83,9 @@ class GroupMStep:
             levels = LevelCounts(flat(sizes), flat(counts))
             proba = coded.maximize(levels, self.model.prior, None).reshape(counts.shape)
         weights = sizes / np.einsum("gk->g", sizes)[:, None]
-        unbounded = Mixtures(weights, centred.centre, covariances, covariances, proba)
+        unbounded = Mixtures(
+            weights, centred.centre, covariances, covariances, proba, previous.loadings
+        )
         return self._where_possible(unbounded, evidence, previous)
 
     def _steadied(self, sizes: FloatArray, covariances: FloatArray) -> FloatArray:
@@ -103,7 +111,7 @@ class GroupMStep:
         try:
             return self._bounded(unbounded, evidence, previous), np.zeros(len(previous), bool)
         except DegenerateError:
-            mixtures, failed = previous[np.arange(len(previous))], np.ones(len(previous), bool)
+            mixtures, failed = previous.padded(self.room), np.ones(len(previous), bool)
             middle = len(previous) // 2
             for half in (slice(middle), slice(middle, None)) if middle else ():
                 parts = unbounded[half], evidence[half], previous[half]
@@ -120,6 +128,9 @@ class GroupMStep:
             own = _group_mean(evidence, own).repeat(self.k, axis=1)
         elif structure.isotropic:
             own = own.mean(axis=2, keepdims=True)
+        elif q := self.room.n_factors:  # the lower bound then raises only the uniquenesses
+            loadings, own = nearest_factors(own, previous, q)
+            unbounded = replace(unbounded, loadings=loadings)
         found = bounded(layout, prior, flat(unbounded.means), with_ridge(layout, prior, flat(own)))
         covariances, factors = (a.reshape(own.shape) for a in (found.covariances, found.factors))
         if structure.shared or isinstance(self.model.components[0], Constrained):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,18 @@ LOG_ROOT_TAU = math.log(math.tau) / 2
 
 # The weight of a component without rows, so that one can divide by it.
 _LEAST_WEIGHT = 1e-15
+
+
+class Room(NamedTuple):
+    """What the arrays of a mixture can hold."""
+
+    k: int
+    dense: bool  # whether covariances have correlations
+    n_factors: int = 0
+
+    @classmethod
+    def for_all(cls, rooms: Iterable[Room]) -> Room:
+        return cls(*map(max, zip(*rooms, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -33,11 +45,6 @@ class ByGroup:
     def __setitem__(self, groups: Any, other: Self) -> None:
         for field, new in zip(self._fields(), other._fields(), strict=True):
             field[groups] = new
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*(part._fields() for part in parts), strict=True)
-        return cls(*map(_concatenate, columns))
 
     def repeated(self, n_groups: int) -> Self:
         """The first group's value, for each of this many groups."""
@@ -59,12 +66,18 @@ class Mixtures(ByGroup):
     covariances: FloatArray  # (G, k, d, d) or (G, k, d)
     factors: FloatArray  # the same shape: U, with U Uᵀ = Σ⁻¹
     proba: FloatArray  # (G, k, slots): the probabilities of the coded columns' levels
+    loadings: FloatArray  # (G, k, q, d): with q = 0 unless the covariance type is "factor"
 
     @classmethod
     def of(
         cls, weights: FloatArray, means: FloatArray, covariances: FloatArray, proba: FloatArray
     ) -> Mixtures:
-        return cls(weights, means, covariances, factorize(covariances), proba)
+        loadings = np.empty((*weights.shape, 0, means.shape[2]))
+        return cls(weights, means, covariances, factorize(covariances), proba, loadings)
+
+    @property
+    def room(self) -> Room:
+        return Room(self.k, self.dense, self.loadings.shape[2])
 
     @property
     def k(self) -> int:
@@ -97,18 +110,22 @@ class Mixtures(ByGroup):
         columns = np.concatenate([self.means, self.proba], axis=2).transpose(2, 0, 1)
         return self.renumbered(np.lexsort([*columns[::-1], self.weights == 0]))
 
-    def cut(self, k: int, dense: bool) -> Mixtures:
+    def cut(self, room: Room) -> Mixtures:
         """The inverse of `padded`."""
-        own = self[:, :k]
-        if dense or not self.dense:
+        own = self[:, : room.k]
+        own = replace(own, loadings=own.loadings[:, :, : room.n_factors])
+        if room.dense or not self.dense:
             return own
         return replace(own, covariances=own.variances, factors=diagonals(own.factors))
 
-    def padded(self, k: int, dense: bool) -> Mixtures:
-        """The same mixtures with room for k components, and for correlations if `dense`."""
-        wide = self[:, np.minimum(np.arange(k), self.k - 1)]
+    def padded(self, room: Room) -> Mixtures:
+        """The same mixtures in larger arrays."""
+        wide = self[:, np.minimum(np.arange(room.k), self.k - 1)]
         wide.weights[:, self.k :] = 0.0
-        if self.dense or not dense:
+        if lacking := room.n_factors - self.room.n_factors:
+            more = (0, 0), (0, 0), (0, lacking), (0, 0)
+            wide = replace(wide, loadings=np.pad(wide.loadings, more))
+        if self.dense or not room.dense:
             return wide
         return replace(
             wide, covariances=as_matrices(wide.covariances), factors=as_matrices(wide.factors)
@@ -131,9 +148,11 @@ class GroupStatistics(ByGroup):
     def zeros(cls, mixtures: Mixtures) -> GroupStatistics:
         """Of no rows, about the mixtures' means."""
         n_groups = len(mixtures)
-        sums = (np.zeros(each.shape) for each in mixtures._fields()[:3])
-        counts = np.zeros(mixtures.proba.shape)
-        return cls(np.zeros(n_groups), np.zeros(n_groups), *sums, mixtures.means, counts)  # type: ignore[call-arg]
+        like = mixtures.weights, mixtures.means, mixtures.covariances, mixtures.proba
+        weight, first, second, counts = (np.zeros(each.shape) for each in like)
+        return cls(
+            np.zeros(n_groups), np.zeros(n_groups), weight, first, second, mixtures.means, counts
+        )
 
     @classmethod
     def total(cls, parts: Sequence[GroupStatistics]) -> GroupStatistics:
@@ -153,9 +172,9 @@ class GroupStatistics(ByGroup):
         shaped = {name: getattr(moments, name).reshape(getattr(self, name).shape) for name in names}
         return replace(self, **shaped)
 
-    def cut(self, k: int, dense: bool) -> GroupStatistics:
-        """Of the first k components, and without their correlations unless `dense`."""
-        second = self.second if dense else diagonals(self.second)
+    def cut(self, room: Room) -> GroupStatistics:
+        """Of the components and correlations that there is room for."""
+        k, second = room.k, self.second if room.dense else diagonals(self.second)
         sums = (each[:, :k] for each in (self.weight, self.first, second, self.centre, self.counts))
         return GroupStatistics(self.log_likelihood, self.entropy, *sums)
 
@@ -164,10 +183,6 @@ class GroupStatistics(ByGroup):
         return self.with_moments(
             replace(self, weight=self.weight + _LEAST_WEIGHT).moments.centred()
         )
-
-
-def _concatenate(parts: Sequence[Any]) -> Any:
-    return parts[0].concatenate(parts) if isinstance(parts[0], ByGroup) else np.concatenate(parts)
 
 
 def flat(values: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.keys import GroupLabels
 from daskgmm._groups.e_step import EStep
 from daskgmm._groups.em import Outcome
+from daskgmm._groups.m_step import GroupMStep
 from daskgmm._groups.mixtures import Mixtures
 from daskgmm._groups.ordinary import as_mixture
 from daskgmm._groups.scoring import GroupedDensity
@@ -37,7 +38,7 @@ class GroupModels:
 
     groups: GroupLabels
     encoding: Encoding
-    candidates: Sequence[tuple[int, str]]  # the sizes and covariance types that the mixtures have
+    candidates: Sequence[Mapping[str, Any]]  # the `settings` that the mixtures have
     mixtures: Mixtures  # (G + 1,)
     chosen: IntArray  # (G + 1,): each mixture's position among the candidates
     offsets: FloatArray | None  # (G + 1,): a detector's thresholds
@@ -55,9 +56,10 @@ class GroupModels:
         return self.outcomes >= Outcome.NO_ROWS
 
     def mixture(self, group: int) -> Mixture:
-        k, covariance_type = self.candidates[self.chosen[group]]
-        model = ModelType(covariance_type).for_columns(self.encoding)
-        return as_mixture(self.mixtures, group, k, model)
+        settings = dict(self.candidates[self.chosen[group]])
+        k = settings.pop("n_components")
+        model = ModelType(**settings).for_columns(self.encoding)
+        return as_mixture(self.mixtures[[group]], GroupMStep(k, model))
 
     def with_offset(self, offset: float) -> GroupModels:
         """With the threshold of the model of all rows, for groups without their own."""
@@ -80,7 +82,9 @@ class GroupModels:
         if len(by) != len(groups.labels):
             raise ValueError("the labels do not describe the columns of the keys")
         n, d, candidates = len(groups), encoding.n_numeric, fields["candidates"]
-        k = max(size for size, _ in candidates)
+        k, q = (
+            max(own.get(name, 0) for own in candidates) for name in ("n_components", "n_factors")
+        )
         matrices = (n + 1, k, d, d)[: max(fields["covariances"].ndim, 3)]
         shapes = {
             "weights": (n + 1, k),
@@ -88,6 +92,7 @@ class GroupModels:
             "covariances": matrices,
             "factors": matrices,
             "proba": (n + 1, k, int(encoding.starts[-1])),
+            "loadings": (n + 1, k, q, d),
         }
         mixtures = Mixtures(*(checked(fields[name], name, shape) for name, shape in shapes.items()))
         models = cls(groups, encoding, candidates, mixtures, *map(fields.get, _BY_GROUP))  # type: ignore[arg-type]

@@ -177,7 +177,9 @@ def _shifted_priors(plain: Pooled, sample: GroupedRows) -> list[GroupPrior]:
     if not fits.failed[0]:
         template = fits.mixtures.renumbered(matching_order(fits.mixtures.means, whole))
         rigid = replace(rigid, template=template)
-        priors.append(_refined(plain, sample, rigid, rigid.start(sample)))
+        # Its components need not be those of all rows, so only groups far apart may have it.
+        if (centred := _refined(plain, sample, rigid, rigid.start(sample))).largest_shift > 1:
+            priors.append(centred)
     return [replace(prior, strengths=plain.prior.strengths) for prior in priors]
 
 

@@ -64,12 +64,9 @@ class GroupPrior:
         spread = np.maximum(self.shifts.spread, between)
         slopes = between * columns.weights / (spread * columns.weights + variance)
         doubt = (between * (1 - slopes))[:, None]
-        return Mixtures.of(
-            start.weights,
-            start.means + (slopes * (columns.means - mean))[:, None],
-            start.covariances + (as_matrices(doubt) if start.dense else doubt),
-            start.proba,
-        )
+        means = start.means + (slopes * (columns.means - mean))[:, None]
+        covariances = start.covariances + (as_matrices(doubt) if start.dense else doubt)
+        return replace(start, means=means, covariances=covariances, factors=factorize(covariances))
 
     def shift(self, centred: GroupStatistics) -> tuple[FloatArray, FloatArray]:
         """The (G, 1, d) mean of each group's shift given its rows, and its covariance.
@@ -119,12 +116,16 @@ class GroupPrior:
         if template.proba.size:
             pulls.append(strengths.levels)
         if template.d:
-            freedom = 0.0
-            if self.shifts is not None:
-                within = template.weights[0] @ template.variances[0]
-                freedom = float((diagonals(self.shifts.covariance) / within).max())
-            pulls += [strengths.covariances, strengths.means / (1 + freedom * strengths.means)]
+            pulls += [strengths.covariances, 1 / (1 / strengths.means + self.largest_shift)]
         return min(pulls)
+
+    @property
+    def largest_shift(self) -> float:
+        """The shifts' variance over that within a component, in the column where it is largest."""
+        if self.shifts is None:
+            return 0.0
+        within = self.template.weights[0] @ self.template.variances[0]
+        return float((diagonals(self.shifts.covariance) / within).max())
 
     @cached_property
     def _precisions(self) -> FloatArray:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm._groups.e_step import EStep
-from daskgmm._groups.mixtures import GroupStatistics, Mixtures, as_matrices, diagonals
+from daskgmm._groups.mixtures import GroupStatistics, Mixtures, Room, as_matrices, diagonals
 from daskgmm._groups.rows import GroupedRows
 from daskgmm._types import FloatArray, IntArray
 
@@ -117,4 +117,4 @@ def _kmeans(
     sharp = Mixtures.of(copies.weights, centres, _SHARPNESS * unit.repeat(k, axis=1), copies.proba)
     for _ in range(_KMEANS_STEPS):
         sharp = replace(sharp, means=e_step.statistics(rows, sharp).centred().centre)
-    return e_step.statistics(rows, sharp.padded(k, single.dense))
+    return e_step.statistics(rows, sharp.padded(Room(k, single.dense)))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import sklearn.mixture
 from numpy.testing import assert_allclose
+from sklearn.decomposition import FactorAnalysis
 
 from daskgmm import GaussianMixture, GaussianMixtureSearch, PerGroup
 from daskgmm._groups import fit
@@ -66,6 +67,23 @@ def test_any_columns_and_types_reach_the_optimum_of_a_single_fit(covariance_type
         assert own.score(rows) == pytest.approx(single.score(rows), abs=2e-3)
         assert own.score(rows) == pytest.approx(own.lower_bound_, abs=1e-4)
         assert_allclose(own.covariances_, single.covariances_, atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:The best n_components")  # of the model of all rows
+@pytest.mark.parametrize("pooling", [0, 1])
+def test_each_group_gets_factors_of_its_own(pooling):
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(size=(300, q)) @ rng.normal(size=(q, 8)) for q in (1, 2)]
+    table = pd.DataFrame(rng.normal(np.vstack(parts), 0.7)).assign(key=np.arange(600) // 300)
+    search = GaussianMixtureSearch(
+        1, covariance_type=["diag", "factor"], n_factors=[1, 2], tol=1e-7
+    )
+    model = PerGroup(search, "key", pooling=pooling).fit(table)
+    for key, rows in table.groupby("key"):
+        q, values = 2 if pooling else key + 1, rows.drop(columns="key")
+        assert model.model_for(key).loadings_.shape == (1, 8, q)
+        theirs = FactorAnalysis(q, tol=1e-5, svd_method="lapack").fit(values).score(values)
+        assert model.score(rows) == pytest.approx(theirs, abs=0.03 if pooling else 1e-3)
 
 
 @pytest.mark.parametrize("pooling", [0, "auto"])

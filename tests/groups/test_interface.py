@@ -36,7 +36,7 @@ def model(table):
 
 
 @pytest.mark.parametrize("columns", [["a", "b"], ["a", "b", "paid", "kind"]])
-@pytest.mark.parametrize("covariance_type", ["full", "tied", "spherical"])
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "spherical", "factor"])
 def test_each_row_gets_the_answers_of_its_groups_model(columns, covariance_type):
     table = mixed([1, 50, 100])
     options = MIXED | {"log_features": columns[2:3], "covariance_type": covariance_type}
@@ -193,7 +193,7 @@ def test_a_saved_detector_answers_as_it_did(tmp_path):
         ({"by": "mixture"}, "several types"),
         ({"pooling": -1}, "pooling"),
         ({"estimator": sklearn.mixture.GaussianMixture()}, "must be daskgmm's"),
-        ({"estimator": GaussianMixture(covariance_type="factor")}, "factor"),
+        ({"estimator": GaussianMixture(noise=True)}, "noise"),
         ({"estimator": GMMOutlierDetector(method="component"), "pooling": 0}, "light components"),
     ],
 )
