@@ -22,6 +22,7 @@ from daskgmm._groups.ordinary import as_one_group
 from daskgmm._groups.prior import GroupPrior, Strengths
 from daskgmm._groups.thresholds import AlarmScore, Calibration
 from daskgmm._kernels.grouped import is_small
+from daskgmm._model import codec
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._types import IntArray
@@ -130,7 +131,8 @@ class Wrapped:
             return copy.deepcopy(self.estimator) if self.is_detector else gmm
         mixture, prior = models.mixture(group), gmm._prior
         gmm.set_params(**mixture.settings)
-        gmm._set_mixture(mixture, None)
+        gmm._assign(codec.to_attributes(mixture))
+        gmm._remember(mixture, None)
         gmm._prior = prior
         gmm.weight_seen_, gmm.n_iter_ = float(models.sizes[group]), int(models.n_iter[group])
         gmm.converged_ = bool(models.outcomes[group] == Outcome.CONVERGED)

@@ -133,7 +133,8 @@ def fit_groups(
     offsets = None
     if calibration is not None:
         held_out = [batch.held_out for batch in batches if batch.held_out]
-        offsets = np.append(calibration.offsets(fits.mixtures, sizes, places, held_out), np.nan)
+        offsets = calibration.offsets(fits.mixtures, sizes, census.n_rows, places, held_out)
+        offsets = np.append(offsets, np.nan)  # the detector knows that of the model of all rows
     used, chosen = np.unique(everything.candidates, return_inverse=True)
     m_steps = [fitter.m_steps[index] for index in used]
     return fitter, GroupModels(

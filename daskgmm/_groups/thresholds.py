@@ -144,6 +144,7 @@ class Calibration:
         self,
         mixtures: Mixtures,
         sizes: FloatArray,
+        n_rows: IntArray,
         places: Sequence[IntArray],
         batches: Sequence[HeldOutScores],
     ) -> FloatArray:
@@ -162,7 +163,8 @@ class Calibration:
             counts = np.bincount(distances).cumsum()
             near = distances <= np.searchsorted(counts, _rows_for(_LEAST_ALARMS, self.share))
             shared.append(self._cut(residuals[near], weights[near]))
-        alarms = self.share * sizes * (self.deviations is None)
+        # A row of a large weight still gives only one residual.
+        alarms = self.share * np.minimum(sizes, n_rows) * (self.deviations is None)
         trust = np.where(alarms >= 1, alarms / (alarms + _OWN_ALARMS), 0.0)
         # On this scale the residuals have light tails, so a far one does not decide the mean.
         cuts = trust * np.arcsinh(own_cuts) + (1 - trust) * np.arcsinh(shared)[positions]

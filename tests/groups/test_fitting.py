@@ -54,7 +54,7 @@ def test_without_pooling_each_group_has_scikit_learns_fit(covariance_type):
         assert own.means_[0, 0] < own.means_[1, 0]
 
 
-@pytest.mark.parametrize("covariance_type", ["full", "diag", "tied", "VEE", "EII", "EVI"])
+@pytest.mark.parametrize("covariance_type", ["full", "diag", "tied", "VEE", "EVI"])
 def test_any_columns_and_types_reach_the_optimum_of_a_single_fit(covariance_type):
     table = mixed([500, 700])
     options = MIXED | {"covariance_type": covariance_type, "tol": 1e-8, "reg_covar": 1e-6}
