@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 _MOSTLY_EMPTY = 0.6  # of the rows
 MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d·q for factors
 _COPIES_OF_A_MODEL = 12  # that a fit holds at its peak
-# A task on a worker holds the model, its factors and its statistics, and their pickles.
-_COPIES_IN_A_TASK = 10
+# A task on a worker holds the model, its factors, the sums of its kernel, the statistics of several
+# blocks, and their pickles.
+_COPIES_IN_A_TASK = 25
 # scikit-learn keeps covariances, precisions and their factors, and computing them takes two more.
 _COPIES_IN_A_CONVERSION = 5
 _SMALL_MODEL = 2**19  # values: no machine lacks room for fewer, so small fits need not ask
