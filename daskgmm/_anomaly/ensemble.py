@@ -33,8 +33,8 @@ from daskgmm._types import BoolArray, IntArray, Rows
 _COARSE_SIZES = 1, 2, 2, 4, 4, 8
 # The components of a fine mixture of shapes, which has the user's `covariance_type`.
 MOST_COMPONENTS = 32
-# The components of a fine mixture of distances.
-_MOST_DISTANCE_COMPONENTS = 256
+# The components of the fine mixtures of distances. The larger alone would accept a sparse tail.
+_FINE_DISTANCE_SIZES = 64, 256
 # A mixture gets fewer components unless each has this many rows for each one that it needs.
 ROWS_A_COMPONENT = 5
 
@@ -141,7 +141,7 @@ class Ensemble:
         shapes = partial(_View, self.covariance_type, "auto", _SHAPE_BLUR)
         fine = shapes([limited(MOST_COMPONENTS, summary.d + 1)], _FEW_STEPS)
         if self.novelty:
-            sizes = [limited(_MOST_DISTANCE_COMPONENTS)]
+            sizes = list(map(limited, _FINE_DISTANCE_SIZES))
             return [distances(sizes, _FEW_STEPS), fine], []
         sizes = list(map(limited, _COARSE_SIZES))
         coarse = [distances(sizes, COARSE_STEPS), shapes(sizes, COARSE_STEPS)]

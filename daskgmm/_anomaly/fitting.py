@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from daskgmm._anomaly.observations import as_observations, counted_as
+from daskgmm._anomaly.observations import as_observations
 from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
@@ -40,10 +40,10 @@ class Fit:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows of the sample, weighted as observations, to which mixtures are fitted in memory."""
+    """Some rows of the sample, counted as observations, to which mixtures are fitted in memory."""
 
     table: Fittable
-    whole: DataSummary  # of all rows, weighted as observations too
+    whole: DataSummary  # of all rows, counted as observations too
     seed: int
     positions: IntArray  # of its rows in the whole's sample
     weights: FloatArray
@@ -64,8 +64,14 @@ class Batch:
     @cached_property
     def summary(self) -> DataSummary:
         """As if the table held these rows alone."""
-        sample = replace(self.whole.drawn[self.positions], weights=self.weights)
-        return counted_as(replace(self.whole, complete=True), sample, sample.weight)
+        whole = self.whole
+        sample = replace(whole.drawn[self.positions], weights=self.weights)
+        n_rows = max(round(sample.weight / whole.row_weight), 1)
+        # `repeats` is chosen so that one observation has the same weight as in the whole.
+        repeats = whole.row_weight / min(sample.weight / n_rows, 1.0)
+        return replace(
+            whole, n_rows=n_rows, weight=sample.weight, drawn=sample, complete=True, repeats=repeats
+        )
 
     @property
     def rows(self) -> Rows:

@@ -16,7 +16,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 
 # A row with this many times the count of an ordinary one is expected to recur among new rows.
@@ -28,25 +27,19 @@ _FEW_COMBINATIONS = 50
 
 
 def as_observations(summary: DataSummary) -> DataSummary:
-    """The same rows and relative weights, scaled so that they add up to the observations.
+    """The same rows and weights, counted for a cut that must hold on new rows.
 
-    Unequal weights w make (Σw)² / Σw² observations (Kish's effective sample size). In the result's
-    sample, a row that is not expected to recur has a count of 1.
+    The survey's count is more trusting: it takes all repeats of categories, or of one column's
+    values, for evidence. Here a row that is not expected to recur has a count of 1 in the sample,
+    and unequal weights w make (Σw)² / Σw² observations (Kish's effective sample size).
     """
-    sample = summary.drawn
+    sample, seen = summary.drawn, summary.drawn.counts * summary.repeats
     if _rows_coincide_by_chance(summary):
-        return summary
-    recurs = sample.counts >= RECURRING * sample.counts.mean()
-    typical_count = np.average(sample.counts[~recurs], weights=sample.weights[~recurs])
-    counts = np.where(recurs, np.maximum(sample.counts / typical_count, RECURRING), 1.0)
-    return counted_as(summary, replace(sample, counts=counts), summary.weight / typical_count)
-
-
-def counted_as(summary: DataSummary, sample: Sample, weight: float) -> DataSummary:
-    """With another sample, which stands for this weight, rounded to whole rows."""
-    n_rows = max(round(weight / summary.row_weight), 1)
-    weight = n_rows * summary.row_weight
-    return replace(summary, n_rows=n_rows, weight=weight, drawn=sample.weighing(weight))
+        return replace(summary, drawn=replace(sample, counts=seen), repeats=1.0)
+    recurs = seen >= RECURRING * seen.mean()
+    repeats = float(np.average(seen[~recurs], weights=sample.weights[~recurs]))
+    counts = np.where(recurs, np.maximum(seen / repeats, RECURRING), 1.0)
+    return replace(summary, drawn=replace(sample, counts=counts), repeats=repeats)
 
 
 def _rows_coincide_by_chance(summary: DataSummary) -> bool:

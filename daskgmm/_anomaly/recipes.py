@@ -13,7 +13,6 @@ from daskgmm._anomaly.calibration import cut_for_new_rows
 from daskgmm._anomaly.ensemble import ISOLATED_SHARE, Ensemble
 from daskgmm._anomaly.fitting import Batch, Fit, Specs
 from daskgmm._anomaly.groups import GroupSearch, lighter_than_the_rest
-from daskgmm._anomaly.observations import as_observations
 from daskgmm._anomaly.scores import Formula, lightest
 from daskgmm._em.fit import fit_many, rescored
 from daskgmm._em.spec import FitSpec, Start
@@ -120,7 +119,7 @@ def _marked(fit: Fit, light: BoolArray) -> Scoring:
 
 def _without_tiny_components(summary: DataSummary, mixture: Mixture) -> Mixture:
     """Drop components on a few far rows, which would give those rows the highest scores."""
-    rows = np.round(mixture.weights * as_observations(summary).counted_rows)
+    rows = np.round(mixture.weights * summary.counted_rows)
     too_few = (rows < mixture.model.rows_needed) & (mixture.weights <= ISOLATED_SHARE)
     kept = np.flatnonzero(~too_few & (rows > 1))
     return mixture[kept] if len(kept) else mixture

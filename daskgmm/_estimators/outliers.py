@@ -270,6 +270,8 @@ class GMMOutlierDetector(OutlierMixin, Composite):
         self._largest_member().check(d)
 
     def _adopt_encoding(self, encoding: Encoding) -> None:
+        # A category that another one implies still counts, since a new row may contradict it.
+        encoding = dataclasses.replace(encoding, implied=())
         self._set_encoding(encoding.with_least_share(_NORMAL_SHARE if self.novelty else 0.0))
 
     def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:

@@ -21,6 +21,7 @@ from daskgmm._engine.output import outputs
 from daskgmm._engine.output.outputs import Output
 from daskgmm._engine.scan.table import Table
 from daskgmm._engine.warning import warn
+from daskgmm._estimators.attributes import is_auto
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import (
     between,
@@ -74,6 +75,7 @@ class GMMFeatureSplitter(Composite):
         columns: The columns to split. None is all but the flags, which have at most two values.
         log_features: Columns to split on a log scale, or "auto". None is the template's. Their z
             is that of the logarithm. A 0 takes no part in the fit, and has z = -6 in component 0.
+            Under "auto", so has a negative value in a new row.
         missing: What to do with missing values: "raise", "skip", which blanks all results of an
             incomplete row, or "marginalize", which treats each column by itself.
         cache_size: The memory for keeping rows between scans, as in `GaussianMixture`.
@@ -267,6 +269,7 @@ class GMMFeatureSplitter(Composite):
                 _ascending(self.gmms_[name]),
                 self.cut_points_[name],
                 name in self.log_features_,
+                is_auto(self._declarations()[1]),
                 self._single_values.get(name, _NO_SINGLE_VALUES),
             )
             for i, name in enumerate(self._schema.features)

@@ -76,6 +76,7 @@ class Split(ABC):
     density: Density
     cuts: FloatArray  # in the column's own unit
     logged: bool
+    takes_negatives: bool  # whether a log-scaled column's negative values count as 0, or fail
     single_values: FloatArray  # from `find_single_values`
 
     @property
@@ -104,7 +105,7 @@ class Split(ABC):
         """On the density's scale."""
         if not self.logged:
             return x
-        return np.log(x, out=np.full(x.shape, self._scaled_zero), where=x != 0)
+        return np.log(x, out=np.full(x.shape, self._scaled_zero), where=~(x <= 0))
 
     def restored(self, scaled: FloatArray) -> FloatArray:
         if not self.logged:
@@ -149,7 +150,7 @@ class Soft(Split):
         scaled, (origins, units) = self.scaled(rows.values), self.standardization
         p = self.density.evaluate(replace(rows, values=scaled), proba=True).proba
         if self.logged:
-            p[rows.values[:, 0] == 0] = np.arange(len(self.means)) == 0
+            p[rows.values[:, 0] <= 0] = np.arange(len(self.means)) == 0
         if rows.has_holes:
             p[np.isnan(rows.values[:, 0]) & _is_certain(p)] = 0.0
         parts = np.empty((len(self.means), 2, len(rows)))  # NumPy is slow on a short last axis
@@ -210,7 +211,7 @@ def split_columns(splits: Mapping[int, Split], rows: Rows) -> list[np.ndarray]:
     """The results of all splits, which are keyed by their features' places in the rows."""
     results = []
     for i, each in splits.items():
-        if each.logged:
+        if each.logged and not each.takes_negatives:
             check_amounts(each.name, rows.values[:, i])
         results += each.split(replace(rows, values=rows.values[:, i : i + 1]))
     return results or [np.empty((len(rows), 0))]

@@ -66,10 +66,11 @@ def split(
     parts, name = splitter._splits()[position], names[position]
     raw, all_weights = data.present(sample, position, name)
     shares = np.bincount(np.searchsorted(parts.cuts, raw, "right"), all_weights, len(parts.means))
-    zeros = (raw == 0) & parts.logged
+    zeros = (raw <= 0) & parts.logged
     if parts.logged:
-        with plain_errors():
-            check_amounts(name, raw)
+        if not parts.takes_negatives:
+            with plain_errors():
+                check_amounts(name, raw)
         if zeros.all():
             raise ValueError(f"Column {name!r} is 0 in each sampled row, so a log axis shows none.")
     values, weights = parts.scaled(raw[~zeros]), all_weights[~zeros]

@@ -141,7 +141,7 @@ def heaped(seed, n):
 @pytest.mark.parametrize("output", ["soft", "hard"])
 @pytest.mark.parametrize(("seed", "k"), [(1, 2), (2, 3), (3, 4)])
 def test_a_component_on_one_value_is_safe_before_a_scaler(seed, k, output, tmp_path):
-    X, new = heaped(seed, 600), np.r_[-1000, -999.01, np.linspace(-1, 15, 400)][:, None]
+    X, new = heaped(seed, 600), np.r_[-999, np.linspace(-1, 15, 400)][:, None]
     model = GMMFeatureSplitter(k, output=output, random_state=seed)
     pipeline = make_pipeline(model, StandardScaler(), Ridge()).fit(X, X[:, 0].clip(min=0))
     assert model.transform(X).std(axis=0).min() > 1e-3
@@ -189,3 +189,15 @@ def test_a_narrow_mode_inside_a_wide_one(seed):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame({"a": np.r_[rng.normal(1, 0.03, 150), rng.normal(size=2850)]})
     assert_allclose(splitter(random_state=seed).fit(table).summary()["mean"], [0, 1], atol=0.06)
+
+
+@pytest.mark.parametrize("output", ["soft", "hard"])
+def test_a_negative_value_fails_only_where_the_user_asked_for_logarithms(output):
+    rng = np.random.default_rng(5)
+    table = pd.DataFrame({"a": rng.lognormal(np.repeat([0, 4], [1500, 500]), 0.6)})
+    new = pd.DataFrame({"a": [-3.0, 0.0, 2.0]})
+    model = splitter(log_features="auto", output=output).fit(table)
+    assert model.log_features_ == ["a"]
+    assert_frame_equal(model.transform(new), model.transform(new.clip(lower=0)))
+    with pytest.raises(ValueError, match="negative"):
+        splitter(log_features=["a"], output=output).fit(table).transform(new)
