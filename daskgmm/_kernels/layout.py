@@ -10,6 +10,7 @@ import numpy as np
 from daskgmm._types import FloatArray
 
 PANEL = 4  # columns of a matrix whose products with a row are summed together, in registers
+_PANEL_ROW = np.dtype((np.void, 8 * PANEL))
 _CACHE_LINE = 64  # bytes
 
 
@@ -30,7 +31,9 @@ def in_panels(matrices: FloatArray) -> FloatArray:
     panels = np.zeros((k, width_of(d) // PANEL, d, PANEL))
     whole, rest = divmod(d, PANEL)
     by_row = panels.transpose(0, 2, 1, 3)
-    by_row[:, :, :whole] = matrices[:, :, : d - rest].reshape(k, d, whole, PANEL)
+    if whole:  # as one item, a panel's row is copied several times faster
+        given = np.ascontiguousarray(matrices, float)[:, :, : d - rest]
+        by_row[:, :, :whole].view(_PANEL_ROW)[..., 0] = given.view(_PANEL_ROW)
     if rest:
         by_row[:, :, whole, :rest] = matrices[:, :, d - rest :]
     return panels

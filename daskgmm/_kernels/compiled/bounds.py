@@ -22,6 +22,7 @@ Where float32 is too coarse the bound is loose, which costs time and never accur
 from __future__ import annotations
 
 import math
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,6 @@ from daskgmm._kernels.compiled.layout import (
     Float,
     Floats1,
     Floats2,
-    Integer,
     Integers1,
     SingleArray,
     Singles1,
@@ -78,14 +78,11 @@ _ERROR = 1.05 * 2.0**-24  # u, with room for second-order terms and the rounding
 _ETA = 2.0**-8  # trades the bound's relative slack against its absolute one
 _LARGEST = 1e18  # the squared norm up to which no product overflows; beyond it, all pairs pass
 _LOWER_GAIN = 1.1  # a lower bound has (1 + η) times the gain, and this covers its rounding too
-_FEATURES_A_SUM = 2  # with fewer, a second diagonal head would save too little of the exact work
-_LONGEST_SECOND_HEAD = 24  # so many sums tell most components apart
-_SECOND_HEAD_FACTOR = 4  # it must be so many times as long as the first, to reject many more pairs
 _TYPICAL = 15  # components whose medians give the origin and the units
 
 
 class TriangularPairs(NamedTuple):
-    """The head grows in steps for the pairs that still pass, until it has all features."""
+    """The head grows by its own length for the pairs that pass, until it has all features."""
 
     components: Components
     buffers: Buffers
@@ -94,11 +91,10 @@ class TriangularPairs(NamedTuple):
     gains: Singles1
     means: Singles2  # (k, d), in that frame
     panels: Singles4  # as in `Components`, in that frame
-    step: Integer  # features
     lowest_peaks: Floats1  # (k,): the counterpart of the ceilings in a lower bound
     widening: Float  # what a lower bound multiplies the computed squared distance by
     rows: Singles2  # (b, pitch): the batch, in that frame
-    heads: Singles2  # (step, b or more)
+    heads: Singles2  # (head, b or more): the features that all pairs meet
     tile: Singles2  # (width + 2, TILE or more): some pairs' rows, and two lines of their sums
 
     def prepare(self, batch: Batch, n: int) -> None:
@@ -116,7 +112,7 @@ class TriangularPairs(NamedTuple):
 
     def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
         for j in range(first, first + len(out)):
-            panels, ceiling = self.panels[j][: self.step // PANEL], self.ceilings[j]
+            panels, ceiling = self.panels[j][: len(self.heads) // PANEL], self.ceilings[j]
             distances.triangular(self.heads, n, self.means[j], panels, 0, ceiling, out[j - first :])
 
     def refine(self, batch: Batch, listed: IntArray, values: FloatArray, margin: float) -> int:
@@ -134,7 +130,7 @@ class TriangularPairs(NamedTuple):
             for p in range(length):
                 run[p], terms[p], halves[p] = listed[done + p], values[done + p], zero
             done += length
-            first, last = 0, min(2 * self.step, width)
+            first, last = 0, min(2 * len(self.heads), width)
             while first < width:
                 tile, panels = self.tile[:last], self.panels[j][: last // PANEL]
                 n = pairs.gather(self.rows, run[:length], tile)
@@ -145,7 +141,7 @@ class TriangularPairs(NamedTuple):
                     t, at = row_of(pair), passing & NOT_NEGATIVE
                     run[at], terms[at], halves[at] = pair, term, half
                     passing += not ceiling + half + gain * norms[t] + term < floors[t]
-                first, last, length = last, min(last + self.step, width), passing
+                first, last, length = last, min(last + len(self.heads), width), passing
             for p in range(length):
                 t = row_of(run[p])
                 least = (
@@ -262,14 +258,15 @@ class DiagonalPairs(NamedTuple):
 class TriangularBounds:
     """The part of a `TriangularPairs` that all sweeps with one density share."""
 
-    def __init__(self, components: Components, d: int, head: int):
+    def __init__(self, components: Components, d: int):
         i = np.arange(d)
         diagonals = _typical(components.panels)[:, i // PANEL, i, i % PANEL]
         origin, units = _median(_typical(components.means)[:, :d]), _median(diagonals)
         with np.errstate(over="ignore", invalid="ignore"):
             means = (components.means[:, :d] - origin) * units
             panels: SingleArray = np.empty(components.panels.shape, np.float32)
-            np.multiply(components.panels, (_shrinkage(d) / units)[:, None], out=panels)
+            rescaling = (_shrinkage(d) / units)[:, None].repeat(PANEL, axis=1)
+            np.multiply(components.panels, rescaling, out=panels)
             flat = panels.reshape(len(panels), -1)
             factor_norms = np.einsum("ki,ki->k", flat, flat) * (1 + flat.shape[1] * _ROUNDOFF)
             mean_norms = np.einsum("kd,kd->k", means, means)
@@ -278,38 +275,37 @@ class TriangularBounds:
             peaks = peaks * (1 + 2 * _ROUNDOFF) - _LOWER_GAIN * gains * mean_norms - _ROUNDOFF
             peaks[ceilings == math.inf] = -math.inf
             frame, rounded = padded_rows(np.array([origin, units]), d), means.astype(np.float32)
-        widening = (1 + _ETA) / _shrinkage(d) ** 4
-        self.screen = Screen(_base(components), ceilings, gains, d / head, two_sided=True)
-        self.shared = frame, ceilings, gains, rounded, panels, head, peaks, widening
-        self.components, self.d, self.head = Components(*components), d, head
+        self.components, self.d = Components(*components), d
+        self.allowances = frame, ceilings, gains
+        self.shared = rounded, panels, peaks, (1 + _ETA) / _shrinkage(d) ** 4
 
-    def model(self, batch: Batch) -> TriangularPairs:
-        rows, heads = singles(*batch.rows.shape), singles(self.head, batch.marks.shape[1])
+    def model(self, batch: Batch, head: int) -> tuple[TriangularPairs, Screen]:
+        rows, heads = singles(*batch.rows.shape), singles(head, batch.marks.shape[1])
         tile = singles(width_of(self.d) + 2, TILE + OVERHANG)
-        buffers = scratch.buffers(self.d, 1)
-        return TriangularPairs(self.components, buffers, *self.shared, rows, heads, tile)
+        buffers, (_, ceilings, gains) = scratch.buffers(self.d, 1), self.allowances
+        fields = self.components, buffers, *self.allowances, *self.shared, rows, heads, tile
+        model = TriangularPairs._make(fields)
+        return model, Screen(_base(self.components), ceilings, gains, self.d / head, two_sided=True)
 
 
 class DiagonalBounds:
     """The part of a `DiagonalPairs` that all sweeps with one density share."""
 
-    def __init__(self, components: Components, d: int, head: int):
+    def __init__(self, components: Components, d: int):
         origin = _median(_typical(components.means)[:, :d])
         units = _median(_typical(components.scales)[:, :d])
-        longer = min(d // _FEATURES_A_SUM, _LONGEST_SECOND_HEAD)
-        longer = longer if longer >= _SECOND_HEAD_FACTOR * head else 0
-        components, frame = Components(*components), padded_rows(np.array([origin, units]), d)
-        first, second = (_summed(components, frame, d, m) for m in (head, longer))
-        self.screen = Screen(
-            _base(components), first.ceilings, first.gains, d / head, two_sided=False
-        )
-        self.shared = components, frame, first, second
-        self.d, self.lengths = d, (head, second.means.shape[1])
+        self.components, self.d = Components(*components), d
+        self.frame = padded_rows(np.array([origin, units]), d)
+        self.head_of = cache(partial(_summed, self.components, self.frame, d))
 
-    def model(self, batch: Batch) -> DiagonalPairs:
-        heads = (singles(m + 1, batch.marks.shape[1]) for m in self.lengths)
-        by_row, tile = singles(len(batch.rows), self.lengths[1]), aligned((width_of(self.d), WIDTH))
-        return DiagonalPairs(*self.shared, next(heads), next(heads), by_row, tile)
+    def model(self, batch: Batch, head: int, longer: int) -> tuple[DiagonalPairs, Screen]:
+        """`longer` is the length of the second head, or 0."""
+        first, second, stride = self.head_of(head), self.head_of(longer), batch.marks.shape[1]
+        padded = second.means.shape[1]
+        heads = singles(head + 1, stride), singles(padded + 1, stride)
+        room = singles(len(batch.rows), padded), aligned((width_of(self.d), WIDTH))
+        screen = Screen(_base(self.components), first.ceilings, first.gains, self.d / head, False)
+        return DiagonalPairs(self.components, self.frame, first, second, *heads, *room), screen
 
 
 def _summed(components: Components, frame: FloatArray, d: int, m: int) -> SummedHead:

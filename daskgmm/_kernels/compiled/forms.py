@@ -16,7 +16,8 @@ from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
 _NEGLIGIBLE = 1e-17
 _NEGLIGIBLE_IN_FLOAT32 = 1e-6
 # Copying a value takes about as long as so many float64 multiply-adds.
-_COPY_COST = 6.0
+_COPY_COST = 8.0
+_LEAST_WIDTH = 12  # features, from which picking rows out can repay looking for them
 
 
 class Narrow(Components):
@@ -53,7 +54,7 @@ class Triangular(Components):
             share = scatter.row_sum(joint, n, j)
             sums.weight[j] += share
             rows, count, resp, mean = tile, n, joint[j:], self.means[j:]
-            if share > 0:
+            if share > 0 and len(tile) >= _LEAST_WIDTH:
                 own = scatter.list_significant(resp, n, per_row[WEIGHT:], share, negligible, places)
                 if own * (products + _COPY_COST) < n * products:
                     scatter.take_columns(tile, places[:own], copy)
@@ -61,6 +62,7 @@ class Triangular(Components):
                         kept[0, p] = joint[j, places[p]]
                     store(kept, 0, own, zeros_for(tile))  # the last vector's rest has no weight
                     rows, count, resp = copy, own, kept
+            if share > 0:
                 scatter.add_dense(rows, count, resp, mean, spare, sums.first[j], sums.second[j])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ from daskgmm._kernels.compiled.missing import (
     describe_patterns,
 )
 from daskgmm._kernels.compiled.rough import finish_roughly, in_float32
-from daskgmm._kernels.compiled.screened import Limits, sweep_of
+from daskgmm._kernels.compiled.screened import sweep_of
+from daskgmm._kernels.compiled.screening import Attempt
 from daskgmm._kernels.compiled.sweep import SWEEPS
 from daskgmm._kernels.compiled.terms import NoTerms, terms_of
 from daskgmm._kernels.layout import PANEL, in_panels, width_of
@@ -60,7 +61,6 @@ class Sweeper:
         constants, means = constants.astype(float), padded_rows(means, d)
         fields = constants, means, panels, scales, origin, white_means, np.zeros(d)
         self.components = class_of(form, d)(*fields)
-        self._bounds: dict[tuple[int, bool], Any] = {}  # by head, and whether values are missing
 
     def sweep(
         self, rows: Rows, wanted: Wanted, margin: float, rough: bool, lookup: Lookup
@@ -104,35 +104,30 @@ class Sweeper:
         given = terms, components, scratch.buffers(self.d, self.k, dtype)
         sweep(*job.cells, job.weights, *given, job.sums, job.by_row, first_row)
 
-    def _sweep_screened(
-        self, job: Job, attempts: Iterable[tuple[int, Limits]], *for_missing: Any
-    ) -> int:
+    def _sweep_screened(self, job: Job, attempts: Iterable[Attempt], *for_missing: Any) -> int:
         """Try each head in turn while that may pay, and count the rows that are done."""
         n, done, kept_a_row, batch = len(job), 0, screening.FEW, None
-        for head, limits in attempts:
+        for heads, limits in attempts:
             if kept_a_row * limits.kept_cost > limits.most_spent:
                 continue
             if batch is None:
                 size = screening.batch_size(n, self.k, self.d, self.dense)
                 batch = screening.new_batch(size, self.k, self.d)
-            bounds = self._bounds_with(head, bool(for_missing))
-            model = bounds.model(batch, *for_missing)
-            sweep = SCREENED_SWEEPS[type(model)]
-            stop, kept = job.run(sweep, model, bounds.screen, batch, limits, done)
+            bounds = self._missing_bounds if for_missing else self._bounds
+            model, screen = bounds.model(batch, *heads, *for_missing)
+            stop, kept = job.run(SCREENED_SWEEPS[type(model)], model, screen, batch, limits, done)
             done, kept_a_row = stop, kept / (stop - done)
             if done == n:
                 break
         return done
 
-    def _bounds_with(self, head: int, missing: bool) -> Any:
-        if (head, missing) not in self._bounds:
-            if missing:
-                made: Any = MissingBounds(self.components, self.factors, self.d, head)
-            else:
-                kind = TriangularBounds if self.dense else DiagonalBounds
-                made = kind(self.components, self.d, head)
-            self._bounds[head, missing] = made
-        return self._bounds[head, missing]
+    @cached_property
+    def _bounds(self) -> Any:
+        return (TriangularBounds if self.dense else DiagonalBounds)(self.components, self.d)
+
+    @cached_property
+    def _missing_bounds(self) -> Any:
+        return MissingBounds(self.components, self.factors, self.d)
 
     def _sweep_by_pattern(
         self, job: Job, patterns: IntArray, rough: bool, impute: bool

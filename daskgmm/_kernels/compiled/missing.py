@@ -9,6 +9,7 @@ feature i is given the highest density that it can have: Uᵢᵢ/√(2π) if the
 from __future__ import annotations
 
 import math
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -248,33 +249,30 @@ class IndependentPairs(NamedTuple):
 class MissingBounds:
     """The part of a model for missing values that all sweeps with one density share."""
 
-    def __init__(self, components: Components, factors: FloatArray, d: int, head: int):
-        self.components, self.d, self.head = Components(*components), d, head
-        k, base = len(components.means), components.constants[components.origin]
+    def __init__(self, components: Components, factors: FloatArray, d: int):
+        self.components, self.d = Components(*components), d
+        k, self.base = len(components.means), components.constants[components.origin]
         self.dense = factors.ndim == 3
         diagonals = factors.diagonal(axis1=1, axis2=2) if self.dense else factors
         self.log_sds = np.zeros((d, k + -k % LANES))
         self.log_sds[:, :k] = _LOG_2_PI / 2 - np.log(diagonals).T
-        ceilings = (components.constants - base) * (1 - _SLACK)
-        self.ceilings = ceilings + _SLACK * (1 + head + abs(self.log_sds[:, :k]).sum(axis=0))
-        if self.dense:
-            self.log_sds[:head] = _LOG_2_PI / 2  # the rest of their volume is found exactly
-            self.precisions = _squared(factors)
-            self.head_precisions = _squared(factors[:, :head, :head])
-        with np.errstate(over="ignore"):
-            rounded = self.ceilings[: k if head else 0].astype(np.float32)
-        self.screen = Screen(
-            base, rounded, np.zeros_like(rounded), d / max(head, 1), two_sided=False
-        )
+        ceilings = (components.constants - self.base) * (1 - _SLACK)
+        self.ceilings = ceilings + _SLACK * (1 + d + abs(self.log_sds[:, :k]).sum(axis=0))
+        self.precisions_of = cache(partial(_precisions, factors))
 
     def model(
-        self, batch: Batch, most_missing: int, entropy: FloatArray, imputed: FloatArray
-    ) -> DensePairs | IndependentPairs:
-        (b, pitch), d, m = batch.rows.shape, self.d, most_missing
+        self, batch: Batch, head: int, most_missing: int, entropy: FloatArray, imputed: FloatArray
+    ) -> tuple[DensePairs | IndependentPairs, Screen]:
+        (b, pitch), d, m, log_sds = batch.rows.shape, self.d, most_missing, self.log_sds
+        if self.dense:  # within the head, the rest of the volume is found exactly
+            log_sds = np.where(np.arange(d)[:, None] < head, _LOG_2_PI / 2, log_sds)
+        with np.errstate(over="ignore"):
+            ceilings = self.ceilings[: None if head else 0].astype(np.float32)
+        screen = Screen(self.base, ceilings, np.zeros_like(ceilings), d / max(head, 1), False)
         patterns = Patterns(
-            self.head,
+            head,
             self.ceilings,
-            self.log_sds,
+            log_sds,
             features=np.empty((b, d + 1), np.int64),
             counts=np.empty((2, b), np.int64),
             groups=np.empty(b, np.int64),
@@ -284,8 +282,8 @@ class MissingBounds:
             imputed=imputed,
         )
         if not self.dense:
-            heads = np.zeros((self.head, batch.marks.shape[1]))
-            return IndependentPairs(self.components, patterns, heads)
+            heads = np.zeros((head, batch.marks.shape[1]))
+            return IndependentPairs(self.components, patterns, heads), screen
         space = Workspace(
             patterns.features,
             patterns.groups,
@@ -295,13 +293,13 @@ class MissingBounds:
             column=np.empty((m, WIDTH)),
             log_volumes=np.empty((1, TILE)),
         )
-        room = space, np.zeros((1, pitch)), np.arange(b), scratch.buffers(d, 1)
-        return DensePairs(self.components, self.precisions, self.head_precisions, patterns, *room)
+        precisions = self.precisions_of(d), self.precisions_of(head)
+        room = np.zeros((1, pitch)), np.arange(b), scratch.buffers(d, 1)
+        return DensePairs._make([self.components, *precisions, patterns, space, *room]), screen
 
 
-def _squared(factors: FloatArray) -> FloatArray:
-    """U Uᵀ, with its rows padded to whole registers."""
-    k, d, _ = factors.shape
-    precisions = np.zeros((k, d, pitch_of(d)))
-    np.matmul(factors, factors.mT, out=precisions[:, :, :d])
+def _precisions(factors: FloatArray, m: int) -> FloatArray:
+    """Those of the marginals on the first m features, with rows padded to whole registers."""
+    precisions, own = np.zeros((len(factors), m, pitch_of(m))), factors[:, :m, :m]
+    np.matmul(own, own.mT, out=precisions[:, :, :m])
     return precisions

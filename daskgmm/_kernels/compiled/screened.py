@@ -80,7 +80,7 @@ class Screen(NamedTuple):
     gains: Singles1  # (k,): times a row's norm, this covers the rounding errors of a bound
     stretch: Float  # about how many times the whole squared distance exceeds that in a bound
     # Whether `refine` finds lower bounds too. Then it raises the floors itself and writes its upper
-    # bounds to `values`, and exact values are needed only for the pairs that are left at the end.
+    # bounds to `values`, and labels need exact values only where the two bounds leave a doubt.
     two_sided: Boolean
 
 
@@ -205,11 +205,8 @@ def _raise_floors(batch: Batch, start: int, stop: int, base: float, margin: floa
 
 
 @block
-def _keep_contested(batch: Batch, count: int, n: int, only_labels: bool) -> int:
-    """Keep the pairs whose upper bounds reach the final floors, and count them.
-
-    If only labels are wanted, a row that has one such pair gets its label without an exact value.
-    """
+def _keep_contested(batch: Batch, count: int, n: int) -> int:
+    """Label each row at which only one upper bound reaches the floor. Keep the others' pairs."""
     listed, rivals, kept = batch.pairs, batch.per_row[MASS], 0
     for t in range(n):
         rivals[t] = 0.0
@@ -218,8 +215,6 @@ def _keep_contested(batch: Batch, count: int, n: int, only_labels: bool) -> int:
         passes = not batch.values[0, p] < batch.marks[FLOOR, row_of(pair)]
         kept += passes
         rivals[row_of(pair)] += passes
-    if not only_labels:
-        return kept
     count, kept = kept, 0
     for p in range(count):
         pair = listed[kept] = listed[p]
@@ -297,6 +292,7 @@ def _sweep_pairs(
     """Sweep the rows while few pairs pass. Returns the next row, and how many pairs were kept."""
     n_rows, k, screened = max(len(doubles), len(singles)), len(batch.bounds), len(screen.gains) > 0
     start, n, wasted, all_kept = first_row, _TRIAL if screened else len(batch.rows), 0, 0
+    postponed = screen.two_sided and not len(sums.totals)  # exact values wait until the end
     while start < n_rows:
         n = min(n, n_rows - start)
         _read(doubles[start : start + n], singles[start : start + n], batch.rows)
@@ -320,14 +316,14 @@ def _sweep_pairs(
             wasted += listed - kept
             pairs, values = batch.pairs[kept:listed], batch.values[0][kept:listed]
             _write_terms(terms, start, pairs, values)
-            if screened:
+            if postponed or (screened and j > 0):
                 listed = kept + _refine(model, batch, pairs, values, margin)
-            if j == k and screen.two_sided:
-                kept, listed = 0, _keep_contested(batch, listed, n, not len(sums.totals))
-                pairs, values = batch.pairs[:listed], batch.values[0]
+            if postponed and j == k:
+                kept, listed = 0, _keep_contested(batch, listed, n)
+            if not postponed or j == k:
+                pairs, values = batch.pairs[kept:listed], batch.values[0][kept:listed]
                 _write_terms(terms, start, pairs, values)
-            if j == k or not screen.two_sided:
-                _evaluate(model, batch.rows, pairs[: listed - kept], values)
+                _evaluate(model, batch.rows, pairs, values)
                 listed = _keep_close(batch, kept, listed, margin)
                 _raise_floors(batch, kept, listed, screen.base, margin)
             kept = listed

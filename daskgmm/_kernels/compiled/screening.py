@@ -19,6 +19,9 @@ from daskgmm._kernels.compiled.vectors import SINGLE_WIDTH, WIDTH
 from daskgmm._kernels.layout import PANEL, aligned
 from daskgmm._kernels.sweep import DIAGONAL, SHARED, TRIANGULAR
 
+# The lengths of a model's heads, and the limits at which the next attempt takes over.
+Attempt = tuple[tuple[int, ...], Limits]
+
 NO_LIMITS = Limits(1.0, math.inf, math.inf)
 
 # Smaller jobs would feel the preparation and the trial batch, should these prove wasted.
@@ -28,14 +31,14 @@ _SURE_GAIN = 0.85  # of the plain sweep's cost: nearer to it, errors in the cost
 FEW = 2.0  # pairs a row that the screen must be able to afford, to be worth a trial
 _RUN_SHARE = 8  # a typical run has this many times a component's own share of the rows
 
-_TRIANGULAR_HEAD = 1 / 4  # of the features
-# A diagonal head starts with a few sums, which suffice if the features are correlated. If they let
-# too many pairs pass, it takes enough to tell most components apart, and from there it grows.
+_HEAD = 1 / 3  # of the features; a shorter head is cheaper, and lets more pairs pass
+_ENOUGH_FEATURES = 16  # for a triangular head, unless that is less than a quarter of them
+_ENOUGH_SUMS = 20  # so many sums of features tell most diagonal components apart
+# If features are correlated, a few sums rule out most pairs, and only the rest need a longer head.
 _FEW_SUMS = 4
-_ENOUGH_SUMS = 20
-_GROWTH = 1.5
-_NEW_HEAD_COST = 100  # of preparing another head, for each feature of each component
-_MISSING_HEAD = 1 / 3  # of the features; no tighter bound follows it
+_GROWTH = 1.5  # of a head that lets too many pairs pass
+_SECOND_HEAD_COST = 120.0  # of a pair that the longer diagonal head drops
+_NEW_HEAD_COST = 100  # of preparing another diagonal head, for each feature of each component
 _LEAST_MISSING_FEATURES = 16  # with fewer, a bound costs nearly as much as the exact value
 _MOST_PASSING = 0.6  # of the pairs with missing values, beyond which bounds save nothing
 
@@ -54,45 +57,44 @@ class Costs:
         if form == TRIANGULAR:
             # A component's run of rows is padded to whole vectors, a waste if it is short.
             padded = distance * (1 + WIDTH / (1 + _RUN_SHARE * batch_size(n, k, d, True) / k))
-            self.dropped, exact, pair_scatter = padded / 4 + 250, 1.7 * padded + 700, padded + 250
+            self.dropped, exact, pair_scatter = padded / 4 + 400, padded + 400, padded + 250
             scatter = distance / 3  # the plain sweep leaves out most rows too
         else:
-            self.dropped, exact = d + 100.0, 4.0 * d + 200
+            self.dropped = exact = 4.0 * d + 200
             scatter, pair_scatter = 2.3 * d, 8.0 * d + 100
         softmax = 25
         self.plain = k * (distance + softmax + (scatter if moments else 0)) / (2 if rough else 1)
         self.kept = exact + (pair_scatter if moments else 0)
         self.by_row = 8 * d + 300  # for its copy, and the bookkeeping
 
-    def attempts(self) -> Iterator[tuple[int, Limits]]:
-        """The heads to try in turn, each with the limits at which the next takes over."""
+    def attempts(self) -> Iterator[Attempt]:
+        """Longer and longer heads, to be tried in turn."""
         if self.form == SHARED or self.n < _LEAST_ROWS or self.n * self.plain < _LEAST_COST:
             return
-        d = self.d
-        if self.form == TRIANGULAR:
-            head = whole_panels(d * _TRIANGULAR_HEAD)
-            yield head, self.limits(head, head)
-            return
-        head = min(_FEW_SUMS, d)
+        d, triangular = self.d, self.form == TRIANGULAR
+        enough = max(_ENOUGH_FEATURES, d / 4) if triangular else _ENOUGH_SUMS
+        head = whole_panels(min(d * _HEAD, enough))
+        if not triangular and head == _ENOUGH_SUMS:
+            yield (_FEW_SUMS, head), self.limits(_FEW_SUMS, head)
         while True:
-            longer = min(whole_panels(max(head * _GROWTH, min(d / 3, _ENOUGH_SUMS))), d)
-            yield head, self.limits(head, longer)
-            if head == d:
+            longer = min(whole_panels(head * _GROWTH), whole_panels(d))
+            yield (head,) if triangular else (min(head, d), 0), self.limits(head, longer)
+            if head >= d:
                 return
             head = longer
 
     def limits(self, head: int, longer: int) -> Limits:
-        most_wasted = math.inf
-        if longer > head:  # the waste is taken to fall as the square of the head's length
-            saved = self.dropped * (1 - (head / longer) ** 2)
-            more = (
-                self._screen(longer)
-                - self._screen(head)
-                + _NEW_HEAD_COST * self.k * self.d / self.n
-            )
-            most_wasted = more / saved
-        most_spent = (_SURE_GAIN * self.plain - self._screen(head) - self.by_row) / self.dropped
-        return Limits(self.kept / self.dropped, most_spent, most_wasted)
+        triangular, most_wasted = self.form == TRIANGULAR, math.inf
+        two_heads = not triangular and head == _FEW_SUMS and longer == _ENOUGH_SUMS
+        dropped = _SECOND_HEAD_COST if two_heads else self.dropped
+        if longer > head:
+            more = self._screen(longer) - self._screen(head)
+            if not (triangular or two_heads):
+                more += _NEW_HEAD_COST * self.k * self.d / self.n
+            # A longer head saves less of a triangular pair, which is mostly dropped soon anyway.
+            most_wasted = more / dropped / (1 - (head / longer) ** (1 if triangular else 2))
+        most_spent = (_SURE_GAIN * self.plain - self._screen(head) - self.by_row) / dropped
+        return Limits(self.kept / dropped, most_spent, most_wasted)
 
     def _screen(self, head: int) -> float:
         return self.k * ((self._distance(head) if self.form == TRIANGULAR else 2.2 * head) / 2 + 5)
@@ -103,12 +105,12 @@ class Costs:
         return 2.0 * d if self.form == DIAGONAL else 1.2 * d
 
 
-def attempts_with_missing_values(k: int, d: int) -> Iterator[tuple[int, Limits]]:
+def attempts_with_missing_values(k: int, d: int) -> Iterator[Attempt]:
     """As `Costs.attempts`. The last one has no head, and evaluates all pairs."""
     if d >= _LEAST_MISSING_FEATURES and k * _MOST_PASSING > FEW:
-        head = pitch_of(whole_panels(min(d * _MISSING_HEAD, max(_ENOUGH_SUMS, d / 4))))
-        yield head, Limits(1.0, k * _MOST_PASSING, math.inf)
-    yield 0, NO_LIMITS
+        head = pitch_of(whole_panels(min(d * _HEAD, max(_ENOUGH_SUMS, d / 4))))
+        yield (head,), Limits(1.0, k * _MOST_PASSING, math.inf)
+    yield (0,), NO_LIMITS
 
 
 def whole_panels(length: float) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import product
 
+import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, method
@@ -23,7 +24,14 @@ from daskgmm._kernels.compiled.layout import (
 )
 from daskgmm._kernels.compiled.softmax import LABEL, LOG_DENSITY, WEIGHT, find_likeliest, softmax
 from daskgmm._kernels.compiled.terms import NoTerms, Terms
-from daskgmm._kernels.compiled.vectors import WIDTH, prefetch, width_for
+from daskgmm._kernels.compiled.vectors import (
+    WIDTH,
+    load_down,
+    prefetch,
+    store,
+    width_for,
+    zeros_for,
+)
 from daskgmm._types import FloatArray
 
 ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
@@ -35,14 +43,12 @@ _add_terms, _count_levels = method("add_to_tile"), method("count_tile")
 @block
 def _transpose(values: FloatArray | SingleArray, centre: FloatArray, tile: FloatArray) -> None:
     # Eight rows at a time use whole cache lines on both sides, in C and in Fortran order.
-    whole, ahead = len(values) // 8, 8 + 512 // values.shape[1]
-    for group in range(whole):
+    whole, ahead = len(values) // 8 * 8, 8 + 512 // values.shape[1]
+    for t in range(0, whole, 8):
         for i in range(values.shape[1]):
-            prefetch(values, 8 * group + ahead + i % 8, i)
-            shift = centre[i]
-            for t in range(8):
-                tile[i, 8 * group + t] = values[8 * group + t, i] - shift
-    for t in range(8 * whole, len(values)):
+            prefetch(values, t + ahead + (i & 7), i)
+            store(tile, i, t, load_down(values, t, i) - centre[i])
+    for t in range(whole, len(values)):
         for i in range(values.shape[1]):
             tile[i, t] = values[t, i] - centre[i]
 
@@ -69,8 +75,10 @@ def _sweep(
             _transpose(doubles[start : start + count], components.centre, tile)
         else:
             _transpose(singles[start : start + count], components.centre, tile)
-        for t in range(count):
-            per_row[WEIGHT, t] = weights[start + t] if len(weights) else 1.0
+        for t in range(0, count, width_for(tile)):
+            store(per_row, WEIGHT, t, zeros_for(tile) + 1.0)
+        for t in range(count if len(weights) else 0):
+            per_row[WEIGHT, t] = weights[np.uint64(start + t)]
         # Copies of the first row, with no weight, fill the last vector.
         n = count + -count % width_for(tile)
         for t in range(count, n):
@@ -82,17 +90,18 @@ def _sweep(
         _add_terms(terms, start, count, joint)
         find_likeliest(joint, n, per_row)
         for t in range(count if len(labels) else 0):
-            labels[start + t] = int(per_row[LABEL, t])
+            labels[np.uint64(start + t)] = int(per_row[LABEL, t])
         if not len(sums.totals):  # only the labels are wanted
             continue
 
         softmax(joint, n, per_row, sums.totals)
         _count_levels(terms, count, joint)
         for t in range(count if len(log_density) else 0):
-            log_density[start + t] = per_row[LOG_DENSITY, t]
+            log_density[np.uint64(start + t)] = per_row[LOG_DENSITY, t]
         for t in range(count if len(proba) else 0):
+            own = proba[start + t]
             for j in range(len(joint)):
-                proba[start + t, j] = joint[j, t]
+                own[j] = joint[j, t]
         if len(sums.weight):
             _add_moments(components, n, buffers, sums)
 

@@ -172,6 +172,25 @@ def load_register(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 
 @intrinsic
+def load_down(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row : row + 8, column]` as float64, whatever the matrix's strides."""
+    kind = VectorType(types.float64, 8)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _pointer(context, builder, matrix, args[0], args[1:], 1)
+        strides = context.make_array(matrix)(context, builder, args[0]).strides
+        stride, values = builder.extract_value(strides, 0), ir.Constant(kind.llvm, None)
+        for lane in range(kind.count):
+            item = cgutils.pointer_add(builder, first, builder.mul(stride, stride.type(lane)))
+            value = builder.extract_element(builder.load(item, align=4), ir.IntType(32)(0))
+            value = builder.fpext(value, ir.DoubleType())
+            values = builder.insert_element(values, value, ir.IntType(32)(lane))
+        return values
+
+    return kind(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     """`matrix[row, column : column + len(value)] = value`, rounded if the matrix is float32."""
 
