@@ -204,6 +204,19 @@ def test_levels_offsets_and_missing_values_change_no_result_of_a_screen(name, sh
     assert_allclose(swept.weight, resp.sum(axis=0), atol=1e-8)
 
 
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("k", [3, 300])
+def test_levels_without_numbers(name, k):
+    rng, form = np.random.default_rng(k), FORMS[name]
+    shape = {"full": (k, 0, 0), "tied": (1, 0, 0), "diag": (k, 0), "spherical": (k, 1)}[name]
+    kernel = Kernel(form, np.zeros(k), np.empty((k, 0)), np.ones(shape))
+    lookup, indicators, terms = random_lookup(rng, 500, k)
+    with screen_forced():
+        swept = kernel(Rows(np.empty((500, 0))), moments=True, scores=True, lookup=lookup)
+    assert_allclose(swept.log_density, logsumexp(terms, axis=1), atol=1e-11)
+    assert_allclose(lookup.tables.counts[:-1, :k], indicators.T @ softmax(terms, axis=1), atol=1e-9)
+
+
 @pytest.mark.parametrize("name", SCREENED)
 @pytest.mark.parametrize("spoil", [timestamps, far_groups, mixed_scales, dead_and_light, twins])
 def test_hard_mixtures_with_missing_values(name, spoil, monkeypatch):

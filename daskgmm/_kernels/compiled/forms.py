@@ -21,7 +21,7 @@ _LEAST_WIDTH = 12  # features, from which picking rows out can repay looking for
 
 
 class Narrow(Components):
-    """Triangular factors for at most PANEL features."""
+    """Triangular factors for one to PANEL features."""
 
     def log_joint(self, n: int, buffers: Buffers) -> None:
         constants, means, panels, _, _, _, _ = self
@@ -97,5 +97,5 @@ class Isotropic(Diagonal):
 
 def class_of(form: int, d: int) -> type[Components]:
     if form == TRIANGULAR:
-        return Narrow if d <= PANEL else Triangular
+        return Narrow if 0 < d <= PANEL else Triangular
     return {SHARED: Shared, DIAGONAL: Diagonal, ISOTROPIC: Isotropic}[form]

@@ -69,7 +69,8 @@ class Costs:
 
     def attempts(self) -> Iterator[Attempt]:
         """Longer and longer heads, to be tried in turn."""
-        if self.form == SHARED or self.n < _LEAST_ROWS or self.n * self.plain < _LEAST_COST:
+        too_small = self.n < _LEAST_ROWS or self.n * self.plain < _LEAST_COST
+        if too_small or self.form == SHARED or not self.d:
             return
         d, triangular = self.d, self.form == TRIANGULAR
         enough = max(_ENOUGH_FEATURES, d / 4) if triangular else _ENOUGH_SUMS
