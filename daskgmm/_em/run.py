@@ -41,7 +41,9 @@ _PASS_MARKUP = 4.0
 # less than this many times the tolerance, the gap that is left is below the tolerance.
 _PREDICTED_STEP_TOLS = 30.0
 _PLAIN_TOL = 1e-6  # "auto" without acceleration, where a small gain may be far from the optimum
-_POLISHED = 2e-3  # cheap steps go on while three of them add this much to the total log-likelihood
+# Cheap steps go on while three of them add this much to the total log-likelihood. After a start
+# that has taken many steps itself, a hundredth of it is enough.
+_POLISHED = 2e-3
 _POLISHING_STEPS = 30  # steps count as cheap if at least this many are affordable
 _ROUNDING = 1e-13  # a smaller gain per row cannot be measured
 
@@ -124,6 +126,13 @@ class Run:
         if thorough and self.start.seeks_far_rows:
             self.mixture = self._with_far_groups(seen, self.mixture)
         self.mixture = self._converged_on(seen, self.mixture)
+
+    @_may_fail
+    def persevere(self) -> None:
+        """Looks longer for a better optimum on a sample that is the whole table."""
+        if (better := self.start.persevere(self.m_step, self.mixture)) is not self.mixture:
+            self._lag = 0.0
+            self.mixture = self._converged_on(self.sample, better)
 
     def fall_behind(self, lag: float) -> None:
         self._lag = lag
@@ -219,7 +228,8 @@ class Run:
         """What three steps on the sample must gain."""
         tol = self.tol if self.spec.tol is None else self.tol / 100
         if not self._lag and self.effort.cheap_steps(len(self.sample)) >= _POLISHING_STEPS:
-            tol = min(tol, _POLISHED / self.summary.counted_rows)
+            total = _POLISHED if self.start.adequate else _POLISHED / 100
+            tol = min(tol, total / self.summary.counted_rows)
         return max(tol, self._lag / 100, _ROUNDING)
 
     def _steps(self, limit: _StepLimit) -> int:

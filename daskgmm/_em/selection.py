@@ -15,6 +15,7 @@ CRITERIA = ("bic", "aic", "icl")
 # A start has a quick first stage. The rest of it never gains this much log-likelihood per row.
 _FAR_BEHIND = 0.1
 _GAIN_MARGIN = 2.0  # nor more than this many times the most that it has gained on these rows so far
+_CONTENDERS = 3  # on a small table, so many of the best candidates get a longer search
 _FEW_ROWS = 6000  # on a table this small, every candidate converges
 _ALL_NOISE = " Or the noise took every row: give it a larger volume."
 
@@ -102,6 +103,16 @@ class ModelSelection(Restarts):
         for run in costs:
             if not run.fitted_on_sample and (self._cheap or run.start.k == 1):
                 run.fit_on_sample(thorough=False, lag=run.tol)  # converged, but not polished
+        if self._cheap and self.spec.accelerate and self.spec.summary.n_alike == 1:
+            self._persevere_near_the_lead([run for run in costs if not run.failed])
+
+    def _persevere_near_the_lead(self, runs: Sequence[Run]) -> None:
+        """Real data has many local optima, and the choice should not turn on which a seed found."""
+        costs = {run: self._estimate(run) for run in runs}
+        for run in sorted(costs, key=costs.__getitem__)[:_CONTENDERS]:
+            if costs[run] - min(costs.values()) < _FAR_BEHIND / 2:
+                run.persevere()
+                costs[run] = math.inf if run.failed else self._estimate(run)
 
     def review(self, runs: Sequence[Run]) -> None:
         if self._cheap:

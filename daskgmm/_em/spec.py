@@ -30,6 +30,10 @@ class Start(ABC):
         """Leave a poor local optimum, if this start knows how."""
         return mixture
 
+    def persevere(self, m_step: MStep, mixture: Mixture) -> Mixture:
+        """Searches much longer than `improve` does, from a mixture that has converged."""
+        return mixture
+
     def release(self) -> None:  # noqa: B027
         """Let go of any rows, before the scans need the memory."""
 

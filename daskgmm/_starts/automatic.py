@@ -15,12 +15,13 @@ import numpy as np
 
 from daskgmm._components.prior import rows_for_a_shape
 from daskgmm._components.statistics import DegenerateError
+from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.e_step import SparseResponsibilities
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down
 from daskgmm._em.spec import Start
-from daskgmm._em.trials import TRIAL_TOL, Proposal, likeliest, tried
+from daskgmm._em.trials import SAME_OPTIMUM, TRIAL_TOL, Proposal, likeliest, tried
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import easier_relatives, with_covariance_type
@@ -39,12 +40,15 @@ from daskgmm._starts.proposals import (
 from daskgmm._summaries.sample import Sample
 
 _TRIAL_STEPS = 3  # of EM, before two proposals are compared
-_LONG_TRIAL_STEPS = 9  # for proposals that must first adapt to a background or a constraint
+_LONG_TRIAL_STEPS = 9  # where steps are cheap, or proposals must adapt to the model first
 _NOISE_SHARES = 0.0, 0.05, 0.25, 0.65, 0.9  # of the rows that proposals leave to a background
 _LEAST_NOISE = 0.01  # the share that a background begins with, at least
 _FEW_COLUMNS = 8  # in fewer, chance gains a full covariance too little to mislead a start
 _HUB_COLUMNS = 256  # among more columns, k-means misses so many clusters that mending it pays
 _MOST_ROUNDS = 10
+_MOST_FURTHER_ROUNDS = 40  # for the best candidates of a search
+_PATIENCE = 10  # so many of those may fail in a row
+_CONVERGING_STEPS = 30  # of EM, for a challenger in those that comes near the best
 _CHANCES = 2  # where rounds are cheap, so many may fail without ending the search
 _BATCH_GROWTH = 1.15  # in each round, so that finer differences show
 _DECISIVE_ROWS = (
@@ -91,6 +95,34 @@ class Automatic(Start):
             proposals.append(partial(self._from_partitions, effort.model))
             mixture = likeliest(effort, batch, proposals, 2 * _LONG_TRIAL_STEPS).mixture
         return self._after_rounds(effort, mixture)
+
+    def persevere(self, m_step: MStep, mixture: Mixture) -> Mixture:
+        """Further rounds on the whole sample, in which each challenger may converge."""
+        effort, summary = self._effort(m_step.model), self.partitioner.summary
+        batch = summary.batch(len(summary.sample), self.partitioner.rng("all"))
+        if self.k == 1 or self.adequate or self._is_thin(effort) or not effort.can_merge:
+            return mixture
+        best, failures = tried(effort, batch, mixture, 0), 0
+        n_rounds = int(
+            effort.allowance(summary.n_rows) / effort.step_work(len(batch)) / ROUND_STEPS
+        )
+        for attempt in range(min(n_rounds, _MOST_FURTHER_ROUNDS)):
+            rng, gain = self.partitioner.rng("persevere", self.k, attempt), -math.inf
+            with suppress(DegenerateError):
+                larger = grown(m_step, batch, best.mixture, self.partitioner, rng)
+                larger = plain_steps(m_step, batch, larger, _TRIAL_STEPS)
+                new = tried(
+                    effort, batch, merge_down(m_step, batch, larger, self.k), _LONG_TRIAL_STEPS
+                )
+                if new.objective > best.objective - effort.noise(len(batch)):
+                    new = tried(effort, batch, new.mixture, _CONVERGING_STEPS)
+                if (gain := new.objective - best.objective) > 0:
+                    best = new
+            # A return to the same optimum is better evidence that it is the best than a worse one.
+            failures = 0 if gain > SAME_OPTIMUM else failures + 1 + (gain > -SAME_OPTIMUM)
+            if failures >= _PATIENCE:
+                break
+        return best.mixture
 
     def release(self) -> None:
         self.partitioner.release()
@@ -195,10 +227,11 @@ class Automatic(Start):
         self, effort: Effort, batch: Sample, mixture: Mixture, rng: np.random.Generator
     ) -> tuple[Mixture, float]:
         """The better of the mixture and its rearrangement, and what the latter gains per row."""
-        m_step, before = MStep(effort.model), tried(effort, batch, mixture, _TRIAL_STEPS)
+        steps = _LONG_TRIAL_STEPS if effort.is_tiny(len(batch)) else _TRIAL_STEPS
+        m_step, before = MStep(effort.model), tried(effort, batch, mixture, steps)
         try:
             larger = grown(m_step, batch, before.mixture, self.partitioner, rng)
-            after = tried(effort, batch, merge_down(m_step, batch, larger, self.k), _TRIAL_STEPS)
+            after = tried(effort, batch, merge_down(m_step, batch, larger, self.k), steps)
         except DegenerateError:
             return before.mixture, 0.0
         gain = after.objective - before.objective
