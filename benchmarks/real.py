@@ -1,6 +1,6 @@
 """Whole default fits on real data, beside scikit-learn's: python -m benchmarks.real [section ...]
 
-Each figure is the median over seeds. Scores are nats a row, on rows that the fit did not see.
+Each figure is the median over seeds. Scores are mean log densities of held-out rows.
 """
 
 from functools import partial
@@ -9,7 +9,7 @@ from importlib.metadata import distribution
 import numpy as np
 import pandas as pd
 import sklearn.mixture
-from sklearn.datasets import load_digits, load_iris, load_sample_image
+from sklearn.datasets import load_digits, load_iris, load_sample_image, make_blobs
 
 from benchmarks.data import dithered, image_patches
 from benchmarks.harness import (
@@ -25,6 +25,7 @@ from benchmarks.harness import (
 from daskgmm import GaussianMixture
 
 SEEDS, SMALL_SEEDS = 3, 15  # a few held-out rows say little
+BLOBS = (200, 4, 3), (1250, 10, 5), (12_500, 2, 5), (12_500, 10, 5), (125_000, 10, 8)
 TIMED_SHARE = 0.2  # of the rows, for an iteration of scikit-learn's: it holds (n, k) matrices
 
 
@@ -106,6 +107,17 @@ def small():
     )
 
 
+def blobs():
+    """times as fast on `make_blobs`, from tiny tables to 100,000 rows"""
+    header("Rows × columns", "k", "scikit-learn, ms", "daskgmm, ms", "Times faster")
+    for n, d, k in BLOBS:
+        tables = (make_blobs(n, d, centers=k, cluster_std=2, random_state=s)[0] for s in range(7))
+        found = [fit_both(rows, k, "full", seed)[:2] for seed, rows in enumerate(tables)]
+        times = (f"{took * 1e3:.0f}" for took in np.median(found, axis=0))
+        ratio = np.median([slow / fast for slow, fast in found])
+        row(f"{n * 4 // 5:,} × {d}", k, *times, f"{ratio:.1f}")
+
+
 def their_iteration(X, k, covariance_type):
     """Seconds for one of scikit-learn's EM iterations."""
     # Its k-means would vary in time by more than an iteration takes.
@@ -128,4 +140,4 @@ def large_models():
 if __name__ == "__main__":
     fair_process()
     GaussianMixture(64, covariance_type="diag").fit(image_patches(5000))  # compiles
-    run_sections([flights, photographs, small, large_models])
+    run_sections([flights, photographs, small, blobs, large_models])

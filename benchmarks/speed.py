@@ -19,7 +19,6 @@ from benchmarks.harness import (
     per_pass,
     row,
     run_sections,
-    seconds,
     textbook,
     timed,
 )
@@ -125,21 +124,26 @@ def holes():
 
 
 def startup():
-    """seconds for a new process that imports a library, fits 300 × 4 rows, and ends"""
+    """seconds for a new process with no compiled kernel, from its start to its end"""
+    rows = "import numpy as np; X = np.random.default_rng(0).normal(size=(2000, 6)); X[::2] += 4\n"
+    programs = {
+        "scikit-learn: fit 2,000 rows": "import sklearn.mixture as m; m.GaussianMixture(3).fit(X)",
+        "daskgmm: the same, and save": "import daskgmm as m; m.GaussianMixture(3).fit(X).save('m')",
+        "daskgmm: load, and predict a row": "import daskgmm as m; m.load('m').predict_proba(X[:1])",
+    }
 
-    def run(cache, library="daskgmm"):
-        rows = "numpy.random.default_rng(0).random((300, 4))"
-        program = f"import {library}, numpy; {library}.GaussianMixture(3).fit({rows})"
-        # An installed package has its bytecode, so a clone must be allowed to keep its own.
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        command = [sys.executable, "-c", program]
-        return seconds(lambda: subprocess.run(command, env=environment, check=True))
+    def run(program):
+        with tempfile.TemporaryDirectory() as cache:
+            # An installed package has its bytecode, so a clone must be allowed to keep its own.
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+            command = [sys.executable, "-c", rows + program]
+            subprocess.run(command, env=environment, cwd=folder, check=True)
 
-    with tempfile.TemporaryDirectory() as kept:
-        first = run(kept)
-        ours, theirs = medians(lambda: run(kept), lambda: run(kept, "sklearn.mixture"), runs=9)
-    header("First time ever", "After that", "scikit-learn", "Ratio")
-    row(f"{first:.1f}", f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}")
+    with tempfile.TemporaryDirectory() as folder:
+        found = medians(*(timed(lambda own=own: run(own)) for own in programs.values()))
+    header("Program", "Seconds", "Ratio")
+    for name, took in zip(programs, found, strict=True):
+        row(name, f"{took:.2f}", f"{took / found[0]:.2f}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import clone
@@ -26,9 +26,6 @@ from daskgmm._summaries.summary import DataSummary, with_distinct_rows
 from daskgmm._summaries.survey import SAMPLE_VALUES
 from daskgmm._types import IntArray
 
-if TYPE_CHECKING:
-    from daskgmm._estimators.mixture_base import MixtureEstimator
-
 _MOSTLY_EMPTY = 0.6  # of the rows
 MAX_VALUES = 250_000_000  # k·d² for full covariances, d² for tied, k·d·q for factors
 _COPIES_OF_A_MODEL = 12  # that a fit holds at its peak
@@ -40,12 +37,31 @@ _COPIES_IN_A_CONVERSION = 5
 _SMALL_MODEL = 2**19  # values: no machine lacks room for fewer, so small fits need not ask
 
 
+class Template(Protocol):
+    """The hooks that `Member` needs from a mixture estimator. See `MixtureEstimator` for each."""
+
+    _counts_weights: bool
+
+    def _grid(self) -> list[tuple[int, ModelType]]: ...
+    def _check_width(self, d: int) -> None: ...
+    def _parameters_for_at_most(self, most: int) -> dict[str, Any]: ...
+    def _spec(self, summary: DataSummary, seed: int) -> FitSpec: ...
+    def _warn_of(self, result: FitResult) -> None: ...
+    def _assign(self, attributes: Mapping[str, Any]) -> None: ...
+    def _set_schema(self, schema: Schema) -> None: ...
+    def _set_encoding(self, encoding: Encoding) -> None: ...
+    def _set_fitted(self, result: FitResult) -> None: ...
+    def _mixture(self) -> Mixture: ...
+    def _density(self) -> Density: ...
+    def _occupied(self) -> IntArray: ...
+
+
 @dataclass(frozen=True)
 class Member:
-    estimator: MixtureEstimator
+    estimator: Template
 
     @classmethod
-    def of(cls, template: MixtureEstimator, parameters: Mapping[str, Any]) -> Member:
+    def of(cls, template: Template, parameters: Mapping[str, Any]) -> Member:
         """An unfitted copy of a template, with some other parameters."""
         estimator = clone(template).set_params(**parameters)
         estimator._validate_params()
