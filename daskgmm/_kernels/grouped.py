@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskgmm._kernels.loader import SMALL_WORK, compiled
+from daskgmm._kernels.softmax import softmax
 from daskgmm._types import FloatArray, IntArray
 
 
@@ -71,18 +72,14 @@ def _sweep_in_numpy(runs: Runs, components: RunComponents, results: RunResults) 
     joint -= np.einsum("kan,kan->kn", white, white) / 2
     for slots in runs.slots[:, rows]:
         joint += components.log_proba[owners, :, slots].T
-    best = joint.max(axis=0)
-    resp = np.exp(joint - best)
-    odds = resp.sum(axis=0)
-    resp *= weights / odds
-    doubt = np.log(odds)
+    log_density, doubt, resp = softmax(joint.copy(), weights)
 
     def by_run(values: FloatArray) -> FloatArray:
         return np.moveaxis(np.add.reduceat(values, firsts, axis=-1), -1, 0)
 
-    results.totals[:] = by_run(weights * np.array([best + doubt, doubt]))
+    results.totals[:] = by_run(weights * np.array([log_density, doubt]))
     if len(results.joint):
-        results.joint[:, rows], results.log_density[rows] = joint, best + doubt
+        results.joint[:, rows], results.log_density[rows] = joint, log_density
     if len(results.weight):
         weighted = centred * resp[:, None]
         products = (
