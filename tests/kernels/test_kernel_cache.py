@@ -80,6 +80,12 @@ def test_loading_leaves_the_compiler_alone(installed):
     assert installed.run(report).split() == ["2", "loaded", "False"]
 
 
+def test_compiling_leaves_the_garbage_collector_as_it_was(installed):
+    report = "import atexit, gc; atexit.register(lambda: print(gc.isenabled()));"
+    assert installed.run(report).split() == ["2", "compiled", "True"]
+    assert installed.run(report + "gc.disable()").split() == ["2", "loaded", "False"]
+
+
 def test_processors_share_a_folder_but_no_file(installed):
     assert installed.run() == "2 compiled"
     assert installed.run(NUMBA_CPU_NAME="generic") == "2 compiled"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import gc
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Annotated, Any, get_origin, get_type_hints
 
@@ -74,13 +76,29 @@ def method(name: str) -> Callable[..., Any]:
     return call
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compilation makes so many objects that collecting garbage would take a tenth of its time.
+
+    If two threads compile at once, the one that paused the collector is the one that resumes it.
+    """
+    if was_enabled := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile an entry point. It stays a plain function, so that pickling keeps its disk cache."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @cache
         def compiled() -> Any:
-            return compile_cached(function, signature, _OPTIONS)
+            with _collector_paused():
+                return compile_cached(function, signature, _OPTIONS)
 
         LOADERS.append(compiled)
 
