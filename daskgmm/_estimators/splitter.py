@@ -37,7 +37,13 @@ from daskgmm._model.density import Density
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._model.values import ModelParameters
-from daskgmm._splitting.columns import column_summaries, is_flag, with_frugal_starts, with_zeros
+from daskgmm._splitting.columns import (
+    column_summaries,
+    economized,
+    is_flag,
+    with_zeros,
+    without_tiny_components,
+)
 from daskgmm._splitting.splits import (
     SPLITS,
     Split,
@@ -236,11 +242,11 @@ class GMMFeatureSplitter(Composite):
         ]
         summaries = checked_summaries(table, members, summaries)
         members = list(map(_limited, members, summaries))
-        specs = [
-            with_frugal_starts(m.spec(s, seed)) for m, s in zip(members, summaries, strict=True)
-        ]
-        for name, member, result in zip(names, members, fit_many(table, specs), strict=True):
-            member.warn_of(result)
+        specs = [economized(m.spec(s, seed)) for m, s in zip(members, summaries, strict=True)]
+        results = without_tiny_components(table, fit_many(table, specs))
+        for name, asked, result in zip(names, members, results, strict=True):
+            asked.warn_of(result)
+            member = asked if result.scores else asked.limited(result.mixture.k)
             feature = result.summary.selection.column
             assert feature is not None
             whole = with_zeros(result, self._encoding.only(feature))

@@ -8,9 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from daskgmm._em.fit import rescored
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Regrouped
 from daskgmm._encoding.encoding import Encoding
+from daskgmm._engine.warning import warn
 from daskgmm._model.codec import with_numeric
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.automatic import Automatic
@@ -19,6 +21,12 @@ from daskgmm._types import NO_CLASS, Groups
 
 # If the sample has fewer values of a column, one more scan draws a sample of that column alone.
 _FEWEST_SAMPLED = 1000
+# A component is dropped if it has both fewer rows and a smaller share of the weight than these.
+_FEWEST_ROWS = 5
+_LEAST_SHARE = 0.05
+# The gain in log-likelihood per row that is worth another scan. On a column with one mode, many
+# mixtures fit almost equally well, and EM would drift among them for as long as it may.
+_TOL = 1e-5
 
 
 def is_flag(summary: DataSummary, feature: int) -> bool:
@@ -60,15 +68,35 @@ def _by_column(features: Sequence[int], groups: Groups) -> Groups:
     return {feature: rows for feature, rows in columns if len(rows)}
 
 
-def with_frugal_starts(spec: FitSpec) -> FitSpec:
-    """In one column, the default start's spare tries find nothing that its first ones miss."""
+def economized(spec: FitSpec) -> FitSpec:
+    """Leaves out work that gains nothing in one column: spare starts, and the last few scans."""
     candidates = [
         replace(each, start=replace(each.start, frugal=True))
         if isinstance(each.start, Automatic)
         else each
         for each in spec.candidates
     ]
-    return replace(spec, candidates=candidates)
+    tol = _TOL if spec.tol is None and spec.accelerate and not spec.summary.complete else spec.tol
+    return replace(spec, candidates=candidates, tol=tol)
+
+
+def without_tiny_components(table: Fittable, results: Sequence[FitResult]) -> list[FitResult]:
+    """Drops components on a few rows, whose columns would let a later model memorise those rows."""
+    edited = {}
+    for index, result in enumerate(results):
+        weights = result.mixture.weights
+        rows = (weights * result.summary.counted_rows).round()
+        kept = np.flatnonzero(
+            (rows >= _FEWEST_ROWS) | (weights >= min(_LEAST_SHARE, weights.max()))
+        )
+        if result.m_step.may_collapse and len(kept) < len(weights):
+            edited[index] = result.with_mixture(result.mixture[kept])
+            warn(
+                f"{result.summary.title}it gets {len(kept)} component(s), since "
+                f"{len(weights) - len(kept)} more had too few rows for a model to learn from."
+            )
+    edited = dict(zip(edited, rescored(table, list(edited.values())), strict=True))
+    return [edited.get(index, result) for index, result in enumerate(results)]
 
 
 def with_zeros(result: FitResult, encoding: Encoding) -> FitResult:

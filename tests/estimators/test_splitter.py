@@ -201,3 +201,12 @@ def test_a_negative_value_fails_only_where_the_user_asked_for_logarithms(output)
     assert_frame_equal(model.transform(new), model.transform(new.clip(lower=0)))
     with pytest.raises(ValueError, match="negative"):
         splitter(log_features=["a"], output=output).fit(table).transform(new)
+
+
+def test_a_lone_far_value_gets_no_columns():
+    table = TABLE[["a"]].assign(a=np.r_[500.0, TABLE.a[1:]])
+    with pytest.warns(UserWarning, match="'a': it gets 2 component"):
+        model = splitter(n_components=3).fit(table)
+    assert list(model.transform(table)) == NAMES["soft"]
+    assert_allclose(model.gmms_["a"].lower_bound_, model.gmms_["a"].score(table))
+    assert_allclose(model.inverse_transform(model.transform(table)), table, atol=1e-9)
