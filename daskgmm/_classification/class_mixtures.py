@@ -21,19 +21,19 @@ from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
+from daskgmm._starts.classic import Given
+from daskgmm._starts.kmeans import CLUSTER_STEPS
+from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.evidence import weight_of_a_row
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary, Pool, pooled, survey
 from daskgmm._types import BoolArray, FloatArray
 
 SIZES = 1, 2, 4, 8, 16  # the numbers of components that are tried
-# Those of `GaussianMixture` for a trial of a size: a cheap start, and an early stop.
-TRIAL_PARAMETERS = {
-    "n_components": SIZES[-1],
-    "init_params": "kmeans",
-    "accelerate": False,
-    "tol": 0.01,
-    "max_iter": 20,
-}
+# A trial of a size starts from k-means on a batch, and its EM stops early.
+_TRIAL_BATCH = 2**12
+_TRIAL_TOL = 0.01
+_TRIAL_STEPS = 20
 _SPARE_ROWS = 20  # that a component needs besides one for each parameter
 _SMALL_TABLE = 2**17  # values
 _LEAST_GAIN = 0.005  # in log-loss, for which the components are doubled
@@ -100,7 +100,7 @@ def uncompiled_if_small(specs: Sequence[FitSpec], folds: Folds) -> Sequence[FitS
 
 
 def chosen_starts(
-    table: Fittable, folds: Folds, trial: Template, shared: MStep | None
+    table: Fittable, folds: Folds, kind: ModelType, shared: MStep | None
 ) -> list[Mixture | None]:
     """For each class, a mixture of the size that predicts best, or None for one component.
 
@@ -109,7 +109,7 @@ def chosen_starts(
     """
     held, n_classes = folds.folds == 0, len(folds.class_weights)
     rows = replace(folds.rows, weights=folds.weights * folds.rows_per_weight[folds.classes])
-    needed = trial.grid[0][1].for_columns(table.encoding).n_parameters(1) + _SPARE_ROWS
+    needed = kind.for_columns(table.encoding).n_parameters(1) + _SPARE_ROWS
     supported = np.bincount(folds.classes, rows.explicit_weights() * ~held) / needed
     sizes = [k for k in SIZES if k <= min(supported.max(), MOST_COMPONENTS / n_classes)]
     best: list[Mixture | None] = [None] * n_classes
@@ -117,6 +117,7 @@ def chosen_starts(
         return best
     sample = Held(table, {c: rows[~held & (folds.classes == c)] for c in range(n_classes)})
     summaries = pooled(list(survey(sample, 0).values()))
+    partitioners = [Partitioner(summary, 0, _TRIAL_BATCH) for summary in summaries]
     fits: dict[int, tuple[float, FitResult]] = {}  # by class, with the held-out log-likelihood
     growing, least_loss, best_size = list(range(n_classes)), np.inf, 1
     for k in sizes:
@@ -124,8 +125,7 @@ def chosen_starts(
         # One doubling may gain nothing, as on a chequerboard, so the search stops after two.
         if not growing or k > 4 * best_size or least_loss < _LEAST_GAIN:
             break
-        template = trial.limited(k)
-        specs = [template.spec(summaries[c], 0) for c in growing]
+        specs = [_trial(partitioners[c], kind, k) for c in growing]
         results = fit_many(sample, uncompiled_if_small(specs, folds))
         for c, result in zip(list(growing), results, strict=True):
             own = rows[held & (folds.classes == c)]
@@ -142,6 +142,13 @@ def chosen_starts(
             least_loss, best_size = loss, k
             best = [result.mixture if result.mixture.k > 1 else None for result in results]
     return best
+
+
+def _trial(partitioner: Partitioner, kind: ModelType, k: int) -> FitSpec:
+    m_step = MStep(kind.for_rows(partitioner.summary, k))
+    start = partitioner.mixture(m_step, partitioner.kmeans("standard", k, CLUSTER_STEPS), k)
+    candidates = [Candidate(m_step, Given(start))]
+    return FitSpec(partitioner.summary, candidates, 0, _TRIAL_TOL, _TRIAL_STEPS, accelerate=False)
 
 
 @dataclass(frozen=True)
@@ -229,7 +236,5 @@ def _statistics(result: FitResult, sample: Sample) -> Any:
 
 
 def _effective_rows(summary: DataSummary) -> float:
-    """Kish's effective number of distinct rows, in the whole class."""
-    sample = summary.drawn
-    unseen = max(summary.counted_rows / sample.counts.sum(), 1)
-    return float(unseen * sample.weight**2 / (sample.weights @ sample.weights))
+    """A fit to categories alone counts weights as rows, which does not stop it overfitting."""
+    return summary.counted_rows / weight_of_a_row(summary.drawn)

@@ -22,7 +22,7 @@ from daskgmm._em.tables import Fittable, Held, Regrouped
 from daskgmm._engine.input.blocks import join_rows
 from daskgmm._engine.warning import warn
 from daskgmm._summaries.sample import Sample
-from daskgmm._summaries.summary import DataSummary, pooled, survey
+from daskgmm._summaries.summary import DataSummary, Pool, pooled, survey
 from daskgmm._types import Groups, Rows
 
 Summaries = dict[Hashable, DataSummary]
@@ -71,11 +71,11 @@ def with_unlabelled(
     groups = _sample(found, _MOST_SCORES // n_components, np.random.default_rng((seed, 5)))
     labelled = {label: groups.pop(label) for label in templates}
     unlabelled = _joined(list(groups.values()))
-    mean_weight = sum(s.weight for s in found.values()) / sum(s.n_rows for s in found.values())
+    whole = Pool(list(found.values())).whole
     sizes = [each.most_components for each in templates.values()]
     by_size = {k: clustering.limited(k) for k in set(sizes)}
     plain = [by_size[k] for k in sizes]
-    supervised = _Supervised(table, plain, unlabelled, mean_weight, seed)
+    supervised = _Supervised(table, plain, unlabelled, whole, seed)
     start = supervised.fit(labelled)
     rule: Rule = start
     rows = _joined([*labelled.values(), unlabelled])
@@ -92,11 +92,11 @@ def with_unlabelled(
             )
             return alone
     shared = Regrouped(table, sharing := _Sharing(rule))
-    summaries = _counted(survey(shared, seed), mean_weight)
+    summaries = _counted(survey(shared, seed), whole)
     total = sum(each.weight for label, each in found.items() if label not in templates)
     parts = sharing.shares(unlabelled)
     scale = total / unlabelled.explicit_weights().sum()
-    samples = [[_as_sample(parts[c], scale, mean_weight)] if c in parts else [] for c in templates]
+    samples = [[_as_sample(parts[c], scale, whole)] if c in parts else [] for c in templates]
     return ClassRows(shared, [summaries[c] for c in templates], table, alone.labelled, samples)
 
 
@@ -140,20 +140,20 @@ class _Supervised:
     table: Fittable
     templates: Sequence[Template]
     unlabelled: Rows
-    mean_weight: float
+    whole: DataSummary
     seed: int
 
     def fit(self, labelled: Groups) -> Bayes:
         """Each class also gets a trace of unlabelled rows, which shows it every column's range."""
         weights, step = self.unlabelled.explicit_weights(), len(labelled)
-        weights = weights * (_TRACE * self.mean_weight / weights.sum())
+        weights = weights * (_TRACE * self.whole.row_weight / weights.sum())
         traces = replace(self.unlabelled, weights=weights)
         groups = {
             label: _joined([rows, traces[place::step]])
             for place, (label, rows) in enumerate(labelled.items())
         }
         held = Held(self.table, groups)
-        summaries = pooled(list(_counted(survey(held, self.seed), self.mean_weight).values()))
+        summaries = pooled(list(_counted(survey(held, self.seed), self.whole).values()))
         specs = [
             template.limited(template.supported_by(summary)).spec(summary, self.seed)
             for template, summary in zip(self.templates, summaries, strict=True)
@@ -189,20 +189,21 @@ def _sample(found: Summaries, most: int, rng: np.random.Generator) -> dict[Hasha
     return groups
 
 
-def _as_sample(rows: Rows, scale: float, mean_weight: float) -> Sample:
+def _as_sample(rows: Rows, scale: float, whole: DataSummary) -> Sample:
     weights = rows.explicit_weights()
-    return Sample(rows.values, weights * scale, weights / mean_weight)
+    return Sample(rows.values, weights * scale, weights / whole.row_weight)
 
 
 def _joined(parts: Sequence[Rows]) -> Rows:
     return join_rows([replace(part, weights=part.explicit_weights()) for part in parts])
 
 
-def _counted(summaries: Summaries, mean_weight: float) -> Summaries:
+def _counted(summaries: Summaries, whole: DataSummary) -> Summaries:
     """A survey counts each share of a row as a whole row. This counts the shares as their sum."""
     counted = {}
     for label, old in summaries.items():
-        new = replace(old, n_rows=max(int(old.weight / mean_weight), 1))
+        n_rows = max(int(whole.n_rows * old.weight / whole.weight), 1)
+        new = replace(old, n_rows=n_rows, repeats=whole.repeats)
         counts = old.drawn.counts * (old.row_weight / new.row_weight)
         counted[label] = replace(new, drawn=replace(old.drawn, counts=counts))
     return counted

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from daskgmm._summaries.evidence import chance_repeats
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
@@ -27,8 +28,6 @@ _MOST_HELD_ROWS = 2**13
 # With many classes, fewer rows are held out, since each has a score for every class.
 _MOST_HELD_SCORES = 2**18
 _FEWEST_HELD_ROWS = 2**8
-# A numeric column with more values than this is taken for a measurement, which never repeats.
-_MOST_DISCRETE_VALUES = 32
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Folds:
 
     @cached_property
     def rows_per_weight(self) -> FloatArray:
-        """For each class, what turns a weight into an effective number of rows (Kish's)."""
+        """For each class, what turns a weight into an effective number of this sample's rows."""
         squares = np.bincount(self.classes, self.weights**2 / self.observations)
         return self.class_weights / squares
 
@@ -112,8 +111,9 @@ def _class_rows(
         origins, weights = np.flatnonzero(keys < limit), np.maximum(weights, 1 / limit)
     origins = rng.permutation(origins)
     values, weights = sample.values[origins], weights[origins]
-    chances = _chances(values, weights, summary.encoding.n_numeric)
-    observations = np.minimum(sample.counts[origins], chances * sample.counts.sum()).clip(min=1)
+    seen = replace(sample, counts=sample.counts * summary.repeats)
+    by_chance = chance_repeats(seen) if seen.counts.max() > 1 else 1.0
+    observations = seen.counts[origins].clip(1, by_chance)
     copies = np.minimum(observations + 1e-9, N_FOLDS).astype(np.int64)
     rows = np.repeat(np.arange(len(origins)), copies)
     parts = 1 / copies[rows]
@@ -125,17 +125,6 @@ def _class_rows(
         origins[rows],
         parts,
     )
-
-
-def _chances(values: FloatArray, weights: FloatArray, n_numeric: int) -> FloatArray:
-    """For each row, the probability that another equals it if the columns are independent."""
-    chances, shares = np.ones(len(values)), weights / weights.sum()
-    for position, column in enumerate(values.T):
-        levels, places = np.unique(column, return_inverse=True)
-        if position < n_numeric and len(levels) > _MOST_DISCRETE_VALUES:
-            return np.zeros(len(values))
-        chances *= np.bincount(places, shares)[places]
-    return chances
 
 
 def _assign_folds(classes: IntArray, n_classes: int) -> IntArray:

@@ -32,6 +32,8 @@ FEW_ERRORS = 0.02  # of the labelled rows; no other fit can be much better than 
 
 # Simpler covariances have fewer optima, so they can lead a full one to the classes.
 _SIMPLER_TYPES = "diag", "tied"
+# A component that holds less of a labelled row could wander into another class, and is dropped.
+_LEAST_VOTES = 0.5
 _ROUGH_TOL = 1e-3  # in log-likelihood a row, until the best fit is known
 _ROUGH_STEPS = 30
 _FINAL_TOL = 1e-4
@@ -90,13 +92,16 @@ class JointFit:
 
     def _starts(self, supervised: Bayes) -> Iterator[tuple[IntArray, FloatArray]]:
         """Each start's class for each component, and the rows' (k, n) shares in the components."""
-        by_class = posterior(supervised.log_joint(self.rows))
+        # A fit to the labelled rows knows nothing of a column that they all lack.
+        unknown = np.isnan(self.rows.values[self._known]).all(axis=0)
+        rows = replace(self.rows, values=np.where(unknown, np.nan, self.rows.values))
+        by_class = posterior(supervised.log_joint(rows))
         by_class[:, self._known] = np.arange(len(by_class))[:, None] == self.classes[self._known]
         wanted = min(self.clustering.most_components, int(self._known.sum()))
         if wanted > len(by_class) and (start := self._by_clusters(by_class, wanted)):
             yield start
         parts = [
-            own * density.responsibilities(self.rows)
+            own * density.responsibilities(rows)
             for own, density in zip(by_class, supervised.densities.values(), strict=True)
         ]
         yield np.repeat(np.arange(len(parts)), list(map(len, parts))), np.concatenate(parts)
@@ -108,14 +113,14 @@ class JointFit:
         """
         template = self.clustering.limited(min(k, len(self._summary.drawn)))
         (result,) = fit_many(self._held(self.rows), [template.spec(self._summary, self.seed)])
-        shares = result.mixture.density.responsibilities(self.rows)
-        # All unlabelled rows together have less of a vote than one labelled row.
-        votes = by_class @ (shares * np.where(self._known, 1, 1 / len(self.rows))).T
-        owners = votes.argmax(axis=0)
+        labelled = result.mixture.density.responsibilities(self.rows[self._known])
+        votes = by_class[:, self._known] @ labelled.T
+        kept = np.flatnonzero(votes.sum(axis=0) >= _LEAST_VOTES)
+        owners = votes[:, kept].argmax(axis=0)
         if len(np.unique(owners)) < len(by_class):
             return None
         order = np.argsort(owners, kind="stable")
-        return owners[order], shares[order]
+        return owners[order], result.mixture[kept[order]].density.responsibilities(self.rows)
 
     def _mixture_of(self, shares: FloatArray, kind: ModelType, before: Mixture | None) -> Mixture:
         m_step = MStep(kind.for_rows(self._summary, len(shares)))

@@ -35,7 +35,7 @@ class Plan:
     """What the classifier's parameters ask for."""
 
     templates: Sequence[Template]  # one for each class
-    trial: Template | None  # if the model is to be chosen: a quick fit of the largest size
+    chooses_sizes: bool
     tied: bool  # whether all classes share a covariance
     calibrate: bool
     with_discriminants: bool
@@ -48,8 +48,8 @@ def train(classes: ClassRows, plan: Plan, seed: int) -> tuple[Sequence[FitResult
     shared = None
     if plan.tied and len(specs) > 1:
         shared = plan.templates[0].spec(summaries[0].whole, seed).candidates[0].m_step
-    folds = _folds(classes) if plan.calibrate or plan.trial else None
-    if folds is None or plan.trial is None:
+    folds = _folds(classes) if plan.calibrate or plan.chooses_sizes else None
+    if folds is None or not plan.chooses_sizes:
         results = fit_many(table, specs)
         for template, result in zip(plan.templates, results, strict=True):
             template.warn_of(result)
@@ -57,7 +57,7 @@ def train(classes: ClassRows, plan: Plan, seed: int) -> tuple[Sequence[FitResult
         starts: list[Mixture | None] = [None] * len(specs)
         if not classes.has_unlabelled:
             _warn_of_tiny_classes(summaries, folds)
-            starts = chosen_starts(table, folds, plan.trial, shared)
+            starts = chosen_starts(table, folds, plan.templates[0].grid[0][1], shared)
         passes = max(MOST_PASSES - table.n_passes - plan.with_discriminants, 1)
         specs = [_within(passes, *pair) for pair in zip(specs, starts, strict=True)]
         results = fit_many(table, uncompiled_if_small(specs, folds))

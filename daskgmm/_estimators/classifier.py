@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from daskgmm._classification.bayes_rule import Bayes, Hits, Rule
-from daskgmm._classification.class_mixtures import TRIAL_PARAMETERS, ClassRows
+from daskgmm._classification.class_mixtures import ClassRows
 from daskgmm._classification.ensemble import Ensemble, Stacked
 from daskgmm._classification.few_labels import unlabelled_among, warn_of_minus_one, with_unlabelled
 from daskgmm._classification.training import Plan, train
@@ -222,9 +222,8 @@ class GMMClassifier(ClassifierMixin, Composite):
         tied = (
             type(first) is GaussianMixture and first.covariance_type == "tied" and not first.noise
         )
-        trial = self._member(**TRIAL_PARAMETERS) if self._chooses else None
-        with_discriminants = bool(trial) and self.calibrate and self.covariance_type is None
-        return Plan(members, trial, tied, self.calibrate, with_discriminants)
+        with_discriminants = self._chooses and self.calibrate and self.covariance_type is None
+        return Plan(members, self._chooses, tied, self.calibrate, with_discriminants)
 
     def _decoder(self, schema: Schema, encoder: Encoder) -> Decoder:
         return replace(super()._decoder(schema, encoder), keeps_unlabelled=self.semi_supervised)
