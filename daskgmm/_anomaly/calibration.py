@@ -1,4 +1,4 @@
-"""A cut that holds on new rows, which score lower than the rows that a model was fitted on.
+"""Sets the outlier threshold by cross-validation, since new rows score lower than fitted ones.
 
 Each fold of the fitted rows is scored after the ensemble has been refitted without it. The refit
 starts from the fitted mixtures and keeps their formula. Its scores are therefore on the same

@@ -72,7 +72,7 @@ class PlainDensity(Recipe):
 
 @dataclass(frozen=True)
 class MarkedDensity(Recipe):
-    """The user's mixture, with its light components marked down."""
+    """Scores rows by the user's mixture, with a penalty on its low-weight components."""
 
     spec: Specs
     group_weight: float

@@ -40,7 +40,7 @@ _LEAST_GAIN = 0.005  # in log-loss, for which the components are doubled
 # With this many rows for each parameter, a mixture scores its own rows as it does new ones.
 _ROWS_WITHOUT_OVERFITTING = 100
 # With fewer, a held-out row would be recognised by its part in the classes' pooled covariance.
-_ROWS_A_COLUMN_TO_POOL = 20
+_REFIT_POOLED_BELOW_ROWS_A_COLUMN = 20
 
 
 class Template(Protocol):
@@ -191,7 +191,7 @@ class ClassMixtures:
             for c, own in enumerate(classes.labelled)
         ]
         results = self.results
-        if len(folds.classes) < _ROWS_A_COLUMN_TO_POOL * folds.values.shape[1]:
+        if len(folds.classes) < _REFIT_POOLED_BELOW_ROWS_A_COLUMN * folds.values.shape[1]:
             results = _pooled_again(results, classes.table, rest)
         try:
             return replace(self, results=results)._updated(list(map(_statistics, results, rest)))

@@ -1,4 +1,4 @@
-"""The fitted classifier: the classes' mixtures and some discriminants, with their stack."""
+"""The fitted classifier: class mixtures, discriminants and the weights that combine them."""
 
 from __future__ import annotations
 

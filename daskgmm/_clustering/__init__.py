@@ -1,1 +1,1 @@
-"""Clusters of any shape, each a set of a mixture's components, and the numbers that they keep."""
+"""Groups components into clusters of any shape, and matches their labels between fits."""

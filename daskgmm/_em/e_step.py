@@ -1,4 +1,4 @@
-"""The E-step: over the driver's sample, and as a scan's question to each block."""
+"""Runs the E-step on the driver's sample, or on every block in a scan."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Frees a cluster for rows that none explains, if merging two others costs less than they gain.
+"""Merges two clusters and starts a new one on poorly fitted rows, if the likelihood rises.
 
 A rare group gains less than a small batch's sampling noise, so the start cannot see it. A fit looks
 for one in its whole sample and in its first scan, and `partial_fit` in each new batch.

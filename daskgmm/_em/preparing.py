@@ -1,4 +1,4 @@
-"""The work on the sample before the first scan: here, or on a cluster's workers if that pays."""
+"""Fits the runs to the sample before EM's first scan, on the driver or on Dask workers."""
 
 from __future__ import annotations
 

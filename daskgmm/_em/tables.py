@@ -1,4 +1,4 @@
-"""What a fit needs of a table, and two tables that stand in for the user's."""
+"""The table interface that EM uses, with adapters for an in-memory sample and regrouped rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A fitted mixture in the user's units and levels, and what a skewed column has done to it."""
+"""Builds a mixture's summary table, and finds skewed columns that have used up a component."""
 
 from __future__ import annotations
 

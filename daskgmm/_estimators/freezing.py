@@ -1,4 +1,4 @@
-"""The parameter `frozen`: what it may name, what it keeps, and what BIC no longer counts."""
+"""Validates `frozen`, holds the named parameters fixed, and leaves them out of BIC's count."""
 
 from __future__ import annotations
 

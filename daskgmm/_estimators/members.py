@@ -1,6 +1,6 @@
 """How mixtures are fitted and read by the estimators that hold them.
 
-A template is a mixture estimator, so `Member` is the one caller of its hooks from outside.
+`Member` wraps a mixture estimator, so that other estimators need not call its private methods.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ class Member:
             )
 
     def supported_by(self, summary: DataSummary) -> int:
-        """The most components that it asks for and these rows can determine."""
+        """The largest requested number of components, capped at what these rows can support."""
         needed = min(kind.for_columns(summary.encoding).rows_needed for _, kind in self.grid)
         most = max(int(summary.counted_rows / needed), 1)
         return summary.count_distinct(min(self.most_components, most))

@@ -1,4 +1,4 @@
-"""Each cluster's tallies beside those of all rows, as one frame."""
+"""Builds the table that compares each cluster's column statistics with those of all rows."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ from daskgmm._types import FLOAT, INTEGER, Data, IntArray, Rows
 
 
 class SegmentingEstimator(Estimator):
-    """A mixture, whose clusters are its components, or the clusterer, whose are sets of them."""
+    """The base of estimators that assign rows to clusters, each of one or more components."""
 
     def fit_predict(self, X: Data, y: Data = None, sample_weight: Data = None) -> Data:
         """Fit, then `predict` the same rows."""

@@ -1,8 +1,9 @@
 """A detector's threshold for each group, which holds its share of false alarms on new rows.
 
-Each row is scored by a mixture that its group's other folds gave. Less that mixture's usual score,
-this is a *residual*, which compares between groups. A large group has residuals enough for its own
-threshold. A small one takes that of the groups of about its size, and those between take both.
+Each row is scored by a mixture fitted to the other folds of its group. Subtracting that mixture's
+typical score gives a *residual*, which is comparable between groups. A large group has enough
+residuals for its own threshold. A small one takes that of the groups of about its size, and a group
+in between blends the two.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""One number for each row, by which a sample is sorted."""
+"""Projects rows onto one direction, which gives the key for sorting a sample."""
 
 from __future__ import annotations
 

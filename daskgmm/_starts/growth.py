@@ -1,4 +1,4 @@
-"""Doubles a mixture: it halves every cluster, and adds some where the rows are denser than it."""
+"""Splits every cluster in two, and adds clusters where the mixture underestimates the density."""
 
 from __future__ import annotations
 

@@ -111,8 +111,10 @@ LAYOUTS = {
             "uniquenesses_": _optional(np.ndarray),
             "noise_weight_": _optional(Real),  # with the box, if the model has a background
             "noise_box_": _optional(np.ndarray),
-            # What `partial_fit` continues from.
-            # Before the floor; of factors, Λᵀ above ψ; with levels, {"numbers": that, "counts": …}.
+            # `partial_fit` continues from these two. "floor" is the prior, and "scatter" holds the
+            # covariances before regularisation. For factor analysers it has q rows of loadings and
+            # then the uniquenesses. With categorical columns it is a dict, with that array as
+            # "numbers" and the counts of the levels as "counts".
             "scatter": _optional(np.ndarray | dict),
             "floor": _optional(dict),
         },

@@ -1,4 +1,4 @@
-"""From what the survey saw of the user's features, the model's encoding, and its census."""
+"""Chooses the features' encoding from the first scan, and summarises the encoded columns."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 """Heaps: values that far more rows repeat than their neighbours explain.
 
-A detector's zero, a limit, or one box ticked throughout offers more likelihood than any real
-cluster does, since a cluster on it can be as narrow as it likes. So a cluster near a heap must be
-about as wide as the stretch of the column that holds as many other rows.
+Examples are a sensor's zero, a clipped value and a default answer. A cluster on such a value could
+shrink to zero variance, and so gain more likelihood than any real cluster. Its width therefore has
+a lower bound: about the distance from the heap within which there are as many other rows.
 """
 
 from __future__ import annotations

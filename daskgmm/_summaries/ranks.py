@@ -1,4 +1,4 @@
-"""Weighted quantiles of scores in bounded memory: a first scan brackets, a second is exact."""
+"""Finds weighted quantiles in bounded memory. One scan brackets each, and a second finds it."""
 
 from __future__ import annotations
 

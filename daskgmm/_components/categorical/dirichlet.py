@@ -1,7 +1,7 @@
 """What categorical columns add to the variational bound.
 
 Levels keep their smoothed probabilities, since the expected log probability of a rare level would
-overrule the other columns. The bound is charged what a Dirichlet prior would cost.
+overrule the other columns. The penalty of a Dirichlet prior is subtracted from the bound.
 """
 
 from __future__ import annotations

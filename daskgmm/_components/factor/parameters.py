@@ -59,16 +59,16 @@ class Factors:
             raise DegenerateError from None
 
     @property
-    def explained(self) -> FloatArray:
+    def woodbury_factor(self) -> FloatArray:
         """(k, q, d): V with Σ⁻¹ = Ψ⁻¹ - VᵀV."""
-        explained = self.posterior_roots @ self.loadings
-        explained /= self.uniquenesses[:, None]
-        return explained
+        factor = self.posterior_roots @ self.loadings
+        factor /= self.uniquenesses[:, None]
+        return factor
 
     @cached_property
     def probes(self) -> FloatArray:
         """(k, q, d): B with E[z | x] = B (x - μ)."""
-        return self.posterior_roots.mT @ self.explained
+        return self.posterior_roots.mT @ self.woodbury_factor
 
     @cached_property
     def latent_log_dets(self) -> FloatArray:
@@ -83,7 +83,7 @@ class Factors:
     @cached_property
     def conditional_variances(self) -> FloatArray:
         """(k, d): each column's variance given all others."""
-        precisions = 1 / self.uniquenesses - column_squares(self.explained)
+        precisions = 1 / self.uniquenesses - column_squares(self.woodbury_factor)
         return 1 / np.maximum(precisions, 1 / self.variances)  # the difference may have rounded
 
     def projected_covariances(self, basis: FloatArray) -> FloatArray:

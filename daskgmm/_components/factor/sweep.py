@@ -74,7 +74,7 @@ class FactorSweep:
         own = self.parameters
         constants = self.offsets + own.log_peaks
         return FactorKernel(
-            constants, own.means, own.loadings, own.uniquenesses, own.probes, own.explained
+            constants, own.means, own.loadings, own.uniquenesses, own.probes, own.woodbury_factor
         )
 
     @cached_property

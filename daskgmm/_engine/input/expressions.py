@@ -78,7 +78,7 @@ def _is_row_by_row(step: Expr) -> bool:
     return isinstance(step, IO) or _kind(step) in _ROW_BY_ROW | _EXACT_REDUCTIONS
 
 
-def _measures(step: Expr) -> bool:
+def _partitions_by_data(step: Expr) -> bool:
     by_size = _kind(step).startswith("Repartition") and "partition_size" in step._parameters
     return _kind(step) in _MEASURING or (by_size and step.operand("partition_size") is not None)
 
@@ -165,7 +165,7 @@ def joint_plans(
     picking = list(filter(_picks_by_partition, frame.expr.walk()))
     can_replan = not picking or (
         all(len(set(counts)) == 1 for counts in reads.values())
-        and not any(_measures(below) for step in picking for below in step.walk())
+        and not any(_partitions_by_data(below) for step in picking for below in step.walk())
     )
 
     def has_same_rows(plan: Expr) -> bool:

@@ -1,4 +1,4 @@
-"""Numba's disk cache, made safe to upgrade, to share between processors and to damage.
+"""Makes Numba's disk cache safe against upgrades, different processors and corrupt files.
 
 Numba looks only at an entry point's own file, numbers its files without a lock, and runs whatever
 it finds in them. So a kernel's files are named after all that its machine code depends on, and

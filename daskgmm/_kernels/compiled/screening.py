@@ -1,4 +1,4 @@
-"""Whether to screen, and with how long a head: decided by counting pairs, never by a clock.
+"""Decides from operation counts whether to prune by upper bounds, and on how many dimensions.
 
 Costs are in float64 multiply-adds of a well-fed processor. They are rough fits to measurements,
 and an error in them costs only time.
