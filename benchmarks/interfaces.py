@@ -99,7 +99,7 @@ def weather(n):
 class Input:
     """The weather in one kind of container."""
 
-    def __init__(self, kind, n, folder):
+    def __init__(self, kind, n, folder, model=None):
         self.kind, self.folder = kind, Path(tempfile.mkdtemp(dir=folder))
         self.table, months = weather(n)
         absent = np.random.default_rng(1).random(self.table.shape) < HOLES
@@ -109,6 +109,8 @@ class Input:
             self.X, self.y = self.contain(self.table, "X"), both[:, -1].astype(int)
         else:
             self.X, self.y = both[list(ROUNDING)], both["month"]
+        if isinstance(model, daskgmm.PerGroup):  # the month is the key
+            self.X = both
         self.transformed = None
 
     def contain(self, table, name):
@@ -166,6 +168,7 @@ def milliseconds(job):
 
 def kernel_pass(model, table):
     """A job that sweeps the rows once with each of the model's mixtures, and keeps nothing."""
+    model = getattr(model, "global_", model)
     members = getattr(model, "gmms_", [getattr(model, "gmm_", model)])
     members = list(members.values()) if isinstance(members, dict) else members
     sweeps = [
@@ -184,7 +187,7 @@ def kernel_pass(model, table):
 
 def without_rows(model, n, folder):
     """The other methods: ours, what it is set beside, and a job that does that."""
-    path, d = Path(folder) / "model", model.n_features_in_
+    path, d = Path(folder) / "model", len(ROUNDING)
     model.save(path)
     pickled = pickle.dumps(model)
     normal = "normal draws", lambda: np.random.default_rng(0).standard_normal((n, d))
@@ -196,6 +199,7 @@ def without_rows(model, n, folder):
         "sample, lazy": (lambda: model.sample(n, ROWS_A_PARTITION), *normal),
         "save": (lambda: model.save(path), "pickle", lambda: pickle.dumps(model)),
         "load": (lambda: daskgmm.load(path), "pickle", lambda: pickle.loads(pickled)),
+        "model_for": (lambda: model.model_for(1), *deep_copy),
         "summary": (lambda: model.summary(), *deep_copy),
         "get_feature_names_out": (lambda: model.get_feature_names_out(), *deep_copy),
         "align_to": (lambda: copy.deepcopy(model).align_to(model), *deep_copy),
@@ -215,6 +219,7 @@ def has(model, call):
 def public_methods(model):
     kind = type(model)
     names = {name for name in dir(kind) if name[0] != "_" and isroutine(getattr(kind, name))}
+    names = {name for name in names if hasattr(model, name)}
     return {name for name in names - SETTINGS if not name.endswith("_request")}
 
 
@@ -236,7 +241,7 @@ def time_inputs(models, methods, n, folder):
     kernel = milliseconds(kernel_pass(models["frame"], weather(n)[0]))
     for kind in chosen("inputs", INPUTS):
         model = models["array" if kind in ("NumPy", "Dask array") else "frame"]
-        data = Input(kind, n, folder)
+        data = Input(kind, n, folder, model)
         if has(model, "inverse_transform"):
             parts = models["frame"].transform(data.table)
             data.transformed = data.contain(parts, "transformed")
@@ -251,7 +256,7 @@ def time_inputs(models, methods, n, folder):
 
 def warm_up(model, methods, folder):
     warnings.simplefilter("ignore")  # on a worker too
-    data = Input("pandas", SIZES["small"], folder)
+    data = Input("pandas", SIZES["small"], folder, model)
     if has(model, "inverse_transform"):
         data.transformed = model.transform(data.X)
     for name in methods:
@@ -276,9 +281,12 @@ def report(template, peer=None):
         n = SIZES[size]
         table, months = weather(n)
         labels = months if isinstance(template, daskgmm.GMMClassifier) else None
+        for_arrays = clone(template)
+        if isinstance(template, daskgmm.PerGroup):
+            table, for_arrays = table.assign(month=months), for_arrays.set_params(by=len(ROUNDING))
         models = {
             "frame": clone(template).fit(table, labels),
-            "array": clone(template).fit(table.to_numpy(), labels),
+            "array": for_arrays.fit(table.to_numpy(), labels),
         }
         others = without_rows(models["frame"], n, folder)
         methods = chosen("methods", methods_on_rows(template, others))
@@ -342,10 +350,15 @@ def splitter():
     report(daskgmm.GMMFeatureSplitter(random_state=0, **QUIET))
 
 
+def groups():
+    """PerGroup of GaussianMixture(3), by month"""
+    report(daskgmm.PerGroup(daskgmm.GaussianMixture(3, random_state=0, **QUIET), "month"))
+
+
 QUIET = {"verbose": 0}
 RESOURCES = ExitStack()
 
 if __name__ == "__main__":
     fair_process()
     with RESOURCES:
-        run_sections([mixture, bayesian, search, clusterer, classifier, detector, splitter])
+        run_sections([mixture, bayesian, search, clusterer, classifier, detector, splitter, groups])

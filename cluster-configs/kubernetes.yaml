@@ -11,7 +11,7 @@ spec:
         - {name: tls, secret: {secretName: daskgmm-tls}}
       containers:
         - name: scheduler
-          image: &image registry.example.com/daskgmm:0.3.0 # yours, from the Dockerfile
+          image: &image registry.example.com/daskgmm:0.4.0 # yours, from the Dockerfile
           args: [dask, scheduler, --protocol, tls, --port, "8786",
                  --dashboard-address, "127.0.0.1:8787"]
           ports:

@@ -11,7 +11,7 @@ from daskgmm._estimators.saving import load
 from daskgmm._estimators.search import GaussianMixtureSearch
 from daskgmm._estimators.splitter import GMMFeatureSplitter
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "BayesianGaussianMixture",

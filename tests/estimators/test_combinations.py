@@ -19,12 +19,14 @@ HEADER, _, *ROWS = (
     for line in PAGE.split("## What works with what")[1].splitlines()
     if line.startswith("|")
 )
+ROWS = [[feature, *cells] for features, *cells in ROWS for feature in features.split("`, `")]
 TABLE, LABELS = blobs(300)
 TABLE = TABLE.assign(a=TABLE.a + 10, b=TABLE.b + 10, kind=LABELS % 2)
 ESTIMATORS = {
     "Mixture": lambda: daskgmm.GaussianMixture(3),
     "Bayesian": lambda: daskgmm.BayesianGaussianMixture(3),
     "Search": lambda: daskgmm.GaussianMixtureSearch(3, covariance_type="full"),
+    "Clusterer": lambda: daskgmm.GMMClusterer(3),
     "Classifier": daskgmm.GMMClassifier,
     "Detector": lambda: daskgmm.GMMOutlierDetector(3),
     "Splitter": lambda: daskgmm.GMMFeatureSplitter(1),
