@@ -34,7 +34,7 @@ _COARSE_SIZES = 1, 2, 2, 4, 4, 8
 # The components of a fine mixture of shapes, which has the user's `covariance_type`.
 MOST_COMPONENTS = 32
 # The components of the fine mixtures of distances. The larger alone would accept a sparse tail.
-_FINE_DISTANCE_SIZES = 64, 256
+_FINE_DISTANCE_SIZES = 128, 256
 # A mixture gets fewer components unless each has this many rows for each one that it needs.
 ROWS_A_COMPONENT = 5
 

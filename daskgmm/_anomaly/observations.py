@@ -17,6 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm._summaries.summary import DataSummary
+from daskgmm._types import FloatArray
 
 # A row with this many times the count of an ordinary one is expected to recur among new rows.
 RECURRING = 10
@@ -36,10 +37,21 @@ def as_observations(summary: DataSummary) -> DataSummary:
     sample, seen = summary.drawn, summary.drawn.counts * summary.repeats
     if _rows_coincide_by_chance(summary):
         return replace(summary, drawn=replace(sample, counts=seen), repeats=1.0)
-    recurs = seen >= RECURRING * seen.mean()
+    recurs = seen >= _least_recurring(seen)
     repeats = float(np.average(seen[~recurs], weights=sample.weights[~recurs]))
     counts = np.where(recurs, np.maximum(seen / repeats, RECURRING), 1.0)
     return replace(summary, drawn=replace(sample, counts=counts), repeats=repeats)
+
+
+def _least_recurring(counts: FloatArray) -> float:
+    """The first count that stands far above the mean, and above the lighter rows' weighted mean.
+
+    The second condition tells a repeated row from the long tail of very uneven weights.
+    """
+    ascending = np.sort(counts)
+    lighter = np.cumsum(ascending**2)[:-1] / np.cumsum(ascending)[:-1]
+    stands_out = ascending[1:] >= RECURRING * np.maximum(lighter, counts.mean())
+    return float(ascending[1:][stands_out].min(initial=np.inf))
 
 
 def _rows_coincide_by_chance(summary: DataSummary) -> bool:

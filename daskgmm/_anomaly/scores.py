@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -25,8 +26,6 @@ _CERTAIN = 700.0
 UNEQUAL = 0.75
 # The spread of one normal column's log density. Repeated rows could leave a spread of 0.
 _LEAST_SPREAD = 0.3
-# Above every score, and finite so that a cut can lie midway to it.
-_ABOVE_ALL = float(np.finfo(np.float32).max)
 
 
 def lightest(weights: FloatArray, together: float) -> BoolArray:
@@ -168,7 +167,7 @@ class Guarded:
     """A score under which rows without any value get at least `least`, or NaN if that is NaN."""
 
     score: Score
-    least: float = _ABOVE_ALL
+    least: float = sys.maxsize  # above every score, and finite so that a cut can lie midway to it
 
     def __call__(self, rows: Rows) -> FloatArray:
         scores = self.score(rows)
