@@ -1,7 +1,7 @@
 """Chooses the mixture, its tree and the number of clusters, all on one batch of rows.
 
 1. A path of mixtures runs from many components down to the *plain* one, which has the best BIC.
-2. If nothing parts the plain mixture's components, the rows are one cloud.
+2. If its components run into each other, and the rows show no deep valley, they are one cloud.
 3. If all its components lie clearly apart, they are the clusters.
 4. Otherwise each mixture on the path gets a tree, and the number of clusters that lasts longest in
    those trees wins. A valley that one mixture has by chance is missing from the others.
@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskgmm._clustering.hierarchy import lifetimes, link
+from daskgmm._clustering.hierarchy import SIZE_POWER, lifetimes, link, top_strength
 from daskgmm._clustering.paths import SHRINKAGE, Fit, Paths, lowest_bic
 from daskgmm._clustering.valleys import CLOUD_SEPARATION, Valleys, is_complete, separations
 from daskgmm._em.m_step import MStep
@@ -57,6 +57,12 @@ _CHANCE = 2.5
 _SLIGHTEST = 0.5
 # The plain mixture shows more than one cloud only if it has a valley of this strength.
 _REAL = 2.5
+# A component with this many rows may lie a standard deviation further from others by chance. Where
+# rows show shapes, BIC admits more components that only tile a cloud, and chance goes further.
+_CHANCE_ROWS = 12.0
+_CHANCE_ROWS_IN_SHAPES = 60.0
+# There a valley in the rows is evidence too, if it is as strong as one of this depth around all rows.
+_DEEP = 0.7
 # Components that are this many standard deviations apart are not pieces of one shape.
 _CLEARLY_APART = 4.0
 # Nearer ones are the clusters too, if they are at most this many times as many as valleys show.
@@ -119,6 +125,8 @@ class _Candidates:
 
     def __init__(self, paths: Paths, min_rows: float, least: int) -> None:
         self.paths, self.min_rows = paths, min_rows
+        # Strengths mean the same in a batch that was enlarged to show small clusters.
+        self._counted_rows = min(paths.n_rows, _BATCH_ROWS)
         encoding, batch = paths.summary.encoding, paths.batch
         self.complete = batch.rows[is_complete(encoding, batch.rows)]
         n_parameters = ModelType("full").for_columns(encoding).n_parameters(1)
@@ -149,7 +157,7 @@ class _Candidates:
         """The numbers of clusters that have any support, with the best first."""
         strengths = self._votes.copy()
         best = max(strengths.max(), math.log(2))
-        evidence = self._plain_tree.linkage[:, 2].max(initial=0) / _REAL
+        evidence = self._evidence
         # Near the limit between one cloud and several, both answers are listed as nearly as strong.
         if evidence < 1 or not strengths.any():
             first, strengths = 1, strengths * min(evidence, 1)
@@ -185,6 +193,15 @@ class _Candidates:
     @cached_property
     def finest(self) -> Tree:
         return self._trees[0] if self.shows_shapes else self._tree_between_means(self.fits[0][0])
+
+    @property
+    def _evidence(self) -> float:
+        """For more than one cloud. It suffices from 1 on."""
+        evidence = top_strength(self._plain_tree.linkage) / _REAL
+        if not self.shows_shapes or self.plain.k == 1:
+            return evidence
+        strength = np.mean([top_strength(tree.linkage) for tree in self._trees])
+        return max(evidence, float(strength) / (_DEEP * self._counted_rows**SIZE_POWER))
 
     @cached_property
     def _is_gaussian(self) -> bool:
@@ -224,10 +241,12 @@ class _Candidates:
         return np.array([lifetimes(tree.linkage, floor, self.most) for tree in self._trees])
 
     def _tree_between_means(self, fit: Fit) -> Tree:
-        return self._tree(fit, Valleys.between_means(fit.mixture, self.paths.batch, fit.n_rows))
+        rows = _CHANCE_ROWS_IN_SHAPES if self.shows_shapes else _CHANCE_ROWS
+        valleys = Valleys.between_means(fit.mixture, self.paths.batch, rows / fit.n_rows)
+        return self._tree(fit, valleys)
 
     def _tree(self, fit: Fit, valleys: Valleys) -> Tree:
-        n_rows = min(self.paths.n_rows, _BATCH_ROWS)
+        n_rows = self._counted_rows
         return Tree(fit.mixture, link(valleys, n_rows, self.min_rows * n_rows / self.paths.n_rows))
 
 

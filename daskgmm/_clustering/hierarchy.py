@@ -17,7 +17,10 @@ from daskgmm._clustering.valleys import Valleys
 from daskgmm._types import FloatArray, IntArray
 
 # A power slightly below ½ favours a deep valley over a shallow one between more rows.
-_SIZE_POWER = 0.45
+SIZE_POWER = 0.45
+# Rows add little strength beyond this many times the square of the valley's logarithmic depth. So no
+# number of rows lets a shallow dip in one large group outrank the gap around a small one.
+_AMPLE_ROWS = 1000.0
 # A deeper valley counts as this deep, since an empty gap is no emptier for being wider.
 _DEEPEST = 19.0
 # Each unit of depth adds this much besides, which orders clusters that would otherwise tie.
@@ -43,7 +46,10 @@ def link(valleys: Valleys, n_rows: float, min_rows: float) -> FloatArray:
         )
         (alive,) = np.nonzero(clusters == np.arange(k))
         sizes, totals = (np.bincount(clusters, each, k)[alive] for each in (rows, rows * standing))
-        strengths = np.where(sizes < min_rows, 0.0, totals / sizes * sizes**_SIZE_POWER)
+        means = totals / sizes
+        ample = _AMPLE_ROWS * means**2
+        counted = sizes * (ample + 1) / (ample + 1 + sizes)
+        strengths = np.where(sizes < min_rows, 0.0, means * counted**SIZE_POWER)
         weakest = np.lexsort([sizes, strengths])[0]
         i = alive[weakest]
         j = saddles[i].argmax()
@@ -55,6 +61,10 @@ def link(valleys: Valleys, n_rows: float, min_rows: float) -> FloatArray:
     # A split is no stronger than those above it.
     linkage[:, 2] = np.minimum.accumulate(linkage[::-1, 2])[::-1] + _LEAST_RISE * np.arange(k - 1)
     return linkage
+
+
+def top_strength(linkage: FloatArray) -> float:
+    return float(linkage[:, 2].max(initial=0))
 
 
 def cut(linkage: FloatArray, n_clusters: int, sizes: FloatArray) -> IntArray:

@@ -176,7 +176,8 @@ class Paths:
 
     def _model(self, covariance_type: str, k: int) -> Model:
         # With a component for each distinct row, the prior would let each count be a cluster.
-        k = min(k, len(self.summary.sample) - 1)
+        # All sizes share one prior, or BIC could not compare them.
+        k = min(max(k, 2), len(self.summary.sample) - 1)
         return ModelType(covariance_type, noise=self.noise).for_rows(self.summary, k)
 
 

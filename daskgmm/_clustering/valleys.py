@@ -18,8 +18,6 @@ from daskgmm._types import NOISE, BoolArray, FloatArray, Rows
 # Components that merely divide one cloud among them have means less than this many standard
 # deviations apart. That holds for skewed, heavy-tailed and uniform clouds, in any dimension.
 CLOUD_SEPARATION = 3.0
-# Small components lie further apart by chance: by a standard deviation if one has this many rows.
-_CHANCE_ROWS = 25.0
 # This stands for the logarithm of 0, and is far below any saddle that matters.
 _LOWEST = -700.0
 # Among more numeric columns, separations are measured only in the directions between the means.
@@ -51,11 +49,12 @@ class Valleys:
         return cls(mixture.shares, reach.diagonal(), (reach + reach.T) / 2)
 
     @classmethod
-    def between_means(cls, mixture: Mixture, batch: Sample, n_rows: float) -> Valleys:
+    def between_means(cls, mixture: Mixture, batch: Sample, chance_share: float) -> Valleys:
         """From the distances between components, which needs no rows on their borders.
 
         It suits many columns, where rows are too sparse to show a valley, and a mixture with no
-        more components than the rows support.
+        more components than the rows support. Small components lie further apart by chance, so a
+        pair must be one more standard deviation apart if the smaller has `chance_share` of the rows.
         """
         found = mixture.density.evaluate(replace(batch.rows, weights=None), scores=True)
         kept, scores = found.labels != NOISE, found.unit_free_score
@@ -65,8 +64,8 @@ class Valleys:
         sums = np.bincount(labels, weights * scores[kept], mixture.k)
         np.divide(sums, totals, out=peaks, where=totals > 0)
         squares = separations(mixture) ** 2
-        rows = np.minimum.outer(mixture.shares, mixture.shares) * n_rows
-        limits = CLOUD_SEPARATION + _CHANCE_ROWS / np.maximum(rows, 1)
+        smaller = np.minimum.outer(mixture.shares, mixture.shares)
+        limits = CLOUD_SEPARATION + chance_share / np.maximum(smaller, chance_share / 100)
         # The last term is tiny. It only puts the nearest first among components without a valley.
         depths = (squares - limits**2).clip(min=0) / 2 + 1e-4 * squares
         return cls(mixture.shares, peaks, np.minimum.outer(peaks, peaks) - depths)
