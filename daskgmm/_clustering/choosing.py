@@ -43,7 +43,7 @@ _FEW_COLUMNS = 3
 _CROWDED = 0.6
 # The path then begins again with twice as many, up to this limit.
 MOST_CLUSTERS = 400
-# Rows show the shape of a valley only in this many numeric columns or fewer, and only if there are
+# Rows show the shape of a valley only in this many columns or fewer, and only if there are
 # this many for each parameter of one component.
 _SHAPE_COLUMNS = 12
 _ROWS_A_PARAMETER = 20
@@ -72,6 +72,8 @@ _HIDDEN_CLUSTERS = 1.5
 _NEARLY_AS_GOOD = 0.02
 # It serves too if that number of clusters has a shorter lifetime than this in the trees.
 _FLEETING = 0.1
+# In many columns, it serves unless that number has this many times the support of any other.
+_CLEAR_LEAD = 2.0
 # Of the trees in which a cut lasts at least this share of its longest lifetime, the finest is used.
 _NEARLY_AS_CLEAR = 0.7
 # The chosen mixture gets this many scans of all rows, and has converged if the last gains less.
@@ -131,7 +133,9 @@ class _Candidates:
         self.complete = batch.rows[is_complete(encoding, batch.rows)]
         n_parameters = ModelType("full").for_columns(encoding).n_parameters(1)
         enough = paths.n_rows * len(self.complete) / len(batch) >= _ROWS_A_PARAMETER * n_parameters
-        self.shows_shapes = enough and 0 < encoding.n_numeric <= _SHAPE_COLUMNS
+        self.shows_shapes = (
+            enough and 0 < encoding.n_numeric <= len(encoding.names) <= _SHAPE_COLUMNS
+        )
         is_wide = self.shows_shapes and encoding.n_numeric > _FEW_COLUMNS
         most = _MOST_WIDE_COMPONENTS if is_wide else _MOST_COMPONENTS
         k = min(
@@ -177,8 +181,8 @@ class _Candidates:
     def tree_for(self, k: int) -> Tree:
         """Just k Gaussians serve if they describe the rows well, or if valleys do not part k."""
         if not self.shows_shapes:
-            is_parted = self._votes[k] > 0 and self._votes[k] == self._votes.max()
-            if is_parted and self.plain.k > k:
+            rival = np.delete(self._votes, k).max()
+            if self.plain.k > k and self._votes[k] > _CLEAR_LEAD * rival:
                 return self._plain_tree
             return self._tree_between_means(self.paths.of_size(k, self.paths.covariance_types))
         is_parted = self._lifetimes(_SLIGHTEST)[:, k].mean() >= _FLEETING
