@@ -70,6 +70,8 @@ _HIDDEN_CLUSTERS = 1.5
 # A given number of Gaussians serves if its log-likelihood per row, less BIC's penalty, is this near
 # the best of any size.
 _NEARLY_AS_GOOD = 0.02
+# It need not be tried where BIC asks for more than this many times as many components.
+_FAR_MORE = 3
 # It serves too if that number of clusters has a shorter lifetime than this in the trees.
 _FLEETING = 0.1
 # In many columns, it serves unless that number has this many times the support of any other.
@@ -180,19 +182,19 @@ class _Candidates:
 
     def tree_for(self, k: int) -> Tree:
         """Just k Gaussians serve if they describe the rows well, or if valleys do not part k."""
-        if not self.shows_shapes:
-            rival = np.delete(self._votes, k).max()
-            if self.plain.k > k and self._votes[k] > _CLEAR_LEAD * rival:
-                return self._plain_tree
-            return self._tree_between_means(self.paths.of_size(k, self.paths.covariance_types))
-        is_parted = self._lifetimes(_SLIGHTEST)[:, k].mean() >= _FLEETING
-        # Where BIC asks for far more components, so few need not be tried.
-        if not is_parted or self.plain.k <= 3 * k:
-            gaussians = self.paths.of_size(k, ["full"])
-            deficit = (gaussians.bic - self.plain.bic) / (2 * self.paths.n_rows)
-            if not is_parted or deficit <= _NEARLY_AS_GOOD:
-                return self._tree_between_means(gaussians)
-        return self._clearest_tree(k)
+        lasting = self._lifetimes(_SLIGHTEST)[:, k].mean()
+        if self.shows_shapes:
+            types, is_parted = ["full"], lasting >= _FLEETING
+        else:
+            types, rival = self.paths.covariance_types, np.delete(self._votes, k).max()
+            is_parted = self._votes[k] > _CLEAR_LEAD * rival
+        if is_parted and self.plain.k > _FAR_MORE * k:
+            return self._clearest_tree(k)
+        gaussians = self.paths.of_size(k, types)
+        deficit = (gaussians.bic - self.plain.bic) / (2 * self.paths.n_rows)
+        if (is_parted and deficit > _NEARLY_AS_GOOD) or (lasting and self._has_small(gaussians)):
+            return self._clearest_tree(k)
+        return self._tree_between_means(gaussians)
 
     @cached_property
     def finest(self) -> Tree:
@@ -211,7 +213,7 @@ class _Candidates:
     def _is_gaussian(self) -> bool:
         """Whether the plain mixture's components are the clusters."""
         mixture = self.plain.mixture
-        if mixture.shares.min() * self.paths.n_rows < self.min_rows:
+        if self._has_small(self.plain):
             return False
         nearest = separations(mixture)[np.triu_indices(mixture.k, 1)].min(initial=np.inf)
         is_about_as_many = mixture.k <= _HIDDEN_CLUSTERS * self._votes.argmax()
@@ -240,6 +242,9 @@ class _Candidates:
         """A tree in which k clusters last long. More components follow the borders better."""
         lasting = self._lifetimes(_SLIGHTEST)[:, k]
         return self._trees[(lasting >= _NEARLY_AS_CLEAR * lasting.max()).argmax()]
+
+    def _has_small(self, fit: Fit) -> bool:
+        return bool(fit.mixture.shares.min() * fit.n_rows < self.min_rows)
 
     def _lifetimes(self, floor: float) -> FloatArray:
         return np.array([lifetimes(tree.linkage, floor, self.most) for tree in self._trees])

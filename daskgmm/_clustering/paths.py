@@ -114,7 +114,7 @@ class Paths:
         found: list[Fit] = []
         for name in covariance_types:
             if not found or self._affords(name, k):
-                m_step = MStep(self._model(name, k))
+                m_step = MStep(ModelType(name, noise=self.noise).for_rows(self.summary, k))
                 start = Automatic(k, self._partitioner, frugal=len(covariance_types) > 1)
                 mixture = start.improve(m_step, start.initialize(m_step))
                 found.append(self._settled(mixture, _FINAL_STEPS, _TOL / 100))
@@ -175,8 +175,8 @@ class Paths:
         return enough and model.cost(k).row_work * len(self.batch) <= _MOST_STEP_WORK
 
     def _model(self, covariance_type: str, k: int) -> Model:
-        # With a component for each distinct row, the prior would let each count be a cluster.
-        # All sizes share one prior, or BIC could not compare them.
+        # All sizes must share one prior for BIC to compare them. It is another for one component,
+        # and for as many as there are distinct rows.
         k = min(max(k, 2), len(self.summary.sample) - 1)
         return ModelType(covariance_type, noise=self.noise).for_rows(self.summary, k)
 

@@ -39,13 +39,16 @@ class Valleys:
         from each side. A component's reach to itself is its peak.
         """
         found = mixture.density.evaluate(replace(rows, weights=None), proba=True)
-        scores, reach = found.unit_free_score, np.empty((mixture.k, mixture.k))
-        reach[:] = scores.min() + _LOWEST
+        scores = found.unit_free_score
+        # Where no row reaches a component at all, the nearer ones still come first.
+        reach = scores.min() + 2 * _LOWEST - np.log1p(separations(mixture))
         for i in range(mixture.k):
             if len(members := np.flatnonzero(found.labels == i)):
-                proba = found.proba[members]
-                odds = np.maximum(2 * proba / (proba + proba[:, i, None]), np.exp(_LOWEST))
-                reach[i] = (np.log(odds) + scores[members, None]).max(axis=0)
+                proba, peak = found.proba[members], scores[members].max()
+                proba /= proba + proba[:, i, None]
+                proba *= 2 * np.exp(scores[members, None] - peak)
+                highest = proba.max(axis=0)
+                reach[i, highest > 0] = peak + np.log(highest[highest > 0])
         return cls(mixture.shares, reach.diagonal(), (reach + reach.T) / 2)
 
     @classmethod

@@ -114,6 +114,23 @@ def test_min_cluster_size(size, expected):
     assert fit(X, min_cluster_size=size).n_clusters_ == expected
 
 
+def test_a_small_far_group_joins_its_nearest_cluster():
+    X, truth = gaussians([[0, 0], [12, 0], [200, 0]], [300, 300, 30])
+    labels = fit(X, 2, min_cluster_size=100).labels_
+    assert adjusted_rand_score(truth > 0, labels) == 1
+
+
+def test_a_given_count_may_be_that_of_the_distinct_rows():
+    truth = np.arange(90) % 3
+    assert adjusted_rand_score(truth, fit(np.eye(3)[truth, :2], 3).labels_) == 1
+
+
+def test_a_deep_gap_outranks_a_shallow_dip_among_many_rows():
+    X, truth = gaussians([[0, 0], [3, 0], [0, 7]], [7000, 7000, 150])
+    X[:, 0] = np.sinh(X[:, 0] / 4)
+    assert adjusted_rand_score(truth == 2, fit(X, 2).labels_) > 0.95
+
+
 @pytest.mark.parametrize("share", [0, 0.1, 0.4])
 def test_noise_takes_the_scattered_rows(share):
     X, truth = make_moons(1500, noise=0.05, random_state=0)
