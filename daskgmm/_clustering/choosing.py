@@ -29,6 +29,8 @@ from daskgmm._starts.classic import Given
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 
+# --- The sizes of the batch and of the mixtures ---
+
 # The batch has this many rows. It has more where the smallest cluster would otherwise get too few.
 _BATCH_ROWS = 2**14
 _ROWS_IN_THE_SMALLEST = 20
@@ -51,6 +53,9 @@ _ROWS_A_PARAMETER = 20
 # multiplications in all. Few rows make that both cheap and worthwhile.
 _CHEAP_WORK = 1e7
 _MOST_PATHS = 2
+
+# --- Choosing the number of clusters ---
+
 # Valleys up to this strength are chance, in a mixture with more components than it needs.
 _CHANCE = 2.5
 # For a number of clusters that the user gave, valleys count from this strength on.
@@ -61,28 +66,32 @@ _REAL = 2.5
 # rows show shapes, BIC admits more components that only tile a cloud, and chance goes further.
 _CHANCE_ROWS = 12.0
 _CHANCE_ROWS_IN_SHAPES = 60.0
-# There a valley in the rows is evidence too, if it is as strong as one of this depth around all rows.
+# A valley among the rows also shows more than one cloud, if its strength is as great as that of a
+# valley with this logarithmic depth around all rows.
 _DEEP = 0.7
 # Components that are this many standard deviations apart are not pieces of one shape.
 _CLEARLY_APART = 4.0
 # Nearer ones are the clusters too, if they are at most this many times as many as valleys show.
 _HIDDEN_CLUSTERS = 1.5
-# A given number of Gaussians serves if its log-likelihood per row, less BIC's penalty, is this near
-# the best of any size.
+# The most cuts that are listed.
+_LISTED_CUTS = 10
+
+# --- Choosing the mixture for a number of clusters ---
+
+# One Gaussian for each cluster is used if that mixture's log-likelihood per row, less BIC's
+# penalty, is this near the best of any size.
 _NEARLY_AS_GOOD = 0.02
-# It need not be tried where BIC asks for more than this many times as many components.
+# That mixture is not tried where BIC asks for more than this many times as many components.
 _FAR_MORE = 3
-# It serves too if that number of clusters has a shorter lifetime than this in the trees.
+# It is also used if the number of clusters has a shorter lifetime than this in the trees.
 _FLEETING = 0.1
-# In many columns, it serves unless that number has this many times the support of any other.
+# In many columns, it is used unless that number has this many times the support of any other.
 _CLEAR_LEAD = 2.0
 # Of the trees in which a cut lasts at least this share of its longest lifetime, the finest is used.
 _NEARLY_AS_CLEAR = 0.7
 # The chosen mixture gets this many scans of all rows, and has converged if the last gains less.
 _REFINING_PASSES = 2
 _REFINED = 1e-2
-# The most cuts that are listed.
-_LISTED_CUTS = 10
 
 
 @dataclass(frozen=True)
@@ -181,7 +190,7 @@ class _Candidates:
         return self._clearest_tree(k)
 
     def tree_for(self, k: int) -> Tree:
-        """Just k Gaussians serve if they describe the rows well, or if valleys do not part k."""
+        """That of just k Gaussians if they describe the rows well, or if valleys do not part k."""
         lasting = self._lifetimes(_SLIGHTEST)[:, k].mean()
         if self.shows_shapes:
             types, is_parted = ["full"], lasting >= _FLEETING

@@ -6,7 +6,8 @@ its number of rows:
     strength = mean over its rows of log(1 + peak - saddle), times rows^0.45
 
 The peak is that of each row's component, and the saddle is the highest that leads out of the
-cluster. Were the power ½, this would be like a z-score of the valley.
+cluster. Were the power ½, this would be like a z-score of the valley. Beyond a limit that grows
+with the depth, further rows add no strength.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from daskgmm._types import FloatArray, IntArray
 
 # A power slightly below ½ favours a deep valley over a shallow one between more rows.
 SIZE_POWER = 0.45
-# Rows add little strength beyond this many times the square of the valley's logarithmic depth. So no
-# number of rows lets a shallow dip in one large group outrank the gap around a small one.
+# Rows add little strength beyond this many times the square of the valley's logarithmic depth. So
+# no number of rows lets a shallow dip in one large group outrank the gap around a small one.
 _AMPLE_ROWS = 1000.0
 # A deeper valley counts as this deep, since an empty gap is no emptier for being wider.
 _DEEPEST = 19.0

@@ -24,7 +24,6 @@ from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.automatic import Automatic
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 
 # Each step keeps at least this share of the components.
@@ -47,8 +46,6 @@ _VALUES_A_PARAMETER = 3
 _MOST_STEP_WORK = 2e9
 # Factors are tried among this many numeric columns or more. Fewer can afford full covariances.
 _FACTOR_COLUMNS = 12
-# When rows are counted, this share of them with the highest weights count as the next highest.
-_HEAVIEST_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -83,13 +80,9 @@ class Paths:
         self.summary = summary
         self.noise = noise
         self._partitioner = Partitioner(summary, seed, size)
-        self.n_rows = _effective_rows(self._partitioner.batch, summary)
-        self._partitioner.batch = self._partitioner.batch.weighing(self.n_rows * summary.row_weight)
-
-    @property
-    def batch(self) -> Sample:
-        """Its weight is that of `n_rows` rows, so that no fit trusts it beyond those."""
-        return self._partitioner.batch
+        self.batch = self._partitioner.batch
+        # Heavy or repeated rows count only for the evidence that they hold.
+        self.n_rows = max(float(self.batch.counts.sum()), 2.0)
 
     def from_cells(self, covariance_type: str, k: int, attempt: int = 0) -> list[Fit]:
         """The path that begins with k cells. Each `attempt` has other ones."""
@@ -179,17 +172,3 @@ class Paths:
         # and for as many as there are distinct rows.
         k = min(max(k, 2), len(self.summary.sample) - 1)
         return ModelType(covariance_type, noise=self.noise).for_rows(self.summary, k)
-
-
-def _effective_rows(batch: Sample, summary: DataSummary) -> float:
-    """How many rows of equal weight would say as much about the shape of the density.
-
-    In a continuous column, a heavy or repeated row shows no more than a single one does. Patterns
-    of levels and counts do repeat, so each repetition of those is evidence.
-    """
-    types = summary.numeric.types
-    if (types.is_discrete | types.constant).all():
-        return max(float(batch.counts.sum()), 2.0)
-    weights = batch.distinct(summary.columns).weights
-    weights = np.minimum(weights, np.quantile(weights, 1 - _HEAVIEST_SHARE, method="lower"))
-    return max(float(weights.sum() ** 2 / (weights**2).sum()), 2.0)

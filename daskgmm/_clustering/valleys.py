@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._model.mixture import Mixture
@@ -41,7 +42,8 @@ class Valleys:
         found = mixture.density.evaluate(replace(rows, weights=None), proba=True)
         scores = found.unit_free_score
         # Where no row reaches a component at all, the nearer ones still come first.
-        reach = scores.min() + 2 * _LOWEST - np.log1p(separations(mixture))
+        centres = mixture.means / np.sqrt(mixture.weights @ mixture.variances)
+        reach = scores.min() + 2 * _LOWEST - np.log1p(cdist(centres, centres))
         for i in range(mixture.k):
             if len(members := np.flatnonzero(found.labels == i)):
                 proba, peak = found.proba[members], scores[members].max()
@@ -57,7 +59,7 @@ class Valleys:
 
         It suits many columns, where rows are too sparse to show a valley, and a mixture with no
         more components than the rows support. Small components lie further apart by chance, so a
-        pair must be one more standard deviation apart if the smaller has `chance_share` of the rows.
+        pair must be one more standard deviation apart if the smaller has the share `chance_share`.
         """
         found = mixture.density.evaluate(replace(batch.rows, weights=None), scores=True)
         kept, scores = found.labels != NOISE, found.unit_free_score

@@ -202,7 +202,10 @@ class GMMClusterer(ClusterMixin, SegmentingEstimator):
     def _min_share(self, summary: DataSummary) -> float | None:
         if isinstance(size := self.min_cluster_size, str):
             return None
-        return size / summary.counted_rows if isinstance(size, Integral) else float(size)
+        n_rows = max(
+            summary.weight, summary.n_rows
+        )  # Weights count as rows, unless they are shares.
+        return size / n_rows if isinstance(size, Integral) else float(size)
 
     def _fitted_mixture(self, result: FitResult) -> GaussianMixture:
         shared = (*COMMON, "categorical_features", "log_features", "random_state")
