@@ -12,8 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import squarem
 from daskgmm._em.e_step import SparseResponsibilities
