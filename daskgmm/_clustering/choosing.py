@@ -73,6 +73,8 @@ _DEEP = 0.7
 _CLEARLY_APART = 4.0
 # Nearer ones are the clusters too, if they are at most this many times as many as valleys show.
 _HIDDEN_CLUSTERS = 1.5
+# Among more clusters the weakest is weaker, so a larger count is given more credit, up to this one.
+_MANY_CLUSTERS = 15
 # The most cuts that are listed.
 _LISTED_CUTS = 10
 
@@ -84,9 +86,7 @@ _NEARLY_AS_GOOD = 0.02
 # That mixture is not tried where BIC asks for more than this many times as many components.
 _FAR_MORE = 3
 # It is also used if the number of clusters has a shorter lifetime than this in the trees.
-_FLEETING = 0.1
-# In many columns, it is used unless that number has this many times the support of any other.
-_CLEAR_LEAD = 2.0
+_FLEETING = 0.15
 # Of the trees in which a cut lasts at least this share of its longest lifetime, the finest is used.
 _NEARLY_AS_CLEAR = 0.7
 # The chosen mixture gets this many scans of all rows, and has converged if the last gains less.
@@ -192,16 +192,15 @@ class _Candidates:
     def tree_for(self, k: int) -> Tree:
         """That of just k Gaussians if they describe the rows well, or if valleys do not part k."""
         lasting = self._lifetimes(_SLIGHTEST)[:, k].mean()
-        if self.shows_shapes:
-            types, is_parted = ["full"], lasting >= _FLEETING
-        else:
-            types, rival = self.paths.covariance_types, np.delete(self._votes, k).max()
-            is_parted = self._votes[k] > _CLEAR_LEAD * rival
+        is_parted = self.shows_shapes and lasting >= _FLEETING
         if is_parted and self.plain.k > _FAR_MORE * k:
             return self._clearest_tree(k)
+        types = ["full"] if self.shows_shapes else self.paths.covariance_types
         gaussians = self.paths.of_size(k, types)
         deficit = (gaussians.bic - self.plain.bic) / (2 * self.paths.n_rows)
-        if (is_parted and deficit > _NEARLY_AS_GOOD) or (lasting and self._has_small(gaussians)):
+        minds_size = self.shows_shapes or self.min_rows > _FEWEST_ROWS
+        is_too_small = minds_size and lasting > 0 and self._has_small(gaussians)
+        if is_too_small or (is_parted and deficit > _NEARLY_AS_GOOD):
             return self._clearest_tree(k)
         return self._tree_between_means(gaussians)
 
@@ -232,8 +231,7 @@ class _Candidates:
     def _votes(self) -> FloatArray:
         """For each number of clusters from 0 on, how well the trees support it."""
         lasting = self._lifetimes(_CHANCE).mean(axis=0)
-        # Among many clusters the weakest is weaker, so a large count is given more credit.
-        return np.asarray(lasting * np.log1p(np.arange(len(lasting))))
+        return np.asarray(lasting * np.log1p(np.arange(len(lasting)).clip(max=_MANY_CLUSTERS)))
 
     @cached_property
     def _trees(self) -> list[Tree]:

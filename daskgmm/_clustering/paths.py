@@ -106,7 +106,7 @@ class Paths:
         for name in covariance_types:
             if not found or self._affords(name, k):
                 m_step = MStep(ModelType(name, noise=self.noise).for_rows(self.summary, k))
-                start = Automatic(k, self._partitioner, frugal=len(covariance_types) > 1)
+                start = Automatic(k, self._partitioner)
                 mixture = start.improve(m_step, start.initialize(m_step))
                 found.append(self._settled(mixture, _FINAL_STEPS, _TOL / 100))
         return lowest_bic(found)
