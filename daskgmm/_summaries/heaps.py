@@ -16,6 +16,9 @@ _SIGNIFICANCE = 4.0  # a count is clearly larger than another if by this many st
 _NEAREST = 1 / 3  # the stretch is extrapolated from this part of it, so that it spans no valley
 _ISOLATED = 2.0  # a heap so many scales from all other rows is a fill value, and may have a cluster
 _FADING = 0.25  # the bound falls by this share of the distance between a cluster and the heap
+# If so many heaps hold most of the rows, the column lists a catalogue's values, such as prices. A
+# heap with few rows around it is then a group of its own, so it gets no more than the usual width.
+_CATALOGUE = 4
 # A cluster on a count's long tail gains likelihood too. It gains little once every cluster's sd is
 # this many times the count's own, times the share of zeros.
 _TAIL_WIDTH = 3.3
@@ -37,6 +40,8 @@ def heap_bound(
     heaps = np.flatnonzero(is_heap)
     widths = np.array([_width(levels, counts, heap, scale) for heap in heaps.tolist()])
     widths = np.minimum(widths * np.sqrt(excess[heaps] / counts[heaps]), sd)
+    if len(heaps) >= _CATALOGUE and counts[heaps].sum() > counts.sum() / 2:
+        widths = np.minimum(widths, np.median(widths))
     starts, ends = levels[heaps], levels[heaps]
     if is_count and is_heap[0]:
         n = _first_mode(levels, counts)

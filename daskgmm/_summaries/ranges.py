@@ -31,13 +31,27 @@ def find_ranges(samples: Sequence[FloatArray], columns: Columns, encoding: Encod
         gaps = abs(some[:, i] - ends[side, i])
         next_level = np.fmin.reduce(gaps[gaps > 0], initial=np.inf)
         heaped[side, i] = on_ends[side, i] > 2 * (gaps == next_level).sum()
+    ends = np.where(on_ends > 1, ends, _rounded_inward(ends, some))
     logged = [encoding.number_column[feature] for feature in encoding.amounts]
-    ends[:, logged] = np.exp(ends[:, logged]) * (
-        1 + np.array([[1e-14], [-1e-14]])
-    )  # inside, for sure
+    inward = 1 + np.array([[1e-14], [-1e-14]])  # so that rounding in `exp` cannot widen the range
+    ends[:, logged] = np.exp(ends[:, logged]) * inward
     ranges = np.zeros((4, len(encoding.names)))
     ranges[:, encoding.numeric] = np.vstack([ends, heaped])
     return np.where(np.isfinite(ranges), ranges, 0.0)
+
+
+def _rounded_inward(ends: FloatArray, some: FloatArray) -> FloatArray:
+    """The ends, rounded so that a saved model holds no one row's value.
+
+    Each moves by less than its distance from the nearest other value in the sample.
+    """
+    gaps = abs(some - ends[:, None])
+    gaps = np.fmin.reduce(np.where(gaps > 0, gaps, np.nan), axis=1, initial=np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        unit = 10 ** np.floor(np.log10(gaps))
+        steps = ends / unit
+        rounded = np.array([np.ceil(steps[0] - 1e-9), np.floor(steps[1] + 1e-9)]) * unit
+    return np.where(np.isfinite(rounded), rounded.clip(*ends), ends)
 
 
 def widened(ranges: FloatArray, later: FloatArray) -> FloatArray:

@@ -150,3 +150,15 @@ def test_one_negative_value_fails_a_batch_only_if_the_user_named_its_column():
     assert (model.partial_fit(new).predict(X) == labels).all()
     with pytest.raises(ValueError, match="negative value -3"):
         GaussianMixture(2, log_features=[1]).fit(X).predict(new)
+
+
+def test_a_catalogues_values_still_form_clusters():
+    """Each product has one price, so nearly every value is a heap."""
+    rng = np.random.default_rng(15)
+    prices = np.array([49, 55, 139, 140, 149, 152, 160, 320, 330, 345])
+    shares = np.array([1, 20, 1, 18, 22, 1, 17, 1, 18, 1]) / 100
+    price = rng.choice(prices, 3000, p=shares)
+    X = np.column_stack([price, rng.normal(size=3000)])
+    found = GaussianMixture(3, random_state=15).fit(X)
+    assert adjusted_rand_score(np.digitize(price, [100, 250]), found.predict(X)) > 0.99
+    assert (found.covariances_[:, 0, 0] < price.var() / 4).all()
