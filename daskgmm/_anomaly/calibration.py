@@ -21,6 +21,8 @@ from daskgmm._types import FloatArray
 _FOLDS = 5
 # On the scale of arcsinh(score), the lower tail is about exponential with this scale.
 _TAIL_SCALE = 0.15
+# A cut lies this far from a row's score, relatively, so that rounding cannot change its flag.
+_MARGIN = 1e-6
 
 
 def cut_for_new_rows(ensemble: FittedEnsemble, cut: float, share: float) -> float:
@@ -30,20 +32,28 @@ def cut_for_new_rows(ensemble: FittedEnsemble, cut: float, share: float) -> floa
     mostly_new = whole.counted_rows >= _FOLDS * BATCH_ROWS
     if mostly_new or len(whole.drawn) == 1 or not 0 < share < 1:
         return cut
-    scores = _held_out_scores(ensemble)
+    fitted = Guarded(ensemble.score)(whole.drawn.rows)
+    scores = _held_out_scores(ensemble, fitted)
     counts = whole.drawn.weights / whole.row_weight
     wanted = share * counts.sum()
-    # The exact cut stays if held-out rows exceed the share by at most a standard error. A new row
-    # counts as one more, since it may be the lowest of all.
-    if counts[scores < cut].sum() + 1 <= wanted + np.sqrt(wanted):
+
+    def holds(cut: float) -> bool:
+        """Whether held-out rows exceed the share by at most a standard error."""
+        # A new row counts as one more, since it may be the lowest of all.
+        return bool(counts[scores < cut].sum() + 1 <= wanted + np.sqrt(wanted))
+
+    if holds(cut):
         return cut
-    return min(cut, conformal_cut(scores, counts, wanted))
+    lowered = conformal_cut(scores, counts, wanted)
+    # A user who asks for some outliers expects at least the most unusual fitted row.
+    above_lowest = fitted.min() + _MARGIN * (1 + abs(fitted.min()))
+    return min(cut, max(lowered, above_lowest) if holds(above_lowest) else lowered)
 
 
-def _held_out_scores(ensemble: FittedEnsemble) -> FloatArray:
+def _held_out_scores(ensemble: FittedEnsemble, in_sample: FloatArray) -> FloatArray:
     """For each row of the sample, its score under mixtures that were fitted without it."""
     sample, fitted = ensemble.batch.whole.drawn, ensemble.batch.positions
-    scores = Guarded(ensemble.score)(sample.rows)
+    scores = in_sample.copy()
     # The sample is sorted by its values, so the order of the user's rows does not matter.
     folds = np.arange(len(fitted)) % _count_folds(ensemble.batch.summary)
     folds[sample.counts[fitted] >= RECURRING] = -1  # such a row will not be new when it comes again
