@@ -53,7 +53,7 @@ ROUNDING = {
     "wind_speed": 1.15,
     "pressure": 0.1,
 }
-HOLES = 0.05  # of the cells that `impute` gets
+MISSING = 0.05  # of the cells that `impute` gets
 PATIENCE, MOST_RUNS = 0.25, 7  # a call is repeated until it has had these seconds, or these runs
 
 # The methods that read rows. Each takes the model and an `Input`.
@@ -63,7 +63,7 @@ ON_ROWS = {
     "fit_transform": lambda model, data: clone(model).fit_transform(data.X, data.labels_for(model)),
     "partial_fit": lambda model, data: copy.copy(model).partial_fit(data.X),
     "score": lambda model, data: model.score(data.X, data.labels_for(model)),
-    "impute": lambda model, data: model.impute(data.holed),
+    "impute": lambda model, data: model.impute(data.incomplete),
     "inverse_transform": lambda model, data: model.inverse_transform(data.transformed),
     "predict_column": lambda model, data: model.predict_column(data.X, 0, (0.05, 0.95)),
     "set_threshold": lambda model, data: copy.copy(model).set_threshold(0.98, data.X),
@@ -102,8 +102,8 @@ class Input:
     def __init__(self, kind, n, folder, model=None):
         self.kind, self.folder = kind, Path(tempfile.mkdtemp(dir=folder))
         self.table, months = weather(n)
-        absent = np.random.default_rng(1).random(self.table.shape) < HOLES
-        self.holed = self.contain(self.table.mask(absent), "holed")
+        absent = np.random.default_rng(1).random(self.table.shape) < MISSING
+        self.incomplete = self.contain(self.table.mask(absent), "incomplete")
         both = self.contain(self.table.assign(month=months), "both")
         if kind in ("NumPy", "Dask array"):
             self.X, self.y = self.contain(self.table, "X"), both[:, -1].astype(int)

@@ -108,19 +108,19 @@ def scoring():
             )
 
 
-def holes():
+def missing():
     """a pass with missing="marginalize", as a multiple of a pass over complete rows"""
     header("d", "k", "Cells missing", "Patterns", "Cost")
     for d, n, share in (8, 1_000_000, 0), (8, 1_000_000, 0.1), (40, 50_000, 0.3):
         X, means = benchmark_data(n, d, 8)
         absent = np.random.default_rng(1).random(X.shape) < share
         start = fixed_start(means)
-        whole, holed = medians(
+        whole, incomplete = medians(
             per_pass(textbook, X, start, 10),
             per_pass(textbook, np.where(absent, np.nan, X), start | {"missing": "marginalize"}, 5),
         )
         patterns = len(np.unique(absent @ 2 ** np.arange(d)))
-        row(d, 8, f"{share:.0%}", f"{patterns:,}", f"{holed / whole:.1f}")
+        row(d, 8, f"{share:.0%}", f"{patterns:,}", f"{incomplete / whole:.1f}")
 
 
 def startup():
@@ -148,4 +148,4 @@ def startup():
 
 if __name__ == "__main__":
     fair_process(**AVX2 if "--avx2" in sys.argv else {})
-    run_sections([passes, components, scoring, holes, startup])
+    run_sections([passes, components, scoring, missing, startup])

@@ -27,7 +27,7 @@ class Rows:
 
     values: FloatArray  # (n, d), in any memory order
     weights: FloatArray | None = None  # (n,); None is a weight of 1 for each row
-    has_holes: bool = False  # whether `values` may hold NaN
+    has_missing: bool = False  # whether `values` may hold NaN
     # (n, k): added to each row's log-odds of each cluster. A known label is -inf for all others.
     offsets: FloatArray | None = field(default=None, kw_only=True)
 
@@ -37,7 +37,7 @@ class Rows:
     def __getitem__(self, rows: Any) -> Rows:
         weights = None if self.weights is None else self.weights[rows]
         offsets = None if self.offsets is None else self.offsets[rows]
-        return Rows(self.values[rows], weights, self.has_holes, offsets=offsets)
+        return Rows(self.values[rows], weights, self.has_missing, offsets=offsets)
 
     def explicit_weights(self) -> FloatArray:
         return np.ones(len(self)) if self.weights is None else self.weights
@@ -47,7 +47,7 @@ class Rows:
         if position is None:
             return self
         single = Rows(self.values[:, position : position + 1], self.weights)
-        return single[~np.isnan(single.values[:, 0])] if self.has_holes else single
+        return single[~np.isnan(single.values[:, 0])] if self.has_missing else single
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class RowsWithColumns(Rows):
 
     def __getitem__(self, rows: Any) -> RowsWithColumns:
         own, columns = super().__getitem__(rows), [column.iloc[rows] for column in self.columns]
-        return RowsWithColumns(own.values, own.weights, own.has_holes, columns)
+        return RowsWithColumns(own.values, own.weights, own.has_missing, columns)
 
 
 # One block's rows by class. Without labels there is one group.

@@ -1,4 +1,4 @@
-"""Classify two moons and flag their strays: a few Gaussians can follow a curved shape."""
+"""Classify two moons and flag their outliers: a few Gaussians can follow a curved shape."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Model 192 correlated columns, the pixels of small patches of a photograph, and fill in holes.
+"""Model 192 correlated columns, the pixels of small patches of a photograph, and fill in gaps.
 
 A diagonal covariance knows nothing of neighbouring pixels, and a full one has 18,528 parameters a
 component. Eight factors take a tenth of that.
@@ -31,7 +31,7 @@ for kind in "diag", "factor":
     model = GaussianMixture(16, covariance_type=kind, n_factors=8, random_state=0).fit(patches)
     pictures[f'filled by "{kind}"'] = filled = model.impute(damaged)
     errors[kind] = np.sqrt(np.mean((filled - tiles)[lost] ** 2))
-    print(f"{kind}: held-out score {model.score(tiles):.0f}, error in holes {errors[kind]:.3f}")
+    print(f"{kind}: held-out score {model.score(tiles):.0f}, error in the gaps {errors[kind]:.3f}")
 print("loadings_:", model.loadings_.shape)
 
 figure, axes = plt.subplots(1, 4, figsize=(11, 3.1), layout="constrained")

@@ -171,7 +171,7 @@ class Guarded:
 
     def __call__(self, rows: Rows) -> FloatArray:
         scores = self.score(rows)
-        if rows.has_holes:
+        if rows.has_missing:
             empty = np.isnan(rows.values).all(axis=1)
             scores[empty] = np.maximum(scores[empty], self.least)
         return scores
@@ -201,7 +201,7 @@ class Verdict:
     def scores(self, rows: Rows) -> Sequence[np.ndarray]:
         scores = Guarded(self.score, self.offset)(rows)
         # A negative value in a log-scaled column is impossible, but it would change no odds.
-        if self.encoding.amounts:
+        if self.encoding.log_scaled:
             negative = self.encoding.has_negative(rows.values)
             scores[negative] = np.minimum(scores[negative], self.offset - _CERTAIN)
         return [scores]

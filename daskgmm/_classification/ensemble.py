@@ -69,9 +69,9 @@ class Stacked(Rule):
         else:
             joint = self._of_mixtures(rows, ensemble.stack)
             self._add_discriminants(rows, ensemble.coordinates, joint)
-            if rows.has_holes:
+            if rows.has_missing:
                 self._marginalize(rows, ensemble.coordinates, joint)
-        if rows.has_holes:
+        if rows.has_missing:
             joint[:, np.isnan(rows.values).all(axis=1)] = ensemble.log_shares[:, None]
         return joint + (self.bayes.log_priors - ensemble.log_shares)[:, None]
 

@@ -124,7 +124,7 @@ class JointFit:
 
     def _mixture_of(self, shares: FloatArray, kind: ModelType, before: Mixture | None) -> Mixture:
         m_step = MStep(kind.for_rows(self._summary, len(shares)))
-        filled = before.density.impute(self.rows) if before and self.rows.has_holes else None
+        filled = before.density.impute(self.rows) if before and self.rows.has_missing else None
         return m_step.update_from(self.rows.values, shares * self.rows.explicit_weights(), filled)
 
     def _converged(self, start: Mixture, owners: IntArray, final: bool = False) -> Mixture:

@@ -140,7 +140,7 @@ def _shifts(new: Side, old: Side) -> FloatArray:
     (means, _), (old_means, old_variances) = new.moments, old.moments
     shifts = np.full((len(means), len(old_means)), np.nan)
     for own, other in _shared(new.encoding, old.encoding).values():
-        same_scale = (own in new.encoding.amounts) == (other in old.encoding.amounts)
+        same_scale = (own in new.encoding.log_scaled) == (other in old.encoding.log_scaled)
         if same_scale and own not in new.encoding.categories:
             a, b = new.encoding.number_column[own], old.encoding.number_column[other]
             sds = np.sqrt(old_variances[:, b]) + np.finfo(float).tiny ** 0.25

@@ -100,7 +100,7 @@ def separations(mixture: Mixture) -> FloatArray:
 def is_complete(encoding: Encoding, rows: Rows) -> BoolArray:
     """(n,): which rows lack no value. A 0 in a log-scaled column has no logarithm, but is known."""
     missing = np.isnan(rows.values)
-    missing[:, [encoding.number_column[feature] for feature in encoding.amounts]] = False
+    missing[:, [encoding.number_column[feature] for feature in encoding.log_scaled]] = False
     return np.asarray(~missing.any(axis=1))
 
 

@@ -1,1 +1,1 @@
-"""How a user's categories and amounts become the columns that a model describes."""
+"""How a user's categorical and log-scaled features become the columns that a model describes."""

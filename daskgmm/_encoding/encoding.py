@@ -1,11 +1,11 @@
 """From a user's features to a model's columns, and back.
 
 A model's row has the numeric features first, in their order, and then a code for each categorical
-column. An *amount*, or log feature, takes one place in each part: its logarithm, which is a hole
-for 0, and a code that says whether it is 0.
+column. A log-scaled feature takes one place in each part: its logarithm, which is missing where the
+value is 0, and a code that says whether it is 0.
 
 A code is a slot in one table for all columns. Each column has a slot for each level, and a last one
-for all else: a pooled or unseen level, or a negative amount.
+for all else: a pooled or unseen level, or a negative value of a log-scaled feature.
 """
 
 from __future__ import annotations
@@ -21,20 +21,20 @@ from daskgmm._encoding.levels import MAX_LEVELS, Levels
 from daskgmm._encoding.slots import CodedColumn, Slots
 from daskgmm._types import BoolArray, FloatArray, InputError, IntArray, Rows, checked
 
-ZERO, POSITIVE, NEGATIVE = range(3)  # an amount's slots
+ZERO, POSITIVE, NEGATIVE = range(3)  # the slots of a log-scaled feature
 
 
 @dataclass(frozen=True)
 class Encoding:
     names: tuple[Hashable, ...]  # of the features
     categories: Mapping[int, Levels] = field(default_factory=dict)  # by feature
-    amounts: Mapping[int, Levels] = field(default_factory=dict)  # with the levels ZERO and POSITIVE
+    log_scaled: Mapping[int, Levels] = field(default_factory=dict)  # its levels: ZERO and POSITIVE
     implied: tuple[int, ...] = ()  # the categories that another one determines
 
     @property
     def is_plain(self) -> bool:
         """Whether the features are the model's columns as they stand."""
-        return not self.categories and not self.amounts
+        return not self.categories and not self.log_scaled
 
     @cached_property
     def numeric(self) -> list[int]:
@@ -48,7 +48,7 @@ class Encoding:
     @cached_property
     def coded(self) -> dict[int, Levels]:
         """By feature, in the order of the last columns."""
-        return dict(sorted({**self.categories, **self.amounts}.items()))
+        return dict(sorted({**self.categories, **self.log_scaled}.items()))
 
     @property
     def column_names(self) -> list[Hashable]:
@@ -77,7 +77,9 @@ class Encoding:
     @cached_property
     def slot_table(self) -> Slots:
         columns = (
-            CodedColumn(self.names[i], levels, self.slots(i), i in self.amounts, i in self.implied)
+            CodedColumn(
+                self.names[i], levels, self.slots(i), i in self.log_scaled, i in self.implied
+            )
             for i, levels in self.coded.items()
         )
         return Slots(list(columns))
@@ -87,7 +89,7 @@ class Encoding:
         if self.is_plain:
             return rows
         values = np.empty((len(rows), self.n_numeric + len(self.coded)), order="F")
-        has_holes = rows.has_holes
+        has_missing = rows.has_missing
         for feature, column in self.number_column.items():
             values[:, column] = rows.values[:, feature]
         for feature, column in self.code_column.items():
@@ -98,29 +100,32 @@ class Encoding:
                 own = values[:, self.number_column[feature]].copy()
                 levels = np.where(own > 0, POSITIVE, np.where(own < 0, NEGATIVE, ZERO))
                 values[:, self.number_column[feature]] = np.log(np.where(own > 0, own, np.nan))
-                has_holes = has_holes or bool((own <= 0).any())
+                has_missing = has_missing or bool((own <= 0).any())
             values[:, column] = levels + self.slots(feature).start
-            if rows.has_holes:
+            if rows.has_missing:
                 values[np.isnan(own), column] = np.nan
-        return Rows(values, rows.weights, has_holes)
+        return Rows(values, rows.weights, has_missing)
 
     def decode(self, values: FloatArray) -> FloatArray:
-        """The features, in which a category is its level's position. A negative amount is lost."""
+        """The features, in which a category is its level's position.
+
+        A negative value of a log-scaled feature cannot be recovered.
+        """
         if self.is_plain:
             return values
         features = np.empty((len(values), len(self.names)), order="F")
         features[:, self.numeric] = values[:, : self.n_numeric]
         for feature, column in self.code_column.items():
             levels = values[:, column] - self.slots(feature).start
-            if feature in self.amounts:
+            if feature in self.log_scaled:
                 levels = np.where(levels == ZERO, 0.0, np.exp(features[:, feature]))
             features[:, feature] = levels
         return features
 
     def has_negative(self, values: FloatArray) -> BoolArray:
-        """(n,): which of a model's rows had a negative amount."""
-        columns = [self.code_column[feature] for feature in self.amounts]
-        slots = [self.slots(feature).start + NEGATIVE for feature in self.amounts]
+        """(n,): which of a model's rows had a negative value in a log-scaled feature."""
+        columns = [self.code_column[feature] for feature in self.log_scaled]
+        slots = [self.slots(feature).start + NEGATIVE for feature in self.log_scaled]
         return np.asarray((values[:, columns] == slots).any(axis=1))
 
     def extended(self, later: Encoding, kept: float) -> Encoding:
@@ -129,26 +134,26 @@ class Encoding:
             i: fitted_levels(Levels.join([own * kept, later.categories[i]]), self.names[i])
             for i, own in self.categories.items()
         }
-        amounts = {
-            i: Levels.join([own * kept, later.amounts[i]]) for i, own in self.amounts.items()
+        log_scaled = {
+            i: Levels.join([own * kept, later.log_scaled[i]]) for i, own in self.log_scaled.items()
         }
-        return replace(self, categories=categories, amounts=amounts)
+        return replace(self, categories=categories, log_scaled=log_scaled)
 
     def with_least_share(self, share: float) -> Encoding:
-        categories, amounts = (
+        categories, log_scaled = (
             {i: replace(own, least_share=share) for i, own in some.items()}
-            for some in (self.categories, self.amounts)
+            for some in (self.categories, self.log_scaled)
         )
-        return replace(self, categories=categories, amounts=amounts)
+        return replace(self, categories=categories, log_scaled=log_scaled)
 
     def only(self, feature: int) -> Encoding:
-        """Of one numeric feature."""
-        amounts = {0: self.amounts[feature]} if feature in self.amounts else {}
-        return Encoding((self.names[feature],), {}, amounts)
+        """The encoding of one numeric feature alone."""
+        log_scaled = {0: self.log_scaled[feature]} if feature in self.log_scaled else {}
+        return Encoding((self.names[feature],), {}, log_scaled)
 
     def to_fields(self) -> dict[str, Any] | None:
         """As the saved format has it."""
-        kinds = {"categories": self.categories, "amounts": self.amounts}
+        kinds = {"categories": self.categories, "amounts": self.log_scaled}
         saved = {
             kind: {
                 i: {f.name: getattr(own, f.name) for f in fields(own)} for i, own in some.items()
@@ -166,11 +171,13 @@ class Encoding:
         kinds = {
             kind: {i: Levels(**own) for i, own in some.items()} for kind, some in saved.items()
         }
-        encoding = cls(names, **kinds, implied=implied)
+        encoding = cls(names, kinds.get("categories", {}), kinds.get("amounts", {}), implied)
         if not encoding.coded.keys() <= set(range(len(names))):
             raise ValueError("levels do not describe the features")
         for feature, levels in encoding.coded.items():
-            checked(levels.weights, "weights", (2 if feature in encoding.amounts else len(levels),))
+            checked(
+                levels.weights, "weights", (2 if feature in encoding.log_scaled else len(levels),)
+            )
         return encoding
 
 
@@ -180,11 +187,11 @@ def fitted_levels(tally: Levels, name: Hashable) -> Levels:
 
 
 def zero_levels(zeros: float, positives: float, n_rows: float) -> Levels:
-    """Of an amount, from the weights of its rows."""
+    """The two levels of a log-scaled feature, from the weights of its rows."""
     return Levels(np.array([ZERO, POSITIVE]), np.array([zeros, positives], float), n_rows)
 
 
-def check_amounts(name: Hashable, values: FloatArray) -> None:
+def check_not_negative(name: Hashable, values: FloatArray) -> None:
     if (least := np.fmin.reduce(values, initial=0)) < 0:
         raise InputError(
             f"Column {name!r} is a log feature, but holds the negative value {least:g}. Correct or "

@@ -28,8 +28,8 @@ _DATE = re.compile(rf"([a-z]{{3,9}},?\s)?({'|'.join(_DAYS)})(,?[\sT]{_TIME})?|{_
 
 AS_CATEGORY = "If it is a category, name it in `categorical_features`"
 AS_NUMBERS = (
-    "If these are numbers, read them as such (see read_csv's sep=, decimal=, thousands= and "
-    "na_values=)"
+    "If these are numbers, convert them or read them as such (see read_csv's sep=, decimal=, "
+    "thousands= and na_values=)"
 )
 
 

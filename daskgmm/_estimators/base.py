@@ -310,7 +310,7 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
     def _set_encoding(self, encoding: Encoding) -> None:
         self._fitted_encoding, names = encoding, encoding.names
         self.categories_ = {names[i]: own.labels.copy() for i, own in encoding.categories.items()}
-        self.log_features_ = [names[i] for i in encoding.amounts]
+        self.log_features_ = [names[i] for i in encoding.log_scaled]
 
     def _match_features(self, X: Data, without: int | None = None) -> tuple[Data, Decoder]:
         """X, and how to find the fitted features in it: all, or all but the one at an index."""

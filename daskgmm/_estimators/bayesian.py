@@ -42,7 +42,7 @@ class BayesianGaussianMixture(MixtureEstimator):
     It scores rows as scikit-learn's does. Weights count as rows, so their nonzero values must
     average at least 1; large ones are scaled down, since they are not that much evidence.
     Parameters that are not listed here are `GaussianMixture`'s; `tol` is in
-    nats a row, as there.
+    log-likelihood per row, as there.
 
     Args:
         n_components: The most components to use.

@@ -12,7 +12,7 @@ import pandas as pd
 from daskgmm._clustering.segments import cluster_means, cluster_moments
 from daskgmm._encoding.encoding import ZERO, Encoding
 from daskgmm._model.mixture import Mixture
-from daskgmm._questions.distributions import amount_moments
+from daskgmm._questions.distributions import unlogged_moments
 from daskgmm._summaries.encodings import right_skewed
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import NOISE, IntArray
@@ -51,11 +51,11 @@ def summary_table(
                 each[:, encoding.number_column[feature]] for each in (means, variances)
             )
             own = {}
-            if feature in encoding.amounts:
+            if feature in encoding.log_scaled:
                 zeros = level_proba[:, encoding.slots(feature).start + ZERO]
                 typical = np.exp(pooled(shares * (1 - zeros), mean))
                 own = {"zeros": pooled(shares, zeros), "typical": typical}
-                mean, variance = amount_moments(zeros, mean, np.sqrt(variance), is_uniform)
+                mean, variance = unlogged_moments(zeros, mean, np.sqrt(variance), is_uniform)
             mean, variance = cluster_moments(clusters, shares, mean, variance)
             own = {"mean": mean, "sd": np.sqrt(variance)} | own
         table |= {f"{name}_{suffix}": values for suffix, values in own.items()}

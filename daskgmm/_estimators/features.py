@@ -59,7 +59,7 @@ class Declared:
 
     @classmethod
     def as_in(cls, encoding: Encoding) -> Declared:
-        return cls(list(encoding.categories), list(encoding.amounts), (), encoding.categories)
+        return cls(list(encoding.categories), list(encoding.log_scaled), (), encoding.categories)
 
     @property
     def is_plain(self) -> bool:

@@ -18,7 +18,7 @@ from daskgmm._em.tables import Fittable
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine.input.schema import Schema
 from daskgmm._engine.scan.memory import free_memory
-from daskgmm._engine.warning import warn
+from daskgmm._engine.warning import each_column, warn
 from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
@@ -196,7 +196,7 @@ def check_conversion(mixture: Mixture) -> None:
 
 def warn_of_empty_rows(summary: DataSummary) -> None:
     rows = summary.sample.rows
-    if rows.has_holes:
+    if rows.has_missing:
         share = np.average(np.isnan(rows.values).all(axis=1), weights=rows.weights)
         if share > _MOSTLY_EMPTY:
             warn(
@@ -208,6 +208,6 @@ def warn_of_empty_rows(summary: DataSummary) -> None:
 def warn_of_constants(summary: DataSummary) -> None:
     if names := summary.whole.constant_features:
         warn(
-            f"Column {', '.join(map(repr, names[:20]))} is constant, so it tells no components "
-            "apart. Leave it out with `columns=`."
+            f"{each_column(names)} is constant, so it carries no information. Leave it out "
+            "with `columns=`."
         )

@@ -62,9 +62,9 @@ class GaussianMixture(MixtureEstimator):
         n_factors: The columns q of each Λ, for "factor" alone. "auto" is √(d/3), rounded.
         noise: True adds a uniform background over the data's box, which takes scattered rows as
             cluster -1. A number is the box's volume.
-        tol: Stop when an iteration gains less than this, in nats a row, or with `accelerate`
-            when the sample predicts that less is left to gain. "auto" is a small share of the
-            fit's own sampling noise, and polishes further only where that is cheap.
+        tol: Stop when an iteration gains less log-likelihood per row than this, or with
+            `accelerate` when the sample predicts that less is left to gain. "auto" is a small share
+            of the fit's own sampling noise, and polishes further only where that is cheap.
         reg_covar: "auto" follows each column's unit and resolution, and steadies components with
             few rows. A number is added to every variance, as in scikit-learn.
         max_iter: The most iterations over all rows.

@@ -23,8 +23,8 @@ from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._engine.input.schema import Schema
-from daskgmm._engine.output.filling import fill_holes
-from daskgmm._engine.warning import warn
+from daskgmm._engine.output.filling import fill_missing
+from daskgmm._engine.warning import each_column, warn
 from daskgmm._estimators import questions
 from daskgmm._estimators.constraints import (
     AUTO,
@@ -47,7 +47,7 @@ from daskgmm._model import codec
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
-from daskgmm._questions.drawing import MixtureSampler, draw_holes, mean_holes
+from daskgmm._questions.drawing import MixtureSampler, draw_missing, missing_means
 from daskgmm._questions.explaining import Explainer
 from daskgmm._questions.predicting import Predictor
 from daskgmm._starts.automatic import Automatic
@@ -107,9 +107,9 @@ class MixtureEstimator(DensityMixin, SegmentingEstimator):
         """Why each row is odd, as a frame that is lazy for Dask input.
 
         For each feature, `<name>_expected` is its mean given the row's other features, and
-        `<name>_surprise` says in nats how much less likely its value is: z²/2 for one Gaussian, and
-        NaN for a hole. Of a category the likeliest level is expected. `reason` names the most
-        surprising feature.
+        `<name>_surprise` says how much lower its log density is: z²/2 for one Gaussian, and
+        NaN for a missing value. For a category, the likeliest level is expected. `reason` names
+        the most surprising feature.
         """
         X, decoder = self._match_features(X)
         return questions.explain(X, decoder, self._schema, self._explainer())
@@ -137,20 +137,20 @@ class MixtureEstimator(DensityMixin, SegmentingEstimator):
         """X with each missing feature replaced by its mean given the row's other features.
 
         It is lazy for Dask input, works whatever `missing` is, and changes no other cell. A
-        category gets its likeliest level. A numeric column that can hold holes but not fractions,
-        such as Int64, becomes Float64.
+        category gets its likeliest level. A numeric column that can hold missing values but not
+        fractions, such as Int64, becomes Float64.
 
         Args:
             X: The rows.
-            draw: Whether to draw each row's holes at random instead, for multiple imputation.
+            draw: Whether to draw each row's missing values at random, for multiple imputation.
             random_state: Seeds this call's draws. None is the model's.
         """
         X, decoder = self._match_features(X)
-        fill = partial(mean_holes, self._density(), self._encoding)
+        fill = partial(missing_means, self._density(), self._encoding)
         if draw:
             seed = self._call_seed(random_state)
-            fill = partial(draw_holes, self._density(), self._encoding, self._schema.flags, seed)
-        return fill_holes(X, replace(decoder, missing="marginalize"), fill)
+            fill = partial(draw_missing, self._density(), self._encoding, self._schema.flags, seed)
+        return fill_missing(X, replace(decoder, missing="marginalize"), fill)
 
     def sample(
         self,
@@ -291,24 +291,25 @@ class MixtureEstimator(DensityMixin, SegmentingEstimator):
         title = result.summary.title
         if not result.converged and self.max_iter > 0:
             warn(
-                f"{title}The fit did not converge in max_iter={self.max_iter} iterations. Raise "
-                "max_iter or tol, or use fewer components.",
+                f"{title}The fit did not converge in max_iter={self.max_iter} iterations, so its "
+                "clusters may still move. Raise max_iter or tol, or use fewer components.",
                 ConvergenceWarning,
             )
         if defects := result.defects:
             warn(
-                f"{title}In the fitted mixture, {'; '.join(defects[:5])}. Check for sentinel or "
-                "repeated values, or use fewer components or a simpler covariance_type."
+                f"{title}In the fitted mixture, {'; '.join(defects[:5])}. Such a component is "
+                "seldom a real cluster. Check for codes such as -999 and for repeated rows, or use "
+                "fewer components or a simpler covariance_type."
             )
 
     def _warn_of_skew(self, result: FitResult) -> None:
         unsaid = self.log_features is None or isinstance(self.log_features, str)
         if unsaid and (names := spoiling_columns(result.mixture, result.summary)):
             warn(
-                f"Column {', '.join(map(repr, names[:20]))} is skewed or often 0, and components "
-                "were spent on its shape instead of on clusters. Model it on a log scale, with "
-                f"log_features={names[:20]}, after subtracting any base that all its values have. "
-                "To keep it as it is, pass log_features=[]."
+                f"{each_column(names)} is skewed or often 0, so components went to its shape "
+                f"instead of on clusters. Use a log scale, with log_features={names[:20]}, after "
+                "subtracting any base that all values have. To keep the present scale, pass "
+                "log_features=[]."
             )
 
     def _criterion(self, name: str, X: Data, sample_weight: Data) -> float:

@@ -22,7 +22,7 @@ from daskgmm._engine.output.outputs import Classes
 from daskgmm._estimators.questions import feature_index, levels_of
 from daskgmm._model.mixture import Mixture, log
 from daskgmm._questions.drawing import ClassSampler, MixtureSampler
-from daskgmm._summaries.decimal_grids import amounts_on_grid, on_grid
+from daskgmm._summaries.decimal_grids import on_grid, on_grid_above_zero
 from daskgmm._summaries.ranges import within_range
 from daskgmm._types import FLOAT, Data, FloatArray, IntArray, Rows
 
@@ -72,7 +72,7 @@ class GivenValues:
             if levels := encoding.categories.get(feature):
                 values[feature] = _key(levels, name, value)
             else:
-                values[feature] = _number(name, value, feature in encoding.amounts)
+                values[feature] = _number(name, value, feature in encoding.log_scaled)
         row[list(values)] = list(values.values())
         return cls(values, encoding.encode(Rows(row[None], None, True)).values[0])
 
@@ -125,7 +125,7 @@ class Sampling:
         """A category is its level's position."""
         rows, labels = self.sampler.draw(n, np.random.default_rng((self.seed, index)), grouped)
         values = self.encoding.decode(rows)
-        for feature in self.given.values.keys() & self.encoding.amounts.keys():
+        for feature in self.given.values.keys() & self.encoding.log_scaled.keys():
             values[:, feature] = self.given.values[feature]  # without the logarithm's rounding
         return values, labels
 
@@ -155,7 +155,7 @@ class Sampling:
         return all(
             i in self.encoding.categories
             or low[i] <= x <= high[i]
-            or (x == 0 and i in self.encoding.amounts)
+            or (x == 0 and i in self.encoding.log_scaled)
             for i, x in self.given.values.items()
         )
 
@@ -168,10 +168,10 @@ class Sampling:
         if given is None:
             if schema.ranges is not None and self._given_is_in_range:
                 scale, _, step = (1, 0, 0) if schema.grids is None else schema.grids[:, i]
-                step, logged = step / (scale or 1), i in self.encoding.amounts
+                step, logged = step / (scale or 1), i in self.encoding.log_scaled
                 values = within_range(values, schema.ranges[:, i], step, logged)
             if schema.grids is not None:
-                rounded = amounts_on_grid if i in self.encoding.amounts else on_grid
+                rounded = on_grid_above_zero if i in self.encoding.log_scaled else on_grid
                 values = rounded(values, schema.grids[:, i])
         elif dtype.kind != "f" and _held(np.array([given]), dtype)[0] != given:
             raise ValueError(
@@ -198,13 +198,13 @@ def _position(levels: Levels, label: np.ndarray) -> int:
     return int(levels.find(levels.recognized_keys(plain_labels(label)))[0])
 
 
-def _number(name: Hashable, value: Any, is_amount: bool) -> float:
+def _number(name: Hashable, value: Any, is_log_scaled: bool) -> float:
     if not (isinstance(value, Real | np.bool_) and abs(float(value)) < LARGEST):
         raise ValueError(
             f"given has {value!r} for {name!r}, which needs one finite number. To have a column "
             "drawn, leave it out."
         )
-    if is_amount and value < 0:
+    if is_log_scaled and value < 0:
         raise ValueError(f"given has {value!r} for {name!r}, but a log feature is never negative.")
     return float(value)
 

@@ -38,7 +38,7 @@ class GroupedRows:
     def of(cls, rows: Rows, groups: IntArray, n_groups: int, encoding: Encoding) -> GroupedRows:
         """From a model's rows in any order, and the group of each."""
         d, ranks, absent = encoding.n_numeric, groups, None
-        if rows.has_holes and (missing := np.isnan(rows.values[:, :d])).any():
+        if rows.has_missing and (missing := np.isnan(rows.values[:, :d])).any():
             absent = missing.T
             patterns = np.packbits(missing, axis=1).copy().view(f"V{-(-d // 8)}").ravel()
             found, kinds = np.unique(patterns, return_inverse=True)
@@ -147,7 +147,7 @@ class GroupedRows:
 
     def log_jacobian(self, encoding: Encoding) -> FloatArray:
         """(n,): the density of a log-scaled value x is that of log x, divided by x."""
-        return -self.numbers[[encoding.number_column[i] for i in encoding.amounts]].sum(axis=0)
+        return -self.numbers[[encoding.number_column[i] for i in encoding.log_scaled]].sum(axis=0)
 
     def reduce(self, operation: np.ufunc, values: np.ndarray) -> FloatArray:
         """Reduce a last axis of rows to one of groups. A group without rows gets 0."""

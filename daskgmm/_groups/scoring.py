@@ -52,7 +52,7 @@ class GroupedDensity:
     def _scored(self, keyed: Any) -> tuple[GroupedRows, RowScores]:
         rows = self.sorted(keyed)
         scores = self.e_step.scores(rows, self.mixtures)
-        if self.encoding.amounts:
+        if self.encoding.log_scaled:
             jacobian = rows.log_jacobian(self.encoding)
             scores = replace(
                 scores, joint=scores.joint + jacobian, log_density=scores.log_density + jacobian

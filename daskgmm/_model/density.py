@@ -92,7 +92,7 @@ class Density:
 
     def impute(self, rows: Rows) -> FloatArray:
         """The rows' values, with its conditional mean for each missing number. Codes stay."""
-        if not rows.has_holes:
+        if not rows.has_missing:
             return rows.values
         values, first = np.array(rows.values, float), self.model.blocks[0]
         numbers = values[:, first]
@@ -119,7 +119,7 @@ class Density:
         model, small = self.model, self.model.small
         if small is None:
             small = len(rows) * len(self.offsets) * model.d <= SMALL_WORK
-        if small and not (rows.has_holes and np.isnan(rows.values[:, model.blocks[0]]).any()):
+        if small and not (rows.has_missing and np.isnan(rows.values[:, model.blocks[0]]).any()):
             return None
         return None if isinstance(self._compiled[0], LevelTable) else self._compiled[0]
 
@@ -196,7 +196,7 @@ class Density:
         lookup, numbers = Lookup.of(codes, table, counted), rows.values[:, model.blocks[0]]
         if by_row is not None:
             lookup = lookup._replace(offsets=by_row)
-        incomplete = rows.has_holes and bool(np.isnan(numbers).any())
+        incomplete = rows.has_missing and bool(np.isnan(numbers).any())
         return Rows(numbers, rows.weights, incomplete), lookup
 
     def _expectations(self, rows: Rows) -> FloatArray:
@@ -232,7 +232,7 @@ class Density:
             log_density=log_density,
             labels=np.where(noise > best, NOISE, labels),
             proba=shares * (weights * signal)[:, None] if proba else shares,
-            unit_offset=signal * own_offset + noise * noise_offset if rows.has_holes else 0.0,
+            unit_offset=signal * own_offset + noise * noise_offset if rows.has_missing else 0.0,
             noise=weights * noise,
         )
 
@@ -271,10 +271,10 @@ class Density:
                 axis=1
             )
             found = replace(found, unit_offset=found.unit_offset - lifted)
-        if not encoding.amounts:
+        if not encoding.log_scaled:
             return found
         log_jacobian = np.zeros(len(rows))
-        for feature in encoding.amounts:
+        for feature in encoding.log_scaled:
             logs = rows.values[:, encoding.number_column[feature]]
             log_jacobian -= np.where(np.isnan(logs), 0.0, logs)
         total = found.log_likelihood + float((rows.explicit_weights() * log_jacobian).sum())

@@ -137,12 +137,12 @@ class Model:
     def prior_for(self, statistics: ModelStatistics) -> Prior:
         """The prior, told how many of each cluster's rows have each rare or log-scaled column."""
         encoding = self.encoding
-        if not statistics.rare and not encoding.amounts:
+        if not statistics.rare and not encoding.log_scaled:
             return self.prior
         observed = statistics.weight[:, None].repeat(self.n_numeric, axis=1)
         for columns, own in zip(self.rare, statistics.rare, strict=False):
             observed[:, np.flatnonzero(columns)] = own.weight[:, None]
-        for feature in encoding.amounts:
+        for feature in encoding.log_scaled:
             positive = statistics.blocks[-1].counts[:, encoding.slots(feature).start + POSITIVE]
             observed[:, encoding.number_column[feature]] = positive
         return replace(self.prior, observed=observed.clip(min=0))

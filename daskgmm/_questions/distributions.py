@@ -15,7 +15,7 @@ from daskgmm._kernels.quantiles import lower_quantiles
 from daskgmm._model.density import Density
 from daskgmm._types import BoolArray, FloatArray
 
-_MOST_LOG = 345.0  # of an amount whose square is still a float
+_MOST_LOG = 345.0  # the largest logarithm of a value whose square is still a float
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,18 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Choices:
-    """A coded column. Of an amount, the logarithm is not given either."""
+    """A coded column, given the others. A log-scaled feature's own logarithm is not given."""
 
     log_weights: FloatArray  # (k, n)
     by_component: FloatArray  # (k, levels)
-    own: FloatArray  # (k, n): the log probability of the row's own level, or NaN for a hole
+    own: FloatArray  # (k, n): the log probability of the row's own level, or NaN if it is missing
 
     @classmethod
     def of(
         cls, conditional: Conditional, density: Density, encoding: Encoding, feature: int
     ) -> Choices:
         i, offsets = encoding.code_column[feature] - encoding.n_numeric, density.offsets
-        if feature in encoding.amounts:
+        if feature in encoding.log_scaled:
             joint = _without_number(conditional, offsets, encoding.number_column[feature])
         else:
             joint = _log_joint(conditional, offsets)
@@ -89,14 +89,14 @@ class Choices:
 
     @property
     def surprise(self) -> FloatArray:
-        """How much less likely the row's own level is than the likeliest, in nats."""
+        """The log probability of the likeliest level, less that of the row's own."""
         own = logsumexp(self.log_weights + np.nan_to_num(self.own), axis=0)
         lag = np.maximum(np.log(self.proba.max(axis=0)) - own, 0)
         return np.where(np.isnan(self.own[0]), np.nan, lag)
 
 
 @dataclass(frozen=True)
-class Amounts:
+class LogScaled:
     """Exactly 0, or else a mixture of lognormals."""
 
     zeros: FloatArray  # (n,): the probability of 0
@@ -105,7 +105,7 @@ class Amounts:
     @classmethod
     def of(
         cls, conditional: Conditional, density: Density, encoding: Encoding, feature: int
-    ) -> Amounts:
+    ) -> LogScaled:
         signs = Choices.of(conditional, density, encoding, feature)
         weights = softmax(signs.log_weights + np.log(signs.by_component[:, [POSITIVE]]), axis=0)
         moments = _means_and_sds(conditional, encoding.number_column[feature])
@@ -118,7 +118,7 @@ class Amounts:
         logs = self.logs
         is_uniform = np.arange(len(logs.means))[::-1, None] < logs.ends_in_uniform
         means = np.where(logs.weights > 0, logs.means, 0)
-        return amount_moments(self.zeros, means, logs.sds, is_uniform)
+        return unlogged_moments(self.zeros, means, logs.sds, is_uniform)
 
     @cached_property
     def mean(self) -> FloatArray:
@@ -135,7 +135,7 @@ class Amounts:
         return np.where(positive, np.exp(np.minimum(self.logs.quantile(among_logs), _MOST_LOG)), 0)
 
 
-def amount_moments(
+def unlogged_moments(
     zeros: FloatArray, means: FloatArray, sds: FloatArray, is_uniform: BoolArray | bool = False
 ) -> tuple[FloatArray, FloatArray]:
     """The mean and variance of a log-scaled column, from its share of zeros and its logarithm.

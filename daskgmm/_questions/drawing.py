@@ -1,4 +1,4 @@
-"""Random rows, and random values for holes. Both are drawn directly, with no rejection."""
+"""Draws random rows, and random values for missing cells, directly and with no rejection."""
 
 from __future__ import annotations
 
@@ -68,17 +68,17 @@ class ClassSampler:
         return values, labels
 
 
-def mean_holes(density: Density, encoding: Encoding, rows: Rows, _: Sequence[int]) -> FloatArray:
-    """The rows' features, with a mean or the likeliest level in each hole."""
+def missing_means(density: Density, encoding: Encoding, rows: Rows, _: Sequence[int]) -> FloatArray:
+    """The rows' features, with a mean or the likeliest level in each missing cell."""
     if encoding.is_plain:
         return density.impute(rows)
     features = encoding.decode(rows.values)
-    holed = np.isnan(features).any(axis=1)
-    features[holed] = Explainer(encoding, [density]).expectations(rows[holed])
+    incomplete = np.isnan(features).any(axis=1)
+    features[incomplete] = Explainer(encoding, [density]).expectations(rows[incomplete])
     return features
 
 
-def draw_holes(
+def draw_missing(
     density: Density,
     encoding: Encoding,
     flags: FloatArray | None,
@@ -86,14 +86,17 @@ def draw_holes(
     rows: Rows,
     block: Sequence[int],
 ) -> FloatArray:
-    """The rows' features, with each row's holes drawn together. `block` tells blocks apart."""
+    """The rows' features, with each row's missing cells drawn together.
+
+    `block` gives each block of rows its own random numbers.
+    """
     rng, values = np.random.default_rng((seed, *block)), np.array(rows.values, float)
-    holed = np.flatnonzero(np.isnan(values).any(axis=1))
-    for part in chunks(len(holed), len(density.offsets), 1):
-        own = values[holed[part]]
+    incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
+    for part in chunks(len(incomplete), len(density.offsets), 1):
+        own = values[incomplete[part]]
         labels = _draw_labels(density, own, rng.random(len(own)))
         drawn = _completed(density, own, labels, rng)
-        values[holed[part]] = _with_flags(density, flags, own, drawn, labels)
+        values[incomplete[part]] = _with_flags(density, flags, own, drawn, labels)
     return encoding.decode(values)
 
 
@@ -114,7 +117,7 @@ def _completed(
     density: Density, values: FloatArray, labels: IntArray, rng: np.random.Generator
 ) -> FloatArray:
     """Matheron's rule: for a free draw y, y_M + E[x_M | x_O] - E[x_M | y_O] is one given x_O."""
-    holes, drawn = np.isnan(values), density.model.draw(density.parameters, labels, rng)
+    missing, drawn = np.isnan(values), density.model.draw(density.parameters, labels, rng)
     d = density.model.n_numeric
     for label, members in _groups(labels):
         if label == NOISE or not d:  # its columns are independent, as coded ones are
@@ -123,7 +126,7 @@ def _completed(
         centre = own.means
         gaps = Rows(centre + (values[members, :d] - drawn[members, :d]), None, True)
         drawn[members, :d] += own.density.impute(gaps) - centre
-    return np.where(holes, drawn, values)
+    return np.where(missing, drawn, values)
 
 
 def _with_flags(
@@ -150,8 +153,8 @@ def _with_flags(
             own = _numeric_cluster(density, label).density.condition(known)
             means, sds = own.means[0, columns].T, own.sds[0, columns].T
             levels = np.floor((means - low) / step + ndtr((drawn[cells] - means) / sds))
-        holes = np.isnan(known[:, columns])
-        drawn[cells] = np.where(holes, (low + levels * step).clip(low, high), drawn[cells])
+        missing = np.isnan(known[:, columns])
+        drawn[cells] = np.where(missing, (low + levels * step).clip(low, high), drawn[cells])
     return drawn
 
 

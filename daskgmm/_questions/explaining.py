@@ -13,7 +13,7 @@ from daskgmm._kernels.conditionals import highest, surprises
 from daskgmm._kernels.layout import aligned
 from daskgmm._model.density import Density
 from daskgmm._questions.chunks import chunks
-from daskgmm._questions.distributions import Amounts, Choices, Numbers
+from daskgmm._questions.distributions import Choices, LogScaled, Numbers
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
 
 EXPECTED, SURPRISE = range(2)
@@ -95,14 +95,14 @@ class Explainer:
         return table
 
     def _fill_features(self, conditional: Conditional, density: Density, table: FloatArray) -> None:
-        """An amount's surprise is that of being 0 or not, and then that of its logarithm."""
+        """A log-scaled feature adds two surprises: of being 0 or not, and of its logarithm."""
         encoding, numbers = self.encoding, np.empty((self.encoding.n_numeric, *table.shape[1:]))
         _fill_numbers(conditional, density.offsets, numbers)
         table[encoding.numeric] = numbers
         for feature in encoding.coded:
             levels = Choices.of(conditional, density, encoding, feature)
-            if feature in encoding.amounts:
-                expected = Amounts.of(conditional, density, encoding, feature).mean
+            if feature in encoding.log_scaled:
+                expected = LogScaled.of(conditional, density, encoding, feature).mean
                 table[feature] = expected, levels.surprise + np.nan_to_num(table[feature, SURPRISE])
             else:
                 table[feature] = levels.proba.argmax(axis=0), levels.surprise

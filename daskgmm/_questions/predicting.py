@@ -10,7 +10,7 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._model.density import Density
 from daskgmm._questions.chunks import chunks
-from daskgmm._questions.distributions import Amounts, Choices, Numbers
+from daskgmm._questions.distributions import Choices, LogScaled, Numbers
 from daskgmm._types import Rows
 
 
@@ -31,9 +31,9 @@ class Predictor:
             if levels:
                 table[:, part] = Choices.of(conditional, density, encoding, self.feature).proba
                 continue
-            own: Numbers | Amounts
-            if self.feature in encoding.amounts:
-                own = Amounts.of(conditional, density, encoding, self.feature)
+            own: Numbers | LogScaled
+            if self.feature in encoding.log_scaled:
+                own = LogScaled.of(conditional, density, encoding, self.feature)
             else:
                 own = Numbers.of(conditional, density.offsets, encoding.number_column[self.feature])
             table[:, part] = [own.mean, own.sd, *map(own.quantile, self.quantiles)]

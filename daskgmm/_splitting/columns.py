@@ -106,7 +106,7 @@ def with_zeros(result: FitResult, encoding: Encoding) -> FitResult:
     """
     if encoding.is_plain:
         return result
-    fitted, weight = result.mixture, encoding.amounts[0].weight
+    fitted, weight = result.mixture, encoding.log_scaled[0].weight
     components = *fitted.model.components, ModelType("full").for_columns(encoding).components[-1]
     prior = replace(fitted.model.prior, smooths_levels=True)
     model = replace(result.m_step.model, components=components, encoding=encoding, prior=prior)

@@ -14,9 +14,9 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import logit
 
-from daskgmm._encoding.encoding import check_amounts
+from daskgmm._encoding.encoding import check_not_negative
 from daskgmm._model.density import Density
-from daskgmm._questions.distributions import amount_moments
+from daskgmm._questions.distributions import unlogged_moments
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FLOAT, INTEGER, BoolArray, FloatArray, InputError, Rows
 
@@ -98,7 +98,7 @@ class Split(ABC):
         """Each component's mean and sd in the column's own unit, without any zeros."""
         if not self.logged:
             return self.means, self.sds
-        means, variances = amount_moments(np.zeros_like(self.means), self.means, self.sds)
+        means, variances = unlogged_moments(np.zeros_like(self.means), self.means, self.sds)
         return means, np.sqrt(variances)
 
     def scaled(self, x: FloatArray) -> FloatArray:
@@ -151,13 +151,13 @@ class Soft(Split):
         p = self.density.evaluate(replace(rows, values=scaled), proba=True).proba
         if self.logged:
             p[rows.values[:, 0] <= 0] = np.arange(len(self.means)) == 0
-        if rows.has_holes:
+        if rows.has_missing:
             p[np.isnan(rows.values[:, 0]) & _is_certain(p)] = 0.0
         parts = np.empty((len(self.means), 2, len(rows)))  # NumPy is slow on a short last axis
         parts[:, 0] = p.T
         z = np.subtract(scaled.T, origins[:, None], out=parts[:, 1])
         z /= units[:, None]
-        if rows.has_holes:
+        if rows.has_missing:
             z[np.isnan(z)] = 0.0
         z *= parts[:, 0]
         return [parts.reshape(2 * len(self.means), len(rows)).T]
@@ -182,7 +182,7 @@ class Hard(Split):
         x, (origins, units) = rows.values[:, 0], self.standardization
         j = np.searchsorted(self.cuts, x, "right")
         z = (self.scaled(x) - origins[j]) / units[j]
-        return [np.where(np.isnan(x), math.nan, j) if rows.has_holes else j, z]
+        return [np.where(np.isnan(x), math.nan, j) if rows.has_missing else j, z]
 
     def join(self, parts: FloatArray) -> FloatArray:
         missing, (origins, units) = np.isnan(parts[:, 0]), self.standardization
@@ -212,7 +212,7 @@ def split_columns(splits: Mapping[int, Split], rows: Rows) -> list[np.ndarray]:
     results = []
     for i, each in splits.items():
         if each.logged and not each.takes_negatives:
-            check_amounts(each.name, rows.values[:, i])
+            check_not_negative(each.name, rows.values[:, i])
         results += each.split(replace(rows, values=rows.values[:, i : i + 1]))
     return results or [np.empty((len(rows), 0))]
 

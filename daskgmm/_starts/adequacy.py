@@ -31,7 +31,7 @@ def unseen_gain(mixture: Mixture, batch: Sample, overlapping: bool) -> float:
     Clusters that overlap can pass only if `overlapping`, since they need steps of EM first.
     """
     model, (n, d) = mixture.model, batch.values.shape
-    plain = model.encoding.is_plain and not model.background and not batch.rows.has_holes
+    plain = model.encoding.is_plain and not model.background and not batch.rows.has_missing
     if not plain or n < mixture.k * rows_for_a_shape(d):
         return np.inf
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)

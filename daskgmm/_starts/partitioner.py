@@ -86,7 +86,7 @@ class Partitioner:
         """The numeric columns about their medians, which is also where a missing value lies."""
         points = values[:, : self._n_numeric] - self._medians
         points /= units
-        return np.nan_to_num(points, copy=False) if self.summary.sample.rows.has_holes else points
+        return np.nan_to_num(points, copy=False) if self.summary.sample.rows.has_missing else points
 
     def kmeans(
         self, view: str, k: int, max_steps: int, attempt: int = 0, spread: bool = True

@@ -67,7 +67,7 @@ def find_flags(
     two_values &= ~((low < some) & (some < high)).any(axis=0)
     steps = np.where(two_values, high - low, steps / scales.clip(min=1))
     is_flag = ~own.constant & (own.variance <= 1.001 * steps**2 / 4)
-    is_flag[[encoding.number_column[feature] for feature in encoding.amounts]] = False
+    is_flag[[encoding.number_column[feature] for feature in encoding.log_scaled]] = False
     return np.where(is_flag, [low, high, steps], 0.0)
 
 
@@ -86,7 +86,7 @@ def on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:
     return (origin + np.rint((values * scale - origin) / step) * step) / scale
 
 
-def amounts_on_grid(values: FloatArray, grid: FloatArray) -> FloatArray:
+def on_grid_above_zero(values: FloatArray, grid: FloatArray) -> FloatArray:
     """The same for a column in which 0 stays 0, and no other value becomes it."""
     scale, origin, step = grid
     return np.where(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskgmm._encoding.encoding import Encoding, check_amounts, fitted_levels, zero_levels
+from daskgmm._encoding.encoding import Encoding, check_not_negative, fitted_levels, zero_levels
 from daskgmm._encoding.levels import Levels
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.nesting import implied_features
@@ -38,7 +38,7 @@ def find_encoding(
 
 
 def check_fittable(encoding: Encoding) -> None:
-    for i, levels in encoding.amounts.items():
+    for i, levels in encoding.log_scaled.items():
         if not levels.weights[-1]:
             raise ValueError(
                 f"Column {encoding.names[i]!r} is in log_features, but has no value above 0. Leave "
@@ -54,7 +54,7 @@ def encoded_census(census: Census, encoding: Encoding) -> Census:
     rows = encoding.encode(Rows(raw.values, raw.weights, True))
     columns = Columns.of(replace(rows, weights=raw.weights * (census.weight / raw.weights.sum())))
     for feature, column in encoding.number_column.items():
-        if feature not in encoding.amounts:
+        if feature not in encoding.log_scaled:
             for name, exact in vars(census.columns).items():
                 getattr(columns, name)[column] = exact[feature]
         elif (high := census.columns.high[feature]) > 0:
@@ -67,7 +67,7 @@ def encoded_census(census: Census, encoding: Encoding) -> Census:
 
 def without_negatives(census: Census, encoding: Encoding) -> Census:
     """As if no log-scaled feature went below 0. Such values count for neither of its levels."""
-    low, logged = census.columns.low.copy(), list(encoding.amounts)
+    low, logged = census.columns.low.copy(), list(encoding.log_scaled)
     low[logged] = np.where(low[logged] < 0, np.inf, low[logged])
     return replace(census, columns=replace(census.columns, low=low))
 
@@ -107,7 +107,7 @@ def _skew(values: FloatArray, weights: FloatArray) -> float:
 def _zeros(whole: Census, feature: int, name: Hashable) -> Levels:
     """The weights of zeros and other values in the sample. Each kind that occurs gets a row."""
     columns, sample = whole.columns, whole.reservoir
-    check_amounts(name, columns.low[[feature]])
+    check_not_negative(name, columns.low[[feature]])
     x, one_row = sample.values[:, feature], whole.weight / whole.n_rows
     zeros = max(sample.weights[x == 0].sum(), one_row if columns.low[feature] == 0 else 0)
     positives = max(sample.weights[x > 0].sum(), one_row if columns.high[feature] > 0 else 0)

@@ -51,7 +51,7 @@ class NullSpace:
         The variance covers the rows that break a constraint. If `strict` it does not, so that a
         detector flags them.
         """
-        if sample.rows.has_holes:
+        if sample.rows.has_missing:
             sample = sample[~np.isnan(sample.values).any(axis=1)]
         values, single = sample.values, sample.counts <= 1
         d = values.shape[1]

@@ -32,7 +32,7 @@ def find_ranges(samples: Sequence[FloatArray], columns: Columns, encoding: Encod
         next_level = np.fmin.reduce(gaps[gaps > 0], initial=np.inf)
         heaped[side, i] = on_ends[side, i] > 2 * (gaps == next_level).sum()
     ends = np.where(on_ends > 1, ends, _rounded_inward(ends, some))
-    logged = [encoding.number_column[feature] for feature in encoding.amounts]
+    logged = [encoding.number_column[feature] for feature in encoding.log_scaled]
     inward = 1 + np.array([[1e-14], [-1e-14]])  # so that rounding in `exp` cannot widen the range
     ends[:, logged] = np.exp(ends[:, logged]) * inward
     ranges = np.zeros((4, len(encoding.names)))
@@ -63,7 +63,7 @@ def widened(ranges: FloatArray, later: FloatArray) -> FloatArray:
 
 def ranges_hold(ranges: FloatArray, mean: FloatArray, encoding: Encoding) -> bool:
     """Whether a mixture with this overall mean of the numeric columns can have these ranges."""
-    plain = [i for i in encoding.numeric if i not in encoding.amounts]
+    plain = [i for i in encoding.numeric if i not in encoding.log_scaled]
     (low, high), mean = ranges[:2, plain], mean[[encoding.number_column[i] for i in plain]]
     return bool((abs(mean - (low + high) / 2) <= (high - low) / 2 + 1e-9 * abs(mean)).all())
 

@@ -97,7 +97,7 @@ class DataSummary:
         if (
             self.d == 1
             and len(distinct) > 2 * _BINS
-            and not distinct.rows.has_holes
+            and not distinct.rows.has_missing
             and distinct.offsets is None
         ):
             return distinct.binned(_BINS, self.types.scale[0])
@@ -116,7 +116,7 @@ class DataSummary:
             columns=columns,
             drawn=drawn.distinct(columns),
             pool=self.pool and self.pool.numeric,
-            logged=[self.encoding.number_column[i] for i in self.encoding.amounts],
+            logged=[self.encoding.number_column[i] for i in self.encoding.log_scaled],
         )
 
     @cached_property
@@ -190,7 +190,7 @@ class DataSummary:
         own = slice(position, position + 1)
         columns, drawn = self.columns[own], replace(self.drawn, values=self.drawn.values[:, own])
         weight = float(columns.weight[0])
-        if drawn.rows.has_holes:
+        if drawn.rows.has_missing:
             drawn = drawn[~np.isnan(drawn.values[:, 0])]
         return DataSummary(
             Selection(column=position),
@@ -202,7 +202,7 @@ class DataSummary:
             self.complete,
             title=f"Column {self.names[position]!r}: ",
             n_alike=self.encoding.n_numeric,
-            logged=[0] if position in self.encoding.amounts else [],
+            logged=[0] if position in self.encoding.log_scaled else [],
             repeats=self.repeats,
         )
 

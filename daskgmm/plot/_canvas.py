@@ -46,8 +46,10 @@ def require(function: str, model: Any, *kinds: type) -> None:
         ) from error
     if not isinstance(model, kinds):
         names, given = " or ".join(kind.__name__ for kind in kinds), type(model)
+        cure = " Draw one group, with model_for(key)." if hasattr(model, "model_for") else ""
         raise TypeError(
             f"plot.{function} draws daskgmm's {names}, not {given.__module__}.{given.__name__}."
+            + cure
         )
     check_is_fitted(model)
 

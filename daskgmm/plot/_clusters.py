@@ -94,7 +94,7 @@ def clusters(
     if found.noise is not None:
         others.append((canvas.swatch(*_NOISE_LOOK), f"noise ({canvas.percent(shares[NOISE])})"))
     if seen.imputed.any():
-        name = "a 0 or missing value" if not features and model._encoding.amounts else "imputed"
+        name = "a 0 or missing value" if not features and model._encoding.log_scaled else "imputed"
         others.append((canvas.swatch(canvas.INK, markerfacecolor="none"), name))
     canvas.legend(ax, [*canvas.shortened(entries, len(others)), *others], "cluster", beside=True)
     _draw_numbers(ax, {j: data.unlogged(at, seen.view.logged) for j, at in places.items()}, looks)

@@ -176,7 +176,7 @@ def find_zeros(
     return {
         labels[i]: missing[:, encoding.number_column[i]] & ~missing[:, encoding.code_column[i]]
         for i in features
-        if i in encoding.amounts
+        if i in encoding.log_scaled
     }
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_CLUSTERS = 12  # more would make a picture too tall for a page
 _FAINT = 0.05  # a column that stands out less says nothing of a cluster
 _THREE_SD = 4.5  # the surprise of a value three standard deviations from the expected one
+_NOTABLY_MISSING = 0.2  # of a cluster's rows
 _LONGEST_TEXT = 28  # characters of a name or a level
 # The figure's dimensions, in inches.
 _WIDTH = 8.0
@@ -79,7 +80,7 @@ def profile(
     for index in headings:
         ax.get_yticklabels()[index].set(fontweight="bold", color=canvas.darker(lines[index][3]))
     ax.axvline(0, color=canvas.INK, linewidth=0.8)
-    ax.set_xticks([-1, -0.5, 0, 0.5, 1], ["", "lower, rarer", "the same", "higher, commoner", ""])
+    ax.set_xticks([-1, -0.5, 0, 0.5, 1], ["", "lower,\nrarer", "the same", "higher,\ncommoner", ""])
     ax.tick_params(axis="x", labelsize="small")
     return ax
 
@@ -152,7 +153,7 @@ def _traits(lines: pd.DataFrame, top: int) -> list[tuple[str, float]]:
     lines = lines.loc[telling.sort_values(ascending=False, kind="stable").index]
     chosen = lines.drop_duplicates("column").head(top)
     chosen = chosen.sort_values("standout", key=abs, ascending=False, kind="stable")
-    traits = [(_comparison(line), line.standout) for line in chosen.itertuples()]
+    traits = [(_comparison(line) + _caveat(line), line.standout) for line in chosen.itertuples()]
     return traits or [("much like all rows", math.nan)]
 
 
@@ -166,6 +167,12 @@ def _comparison(line: Any) -> str:
         return f"median {name}: {own} (all: {overall})"
     own, overall = _told_apart(line.mean, line.overall_mean)
     return f"mean {name}: {own} (all: {overall})"
+
+
+def _caveat(line: Any) -> str:
+    """A median or a share describes only the rows that have a value."""
+    is_partial = _NOTABLY_MISSING <= line.missing < 1
+    return f", {canvas.percent(line.missing)} missing" if is_partial else ""
 
 
 def _told_apart(one: Any, other: Any) -> tuple[str, str]:

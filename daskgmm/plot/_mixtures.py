@@ -94,7 +94,7 @@ def _curves(
     model: MixtureEstimator, sample: Sample, feature: int, bins: int | None, ax: Axes | None
 ) -> Axes:
     name: Hashable = model._schema.labels()[feature]
-    position, logged = model._encoding.number_column[feature], feature in model._encoding.amounts
+    position, logged = model._encoding.number_column[feature], feature in model._encoding.log_scaled
     mixture, (values, weights) = Member(model).mixture, data.present(sample, position, name)
     edges = data.bin_edges(values, *data.bulk(values, weights), bins, logged)
     means, sds = mixture.means[:, position], np.sqrt(mixture.variances[:, position])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskgmm._encoding.encoding import check_amounts
+from daskgmm._encoding.encoding import check_not_negative
 from daskgmm._engine.errors import plain_errors
 from daskgmm._estimators.classifier import GMMClassifier
 from daskgmm._estimators.outliers import GMMOutlierDetector
@@ -70,7 +70,7 @@ def split(
     if parts.logged:
         if not parts.takes_negatives:
             with plain_errors():
-                check_amounts(name, raw)
+                check_not_negative(name, raw)
         if zeros.all():
             raise ValueError(f"Column {name!r} is 0 in each sampled row, so a log axis shows none.")
     values, weights = parts.scaled(raw[~zeros]), all_weights[~zeros]

@@ -48,7 +48,7 @@ class View:
     def of_features(cls, model: Estimator, chosen: Sequence[int]) -> View:
         encoding, labels = model._encoding, model._schema.labels()
         basis = np.equal.outer(encoding.numeric, chosen).astype(float)
-        logged = [i in encoding.amounts for i in chosen]
+        logged = [i in encoding.log_scaled for i in chosen]
         return cls(np.zeros(len(basis)), basis, [labels[i] for i in chosen], logged)
 
     @classmethod
@@ -183,7 +183,7 @@ def share_above_zero(model: SegmentingEstimator, features: Sequence[int]) -> Flo
     """For each component, the share in which no log-scaled column among these features is 0."""
     mixture, encoding = model._mixture(), model._encoding
     shares = np.ones(mixture.k)
-    for i in set(features) & set(encoding.amounts):
+    for i in set(features) & set(encoding.log_scaled):
         shares *= mixture.level_proba[:, encoding.slots(i).start + POSITIVE]
     return shares
 

@@ -91,18 +91,18 @@ def test_the_scale_of_the_weights_changes_no_class(scale):
 
 @pytest.mark.parametrize("missing", ["skip", "marginalize"])
 def test_holes(missing):
-    holed = np.where(
+    incomplete = np.where(
         (np.random.default_rng(0).random(X.shape) < 0.1) & (FEW < 0)[:, None], np.nan, X
     )
-    model = semi(missing=missing).fit(holed, np.where(FEW < 0, np.nan, FEW))
+    model = semi(missing=missing).fit(incomplete, np.where(FEW < 0, np.nan, FEW))
     assert model.score(X, Y) > 0.99
-    used = len(X) if missing == "marginalize" else np.isfinite(holed).all(axis=1).sum()
+    used = len(X) if missing == "marginalize" else np.isfinite(incomplete).all(axis=1).sum()
     assert_allclose(model.summary().rows.sum(), used)
 
 
 def test_a_column_that_no_labelled_row_has():
-    holed = np.where(np.outer(FEW >= 0, [False, False, True]), np.nan, X)
-    assert semi(missing="marginalize").fit(holed, FEW).score(X, Y) > 0.99
+    incomplete = np.where(np.outer(FEW >= 0, [False, False, True]), np.nan, X)
+    assert semi(missing="marginalize").fit(incomplete, FEW).score(X, Y) > 0.99
 
 
 @pytest.mark.parametrize("dtype", ["str", "category", "Int64", "boolean"])

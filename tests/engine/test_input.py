@@ -103,9 +103,9 @@ def test_weights_that_are_shares():
 
 
 def test_skip_leaves_rows_out():
-    holed = TABLE.astype("Float64")
-    holed.iloc[::9, 1] = None
-    assert_same_fit(fit(lazy(holed), missing="skip"), fit(holed.dropna()))
+    incomplete = TABLE.astype("Float64")
+    incomplete.iloc[::9, 1] = None
+    assert_same_fit(fit(lazy(incomplete), missing="skip"), fit(incomplete.dropna()))
 
 
 def changed(value):

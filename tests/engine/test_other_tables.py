@@ -86,25 +86,25 @@ def test_append_keeps_the_users_columns(estimator, convert):
 
 
 def test_nulls_are_missing(convert):
-    holed = (TABLE * 100).round().astype({"a": "Int32"})
-    holed.iloc[::7, 0] = None
+    incomplete = (TABLE * 100).round().astype({"a": "Int32"})
+    incomplete.iloc[::7, 0] = None
     with pytest.raises(ValueError, match="'a' has missing values"):
-        GaussianMixture().fit(convert(holed))
-    model = GaussianMixture(3, missing="skip", random_state=0).fit(convert(holed))
-    assert_same_fit(model, clone(model).fit(holed.dropna()))
-    clusters = pl.DataFrame(model.transform(convert(holed)))["cluster"]
+        GaussianMixture().fit(convert(incomplete))
+    model = GaussianMixture(3, missing="skip", random_state=0).fit(convert(incomplete))
+    assert_same_fit(model, clone(model).fit(incomplete.dropna()))
+    clusters = pl.DataFrame(model.transform(convert(incomplete)))["cluster"]
     assert clusters.dtype == pl.Int64
-    assert clusters.is_null().to_list() == holed.a.isna().tolist()
+    assert clusters.is_null().to_list() == incomplete.a.isna().tolist()
 
 
 def test_impute_changes_only_columns_with_holes(convert):
-    holed = TABLE.assign(a=TABLE.a.mask(WEIGHTS == 1), b=TABLE.b.astype("int16"))
-    own = OTHERS.hstack(pl.from_pandas(holed))
-    model = GaussianMixture(3, missing="marginalize", random_state=0).fit(holed)
+    incomplete = TABLE.assign(a=TABLE.a.mask(WEIGHTS == 1), b=TABLE.b.astype("int16"))
+    own = OTHERS.hstack(pl.from_pandas(incomplete))
+    model = GaussianMixture(3, missing="marginalize", random_state=0).fit(incomplete)
     result = model.impute(convert(own))
     assert result.schema == convert(own).schema
     assert pl.DataFrame(result).drop("a").equals(own.drop("a"))
-    np.testing.assert_allclose(result["a"], model.impute(holed).a)
+    np.testing.assert_allclose(result["a"], model.impute(incomplete).a)
     assert model.impute(result).equals(result)
 
 

@@ -66,16 +66,16 @@ def test_append_and_prefix(model):
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_a_skipped_row_keeps_its_place():
-    holed = TABLE.copy()
-    holed.iloc[3, 0] = np.nan
-    model = GaussianMixture(3, missing="skip", random_state=0).fit(holed)
-    lazy = model.transform(dd.from_pandas(holed, npartitions=3))
+    incomplete = TABLE.copy()
+    incomplete.iloc[3, 0] = np.nan
+    model = GaussianMixture(3, missing="skip", random_state=0).fit(incomplete)
+    lazy = model.transform(dd.from_pandas(incomplete, npartitions=3))
     assert (lazy.dtypes == lazy.compute().dtypes).all()
     assert all(value is pd.NA for value in lazy.compute().iloc[3])
     assert lazy.compute().isna().sum().tolist() == [1] * 5
-    assert model.predict(holed)[3] == -1
-    assert np.isnan(model.predict_proba(holed)[3]).all()
-    assert np.isnan(model.transform(holed.to_numpy())[3]).all()
+    assert model.predict(incomplete)[3] == -1
+    assert np.isnan(model.predict_proba(incomplete)[3]).all()
+    assert np.isnan(model.transform(incomplete.to_numpy())[3]).all()
 
 
 def test_set_output_stays_lazy():
@@ -94,17 +94,17 @@ def test_many_rows_in_memory_keep_their_order(model):
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_skipped_row_keeps_its_place_among_many(method, lazy):
     model = GaussianMixture(3, missing="skip", random_state=0).fit(TABLE)
-    holed = TABLE.copy()
-    holed.iloc[3, 0] = np.nan
-    tables = [TABLE] * 70 + [holed] + [TABLE] * 30  # most pieces have no hole
+    incomplete = TABLE.copy()
+    incomplete.iloc[3, 0] = np.nan
+    tables = [TABLE] * 70 + [incomplete] + [TABLE] * 30  # most pieces have no hole
     many = pd.concat(tables, ignore_index=True)
 
     def results(table):
         found = getattr(model, method)(dd.from_pandas(table, 1) if lazy else table)
         return pd.DataFrame(found.compute() if lazy else found)
 
-    whole, without = results(TABLE), results(holed)
-    expected = [without if table is holed else whole for table in tables]
+    whole, without = results(TABLE), results(incomplete)
+    expected = [without if table is incomplete else whole for table in tables]
     assert_frame_equal(results(many), pd.concat(expected, ignore_index=True))
 
 

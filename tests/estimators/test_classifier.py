@@ -119,10 +119,10 @@ def test_missing_labels_and_values():
         GMMClassifier().fit(TABLE, labels)
     model = GMMClassifier(missing="skip").fit(TABLE, labels)
     assert model.summary().rows.sum() == len(TABLE) - 100
-    holed = TABLE.assign(a=TABLE.a.mask(TABLE.index == 0))
-    assert model.transform(holed).isna().sum().tolist() == [1] * 4
+    incomplete = TABLE.assign(a=TABLE.a.mask(TABLE.index == 0))
+    assert model.transform(incomplete).isna().sum().tolist() == [1] * 4
     with pytest.raises(ValueError, match=r"transform.*marginalize"):
-        model.predict(holed)
+        model.predict(incomplete)
 
 
 @pytest.mark.parametrize(("step", "message"), [(0.5, "continuous"), (1, "more than 10,000")])

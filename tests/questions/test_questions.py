@@ -131,10 +131,10 @@ def test_rows_that_all_lack_the_same_cells_get_what_they_would_among_others(cova
     model = GaussianMixture(3, covariance_type=covariance_type, missing="marginalize")
     model.set_params(random_state=0).fit(X)
     for absent in [1], [0, 3], [0, 1, 2, 4]:
-        holed = X[:40].copy()
-        holed[:, absent] = np.nan
-        among_others = model.explain(np.vstack([holed, X[:1]]))[:-1]
-        pd.testing.assert_frame_equal(model.explain(holed), among_others, rtol=1e-8, atol=1e-9)
+        incomplete = X[:40].copy()
+        incomplete[:, absent] = np.nan
+        among_others = model.explain(np.vstack([incomplete, X[:1]]))[:-1]
+        pd.testing.assert_frame_equal(model.explain(incomplete), among_others, rtol=1e-8, atol=1e-9)
 
 
 def test_quantiles_of_far_and_narrow_modes():

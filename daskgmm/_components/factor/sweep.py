@@ -32,7 +32,7 @@ class FactorSweep:
         self, rows: Rows, lookup: Lookup, statistics: bool, scores: bool, proba: bool, rough: bool
     ) -> Posterior:
         incomplete = np.zeros(len(rows), bool)
-        if rows.has_holes:
+        if rows.has_missing:
             np.isnan(rows.values).any(axis=1, out=incomplete)
         if not incomplete.any():
             return self._of_complete(rows, lookup, statistics, scores, proba, rough)
@@ -56,7 +56,7 @@ class FactorSweep:
         return Posterior(totals[0], totals[1], sums, log_density, labels, resp, unit_offset)
 
     def labels(self, rows: Rows) -> IntArray:
-        if not rows.has_holes:
+        if not rows.has_missing:
             return self._kernel.labels(rows)
         return self.evaluate(rows, NO_LOOKUP, False, True, False, False).labels
 

@@ -57,7 +57,7 @@ class GaussianSweep:
         return (means * found.proba.T[:, None]).sum(axis=0).T
 
     def _is_small(self, rows: Rows) -> bool:
-        return rows.has_holes and rows.values.size * len(self._means) <= _FEW_VALUES
+        return rows.has_missing and rows.values.size * len(self._means) <= _FEW_VALUES
 
     def _in_numpy(self, rows: Rows, lookup: Lookup) -> tuple[Posterior, FloatArray]:
         given = self._condition(rows.values)

@@ -15,6 +15,7 @@ from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.foreign import with_missing
 from daskgmm._engine.input.inspection import first_rows, with_other_problems
 from daskgmm._engine.input.schema import Schema, is_text, numbers, type_problem
+from daskgmm._engine.warning import each_column
 from daskgmm._kernels.columns import add_power_sums
 from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
 
@@ -164,7 +165,7 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     if parts[0].weights is not None:
         weights = np.concatenate([part.explicit_weights() for part in parts])
     values = np.concatenate([part.values for part in parts])
-    return Rows(values, weights, any(part.has_holes for part in parts))
+    return Rows(values, weights, any(part.has_missing for part in parts))
 
 
 @dataclass(frozen=True)
@@ -302,9 +303,9 @@ class Decoder:
                     f"(NaN) in {len(missing):,} rows. If it is empty, leave it out with "
                     '`columns=`. Otherwise pass missing="skip" or missing="marginalize".'
                 )
-            names = [self.schema.features[i] for i in np.flatnonzero(missing.any(axis=0))[:20]]
+            names = [self.schema.features[i] for i in np.flatnonzero(missing.any(axis=0))]
             raise InputError(
-                f"Column {', '.join(map(repr, names))} has missing values (NaN). Pass "
+                f"{each_column(names)} has missing values (NaN). Pass "
                 'missing="skip" to leave such rows out, or missing="marginalize" to use the values '
                 "that they have."
             )

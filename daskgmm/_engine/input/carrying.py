@@ -37,7 +37,7 @@ class Carrier(Decoder):
         if kept is not None:
             columns = [column.iloc[kept] for column in columns]
             weights = None if weights is None else weights[kept]
-        found = RowsWithColumns(rows.values, weights, rows.has_holes, columns)
+        found = RowsWithColumns(rows.values, weights, rows.has_missing, columns)
         return Block({None: found} if len(found) else {}, Digest({}))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._encoding.encoding import Encoding, check_amounts
+from daskgmm._encoding.encoding import Encoding, check_not_negative
 from daskgmm._encoding.levels import Factorized, Levels
 from daskgmm._engine.input.schema import Schema
 from daskgmm._types import FloatArray, Rows
@@ -55,11 +55,11 @@ class Encoder:
     def encode(self, rows: Rows) -> Rows:
         if self.absent is not None:
             values = np.insert(rows.values, self.absent, np.nan, axis=1)
-            rows = replace(rows, values=values, has_holes=True)
+            rows = replace(rows, values=values, has_missing=True)
         if self.encoding is None:
             return rows
-        for feature in () if self.takes_negatives else self.encoding.amounts:
-            check_amounts(self.encoding.names[feature], rows.values[:, feature])
+        for feature in () if self.takes_negatives else self.encoding.log_scaled:
+            check_not_negative(self.encoding.names[feature], rows.values[:, feature])
         return self.encoding.encode(rows)
 
     def categorical_places(self) -> dict[int, int]:

@@ -23,7 +23,7 @@ class KeyedRows(Rows):
 
     def __getitem__(self, rows: Any) -> KeyedRows:
         own = super().__getitem__(rows)
-        return KeyedRows(own.values, own.weights, own.has_holes, keys=self.keys[rows])
+        return KeyedRows(own.values, own.weights, own.has_missing, keys=self.keys[rows])
 
     @classmethod
     def empty(cls, width: int) -> KeyedRows:
@@ -34,7 +34,7 @@ class KeyedRows(Rows):
         return cls(
             np.concatenate([part.values for part in parts]),
             np.concatenate([part.explicit_weights() for part in parts]),
-            any(part.has_holes for part in parts),
+            any(part.has_missing for part in parts),
             keys=np.concatenate([part.keys for part in parts]),
         )
 
@@ -68,7 +68,7 @@ class KeyedDecoder(Decoder):
         else:
             keys = combined_keys([column.keys for column in columns])
         keys = keys if kept is None else keys[kept]
-        return KeyedRows(rows.values, None, rows.has_holes, keys=keys), kept
+        return KeyedRows(rows.values, None, rows.has_missing, keys=keys), kept
 
     def __call__(self, block: Any, weights: Any = None, labels: Any = None) -> Block:
         block, weights = _with_weight(block, weights)

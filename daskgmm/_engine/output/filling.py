@@ -26,11 +26,11 @@ from daskgmm._types import FLOAT, Data, FloatArray, InputError, Rows
 Fill = Callable[[Rows, Sequence[int]], np.ndarray]
 
 
-def fill_holes(X: Data, decoder: Decoder, fill: Fill) -> Data:
+def fill_missing(X: Data, decoder: Decoder, fill: Fill) -> Data:
     """X, with its features' missing cells taken from `fill`."""
     if is_foreign(X):
         features = foreign.to_pandas(X, decoder.schema.features)
-        filled = fill_holes(features, replace(decoder, schema=decoder.schema.narrowed()), fill)
+        filled = fill_missing(features, replace(decoder, schema=decoder.schema.narrowed()), fill)
         return foreign.with_results(X, filled.loc[:, features.isna().any()], X.columns)
     if is_grid(X):
         return _fill_grid(X, decoder, fill)

@@ -68,7 +68,7 @@ class Sweeper:
         job = Job.of(rows, lookup, wanted, margin, self.k, self._zero_moments)
         entropy: FloatArray | float = 0.0
         imputed = rows.values
-        if rows.has_holes and (patterns := _patterns(job))[1].any():
+        if rows.has_missing and (patterns := _patterns(job))[1].any():
             entropy, imputed = self._sweep_by_pattern(job, patterns, rough, wanted.impute)
         else:
             self._sweep_complete(job, rough)
