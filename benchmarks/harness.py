@@ -35,6 +35,14 @@ def run_sections(sections):
         known[name]()
 
 
+def chosen(option, known):
+    """The values that `--option=a,b` names, or all."""
+    for word in sys.argv[1:]:
+        if word.startswith(f"--{option}="):
+            return [name for name in known if name in word.partition("=")[2].split(",")]
+    return list(known)
+
+
 def seconds(job):
     start = time.perf_counter()
     job()

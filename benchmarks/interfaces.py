@@ -38,7 +38,7 @@ from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import IsolationForest
 
 import daskgmm
-from benchmarks.harness import PRIVATE, fair_process, header, row, run_sections, seconds
+from benchmarks.harness import PRIVATE, chosen, fair_process, header, row, run_sections, seconds
 from daskgmm._estimators.members import Member
 from daskgmm._types import Rows
 
@@ -76,14 +76,6 @@ ON_ROWS = {
 }
 # Those that only read or set a parameter, as in any scikit-learn estimator.
 SETTINGS = {"set_output", *dir(BaseEstimator)}
-
-
-def chosen(option, known):
-    """The values that `--option=a,b` names, or all."""
-    for word in sys.argv[1:]:
-        if word.startswith(f"--{option}="):
-            return [name for name in known if name in word.partition("=")[2].split(",")]
-    return list(known)
 
 
 @cache

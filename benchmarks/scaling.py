@@ -27,6 +27,7 @@ import daskgmm
 from benchmarks.data import benchmark_data
 from benchmarks.harness import (
     PRIVATE,
+    chosen,
     fair_process,
     fixed_start,
     header,
@@ -237,12 +238,21 @@ def growth():
         row(f"{n_parts * PART:,}", f"{float(elapsed):.1f}", f"{float(peak):.0f}", n_passes)
 
 
+OPTIONS = {"columns": [*"abcdefgh"], "random_state": 0}
+CAPPED = {
+    "mixture": daskgmm.GaussianMixture(8, **OPTIONS),
+    "clusterer": daskgmm.GMMClusterer(**OPTIONS),
+    "classifier": daskgmm.GMMClassifier(**OPTIONS),
+    "detector": daskgmm.GMMOutlierDetector(**OPTIONS),
+    "splitter": daskgmm.GMMFeatureSplitter(columns=[*"ab"], random_state=0),
+    "groups": daskgmm.PerGroup(daskgmm.GaussianMixture(4, **OPTIONS), "label"),
+}
+
+
 def fit_and_write(name, folder, on_cluster):
     client = on_cluster and local_cluster(2, memory_limit="800MB")
     table, started = dd.read_parquet(folder), time.perf_counter()
-    sizes = {"GaussianMixture": [8]}.get(name, [])
-    columns = [*"ab"] if name == "GMMFeatureSplitter" else [*"abcdefgh"]
-    model = getattr(daskgmm, name)(*sizes, columns=columns, random_state=0).fit(table, "label")
+    model = CAPPED[name].fit(table, "label" if name == "classifier" else None)
     fitted = time.perf_counter()
     with tempfile.TemporaryDirectory() as target:
         model.transform(table, append=True).to_parquet(target, use_dictionary=False)
@@ -253,7 +263,10 @@ def fit_and_write(name, folder, on_cluster):
 
 
 def capped():
-    """default settings on 8 GB of Parquet, with all processes together capped at 2 GB"""
+    """default settings on 8 GB of Parquet, with all processes together capped at 2 GB
+
+    `--estimators=mixture,groups` and `--on=threads` narrow it.
+    """
     version_1 = Path("/sys/fs/cgroup/memory")
     if version_1.exists():  # below this process's own group, whose limits then still hold
         own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())[1]
@@ -264,15 +277,10 @@ def capped():
         try:
             limit = "memory.limit_in_bytes" if version_1.exists() else "memory.max"
             (group / limit).write_text(str(2 * 10**9))
-            for name in (
-                "GaussianMixture",
-                "GMMClassifier",
-                "GMMOutlierDetector",
-                "GMMFeatureSplitter",
-            ):
-                for on_cluster in False, True:
-                    figures = in_child(fit_and_write, name, folder, on_cluster, group=group)
-                    row(name, "2 workers" if on_cluster else "threads", *figures)
+            for name in chosen("estimators", CAPPED):
+                for on in chosen("on", ["threads", "workers"]):
+                    figures = in_child(fit_and_write, name, folder, on == "workers", group=group)
+                    row(name, on, *figures)
         finally:
             while (group / "cgroup.procs").read_text():  # a cluster's helpers outlive it briefly
                 time.sleep(0.1)
