@@ -69,7 +69,7 @@ def _width(levels: FloatArray, counts: FloatArray, heap: int, scale: float) -> f
 
 
 def _first_mode(levels: FloatArray, counts: FloatArray) -> int:
-    """How many levels lie before the first valley. Beyond it is another cluster, and not a tail.
+    """How many levels lie up to the first valley's floor. Beyond it is another cluster.
 
     Bins that double in width hold ever fewer rows of a tail, however thinly those are spread.
     """
@@ -78,5 +78,8 @@ def _first_mode(levels: FloatArray, counts: FloatArray) -> int:
     rises = np.flatnonzero(
         totals - np.minimum.accumulate(totals) > _SIGNIFICANCE * np.sqrt(2 * totals)
     )
-    valley = totals[: rises[0]].argmin() if len(rises) else len(totals)
-    return 1 + int(np.searchsorted(bins, valley))
+    if not len(rises):
+        return len(levels)
+    valley = totals[: rises[0]].argmin()
+    first, end = 1 + np.searchsorted(bins, [valley, valley + 1])
+    return int(first + counts[first:end].argmin() + 1 if end > first else first)

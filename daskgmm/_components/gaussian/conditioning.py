@@ -121,7 +121,8 @@ class DenseConditioner:
         squares = np.einsum("kdn,kdn->kn", gradients, centred)
         log_density = self.log_peaks[:, None] + log_volumes - squares / 2
         means = centres + centred - gradients * variances
-        return log_density, means, np.sqrt(variances), log_volumes + missing.sum(axis=0) / 2
+        sds = np.sqrt(np.broadcast_to(variances, means.shape))  # tied clusters have one in all
+        return log_density, means, sds, log_volumes + missing.sum(axis=0) / 2
 
 
 @dataclass(frozen=True)
