@@ -202,9 +202,8 @@ class Automatic(Start):
         """Splits and merges on growing batches, for as long as that clearly gains."""
         summary, size = self.partitioner.summary, float(effort.batch_rows)
         allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * self.k
-        chances = min(
-            effort.cheap_steps(min(int(size), len(summary.sample))) // ROUND_STEPS, _CHANCES
-        )
+        cheap_rounds = effort.cheap_steps(min(int(size), len(summary.sample))) // ROUND_STEPS
+        chances = min(cheap_rounds, _CHANCES)
         # In one column the merged cells are nearly the best, so many columns share their rounds.
         for attempt in range(math.ceil(_MOST_ROUNDS * (effort.share if summary.d == 1 else 1))):
             rng = self.partitioner.rng("round", self.k, attempt)
@@ -217,7 +216,8 @@ class Automatic(Start):
                 size *= _BATCH_GROWTH
             elif size < enough and len(batch) < len(summary.sample):
                 size = enough
-            elif chances:  # the cuts and the probes are random, and may have missed
+            # The cuts and the probes are random, and may have missed.
+            elif chances and not self._is_adequate(mixture):
                 chances -= 1
             else:
                 break
@@ -227,7 +227,8 @@ class Automatic(Start):
         self, effort: Effort, batch: Sample, mixture: Mixture, rng: np.random.Generator
     ) -> tuple[Mixture, float]:
         """The better of the mixture and its rearrangement, and what the latter gains per row."""
-        steps = _LONG_TRIAL_STEPS if effort.is_tiny(len(batch)) else _TRIAL_STEPS
+        is_long = effort.is_tiny(len(batch)) and not self.adequate
+        steps = _LONG_TRIAL_STEPS if is_long else _TRIAL_STEPS
         m_step, before = MStep(effort.model), tried(effort, batch, mixture, steps)
         try:
             larger = grown(m_step, batch, before.mixture, self.partitioner, rng)
