@@ -1,10 +1,13 @@
 """Each page's Python blocks run, top to bottom."""
 
+import inspect
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import daskgmm
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -21,3 +24,11 @@ def test_code_samples(page, tmp_path, monkeypatch):
     for block in PAGES[page]:
         exec(compile(block, page, "exec"), namespace)
     plt.close("all")
+
+
+@pytest.mark.parametrize("name", [name for name in daskgmm.__all__ if name[0].isupper()])
+def test_help_describes_every_parameter(name):
+    kind = getattr(daskgmm, name)
+    arguments = inspect.getdoc(kind).partition("Attributes:")[0]
+    described = re.findall(r"^ {4}(\w+): ", arguments, re.MULTILINE)
+    assert sorted(described) == sorted(inspect.signature(kind).parameters)

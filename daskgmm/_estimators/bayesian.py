@@ -25,6 +25,8 @@ from daskgmm._estimators.constraints import (
     POSITIVE,
     one_of,
 )
+from daskgmm._estimators.docstrings import with_parameters_of
+from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
 from daskgmm._estimators.saving import saved
 from daskgmm._model import codec
@@ -36,13 +38,13 @@ from daskgmm._types import FloatArray, IntArray, checked
 
 
 @saved
+@with_parameters_of(GaussianMixture)
 class BayesianGaussianMixture(MixtureEstimator):
     """A Gaussian mixture by variational inference, which empties the components it does not need.
 
     It scores rows as scikit-learn's does. Weights count as rows, so their nonzero values must
     average at least 1; large ones are scaled down, since they are not that much evidence.
-    Parameters that are not listed here are `GaussianMixture`'s; `tol` is in
-    log-likelihood per row, as there.
+    It shares its other parameters with `GaussianMixture`.
 
     Args:
         n_components: The most components to use.

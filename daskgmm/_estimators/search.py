@@ -25,6 +25,7 @@ from daskgmm._estimators.constraints import (
     POSITIVE,
     one_of,
 )
+from daskgmm._estimators.docstrings import with_parameters_of
 from daskgmm._estimators.members import (
     MAX_VALUES,
     Member,
@@ -43,12 +44,13 @@ _DEAR_LEVELS = 0.2  # a clear cluster may gain no more log-likelihood per row th
 
 
 @saved
+@with_parameters_of(GaussianMixture)
 class GaussianMixtureSearch(MixtureEstimator):
     """Fits a grid of mixtures in the same scans, and predicts as the best.
 
     Weights count as rows, so their nonzero values must average at least 1. Large or fractional
-    ones, such as a survey's, count in the criteria as the effective number of rows. Parameters
-    that are not listed here are `GaussianMixture`'s, and hold for every candidate.
+    ones, such as a survey's, count in the criteria as the effective number of rows. The
+    parameters that it shares with `GaussianMixture` hold for every candidate.
 
     Args:
         n_components: One count, or any sequence of them.
@@ -64,8 +66,7 @@ class GaussianMixtureSearch(MixtureEstimator):
         results_: A pandas frame with one row a candidate, in the grid's order: `n_components`,
             `covariance_type`, `log_likelihood` (the total), `n_parameters`, `bic`, `aic`, `icl`,
             `converged`, and a `note` if it failed, collapsed, stopped early or is about as good as
-            the best. A grid with
-            "factor" adds `n_factors`, and one with noise `noise`.
+            the best. A grid with "factor" adds `n_factors`, and one with noise `noise`.
         n_passes_: Scans over all rows, for all candidates together.
     """
 
