@@ -81,5 +81,7 @@ def _first_mode(levels: FloatArray, counts: FloatArray) -> int:
     if not len(rises):
         return len(levels)
     valley = totals[: rises[0]].argmin()
+    if valley == 0:  # the lowest value stands alone, and has no tail
+        return 1
     first, end = 1 + np.searchsorted(bins, [valley, valley + 1])
     return int(first + counts[first:end].argmin() + 1 if end > first else first)

@@ -10,6 +10,7 @@ from benchmarks.clusters import MISLEADING, survey, weak_items
 from benchmarks.data import blobs
 from benchmarks.quality import outcome
 from daskgmm import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
+from daskgmm._summaries.heaps import heap_bound
 
 LEAST_ARI = {
     "questionnaire": 0.8,
@@ -162,3 +163,9 @@ def test_a_catalogues_values_still_form_clusters():
     found = GaussianMixture(3, random_state=15).fit(X)
     assert adjusted_rand_score(np.digitize(price, [100, 250]), found.predict(X)) > 0.99
     assert (found.covariances_[:, 0, 0] < price.var() / 4).all()
+
+
+def test_a_heap_on_the_lowest_value_keeps_its_bound_beside_a_dip():
+    levels, counts = np.arange(12.0), np.array([300.0, 60, *[150] * 10])
+    corners, least_sds = heap_bound(levels, counts, sd=3.5, scale=3.5, is_count=True)
+    assert np.interp(0, corners, least_sds) > 1
