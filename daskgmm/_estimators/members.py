@@ -16,9 +16,9 @@ from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import FitResult, FitSpec
 from daskgmm._em.tables import Fittable
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.input.schema import Schema, each_column
 from daskgmm._engine.scan.memory import free_memory
-from daskgmm._engine.warning import each_column, warn
+from daskgmm._engine.warning import warn
 from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType

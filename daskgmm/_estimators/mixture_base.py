@@ -22,9 +22,9 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, FitSpec, Start
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._engine.input.schema import Schema
+from daskgmm._engine.input.schema import Schema, each_column
 from daskgmm._engine.output.filling import fill_missing
-from daskgmm._engine.warning import each_column, warn
+from daskgmm._engine.warning import warn
 from daskgmm._estimators import questions
 from daskgmm._estimators.constraints import (
     AUTO,

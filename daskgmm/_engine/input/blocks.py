@@ -14,8 +14,7 @@ from daskgmm._encoding.levels import Factorized, Levels
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.foreign import with_missing
 from daskgmm._engine.input.inspection import first_rows, with_other_problems
-from daskgmm._engine.input.schema import Schema, is_text, numbers, type_problem
-from daskgmm._engine.warning import each_column
+from daskgmm._engine.input.schema import Schema, each_column, is_text, numbers, type_problem
 from daskgmm._kernels.columns import add_power_sums
 from daskgmm._types import BoolArray, FloatArray, Groups, InputError, Rows
 

@@ -366,3 +366,8 @@ def _repeated(names: Sequence[Hashable]) -> list[Hashable]:
 
 def _listed(names: Sequence[Hashable]) -> str:
     return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+
+
+def each_column(names: Sequence[Hashable]) -> str:
+    """The subject of a sentence about one column or several. Its verb is always singular."""
+    return ("Column " if len(names) == 1 else "Each of the columns ") + _listed(names)
