@@ -99,9 +99,9 @@ class Automatic(Start):
     def persevere(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Further rounds on the whole sample, in which each challenger may converge."""
         effort, summary = self._effort(m_step.model), self.partitioner.summary
-        batch = summary.batch(len(summary.sample), self.partitioner.rng("all"))
         if self.k == 1 or self.adequate or self._is_thin(effort) or not effort.can_merge:
             return mixture
+        batch = summary.batch(len(summary.sample), self.partitioner.rng("all"))
         best, failures = tried(effort, batch, mixture, 0), 0
         n_rounds = int(
             effort.allowance(summary.n_rows) / effort.step_work(len(batch)) / ROUND_STEPS
