@@ -15,6 +15,9 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 
 FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 
+# The most floats in a temporary array. Larger work is done in pieces, which stay in the cache.
+PIECE_VALUES = 2**19
+
 NOISE = -1  # the cluster of a row that belongs to the background
 
 # What users pass and get: NumPy, pandas or Dask, or the name of a column.
