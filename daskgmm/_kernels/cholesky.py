@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from contextlib import suppress
-
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from daskgmm._types import FloatArray
 
-# NumPy inverts a whole stack in one call, but does not know that the matrices are triangular.
-# That is faster than two LAPACK calls for each matrix only if they are small and there are several.
-_MOST_STACKED_FEATURES = 10
-_LEAST_STACKED_MATRICES = 8
-# With far more matrices, a few NumPy calls for each cell of them all are faster still.
-_LEAST_MATRICES_A_FEATURE = 50
+# For very many small matrices, a few NumPy calls for each cell of them all are faster than two
+# LAPACK calls for each matrix.
+_MOST_FEATURES_BY_CELL = 10
+_LEAST_MATRICES_A_FEATURE = 20
 
 
 def factorize(covariances: FloatArray) -> FloatArray:
@@ -26,25 +21,25 @@ def factorize(covariances: FloatArray) -> FloatArray:
     k, d, _ = factors.shape
     if not d:
         return factors
-    if d <= _MOST_STACKED_FEATURES and k >= _LEAST_MATRICES_A_FEATURE * d:
-        by_cell = _cell_by_cell(factors)
-        if np.isfinite(by_cell).all():
-            return by_cell
-    if d <= _MOST_STACKED_FEATURES and k >= _LEAST_STACKED_MATRICES:
-        with suppress(np.linalg.LinAlgError):  # the loop below finds the matrix that is at fault
-            roots = np.linalg.cholesky(factors, upper=True)
-            if np.isfinite(roots).all():
-                return np.linalg.inv(roots)
-    for j, matrix in enumerate(factors.mT):  # LAPACK overwrites a transpose without copying it
-        root, failed = dpotrf(matrix, lower=True, overwrite_a=True)
-        if failed or not math.isfinite(sum(root.diagonal().tolist())):
-            raise np.linalg.LinAlgError(f"Covariance matrix {j} is not positive definite.")
-        dtrtri(root, lower=True, overwrite_c=True)
+    if d <= _MOST_FEATURES_BY_CELL and k >= _LEAST_MATRICES_A_FEATURE * d:
+        factors = _cell_by_cell(factors)
+    else:
+        # LAPACK overwrites a transpose without copying it. Keywords would double a call's time.
+        lower, clean, unit_diagonal, overwrite = True, True, False, True
+        for matrix in factors.mT:
+            _, failed = dpotrf(matrix, lower, clean, overwrite)
+            dtrtri(matrix, lower, unit_diagonal, overwrite)
+            if failed:
+                matrix.fill(np.nan)
+    positive = factors.diagonal(0, 1, 2) > 0
+    if np.count_nonzero(positive) < k * d:
+        j = positive.all(axis=1).argmin()
+        raise np.linalg.LinAlgError(f"Covariance matrix {j} is not positive definite.")
     return factors
 
 
 def _cell_by_cell(covariances: FloatArray) -> FloatArray:
-    """Σ = RᵀR, and then U = R⁻¹. A matrix that is not positive definite gets NaN or infinity."""
+    """Σ = RᵀR, and then U = R⁻¹. A matrix that is not positive definite gets a NaN pivot."""
     cells = covariances.transpose(1, 2, 0).copy()
     d, inverse = len(cells), np.zeros(cells.shape)
     with np.errstate(all="ignore"):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from daskgmm._kernels.layout import rows_at
 from daskgmm._kernels.levels import NO_LOOKUP, Lookup
 from daskgmm._kernels.loader import compiled
 from daskgmm._kernels.results import SweepResult, Wanted
@@ -72,11 +72,7 @@ class Kernel(BaseKernel):
     def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
         _check_components(form, constants, means, factors)
         self.k, self.d = means.shape
-        self._density = form, constants, means, factors
-
-    @cached_property
-    def _sweeper(self) -> Any:
-        return compiled().Sweeper(*self._density)
+        self._sweeper = compiled().Sweeper(form, constants, means, factors)
 
 
 def weighted_moments(
@@ -94,11 +90,10 @@ def weighted_moments(
             f"The responsibilities must be a CSR array of shape {(k, len(values))}, "
             f"not {resp.format.upper()} of shape {resp.shape}."
         )
-    weight, first = np.zeros(k), np.zeros((k, d))
+    weight, first = resp @ np.ones(len(values)), np.zeros((k, d))
     dense = form in (TRIANGULAR, SHARED)
     second = np.zeros((1 if form == SHARED else k, d, d) if dense else (k, d))
     for j, shares, centred in centred_members(values, resp, centres):
-        weight[j] += shares.sum()
         first[j] += shares @ centred
         if dense:
             centred *= np.sqrt(shares)[:, None]
@@ -116,7 +111,9 @@ def centred_members(
     for j, (start, stop) in enumerate(pairwise(resp.indptr.tolist())):
         for at in range(start, stop, size):
             piece = slice(at, min(at + size, stop))
-            yield j, resp.data[piece], values[resp.indices[piece]] - centres[j]
+            centred = rows_at(values, resp.indices[piece]).astype(float, copy=False)
+            centred -= centres[j]
+            yield j, resp.data[piece], centred
 
 
 def _check_form_and_means(form: int, means: FloatArray) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, IntArray
 
 PANEL = 4  # columns of a matrix whose products with a row are summed together, in registers
 _PANEL_ROW = np.dtype((np.void, 8 * PANEL))
@@ -20,6 +20,11 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
+def rows_at(values: FloatArray, rows: IntArray) -> FloatArray:
+    """`values[rows]`. `take` is faster in C order, but in any other it first copies all rows."""
+    return values.take(rows, 0) if values.flags.c_contiguous else values[rows]
+
+
 def width_of(d: int) -> int:
     """d, rounded up to whole panels."""
     return d + -d % PANEL
@@ -30,10 +35,10 @@ def in_panels(matrices: FloatArray) -> FloatArray:
     k, d, _ = matrices.shape
     panels = np.zeros((k, width_of(d) // PANEL, d, PANEL))
     whole, rest = divmod(d, PANEL)
-    by_row = panels.transpose(0, 2, 1, 3)
     if whole:  # as one item, a panel's row is copied several times faster
-        given = np.ascontiguousarray(matrices, float)[:, :, : d - rest]
-        by_row[:, :, :whole].view(_PANEL_ROW)[..., 0] = given.view(_PANEL_ROW)
+        given, shape = np.ascontiguousarray(matrices, float), (k, whole, d)
+        rows = np.ndarray(shape, _PANEL_ROW, given, 0, (8 * d * d, 8 * PANEL, 8 * d))
+        np.ndarray(shape, _PANEL_ROW, panels, 0, panels.strides[:3])[:] = rows
     if rest:
-        by_row[:, :, whole, :rest] = matrices[:, :, d - rest :]
+        panels[:, whole, :, :rest] = matrices[:, :, d - rest :]
     return panels

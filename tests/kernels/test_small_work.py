@@ -124,7 +124,7 @@ def test_overlaps(share):
     assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("k", [3, 20])
+@pytest.mark.parametrize("k", [3, 60])
 @pytest.mark.parametrize("d", [1, 2, 3, 8, 30, 70])
 def test_factorize(k, d):
     mixture = Gaussians.random(np.random.default_rng(d), "full", k, d)

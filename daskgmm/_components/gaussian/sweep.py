@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from daskgmm._components.component import Posterior
 from daskgmm._components.conditional import Conditional
@@ -29,8 +29,12 @@ class GaussianSweep:
     ) -> None:
         self._offsets, self._condition = offsets, partial(condition, parameters)
         self._means, self._structure = parameters.means, parameters.structure
-        constants = offsets + parameters.log_peaks
-        self._kernel = Kernel(self._structure.form, constants, self._means, parameters.factors)
+        self._parameters = parameters
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        constants, factors = self._offsets + self._parameters.log_peaks, self._parameters.factors
+        return Kernel(self._structure.form, constants, self._means, factors)
 
     def evaluate(
         self, rows: Rows, lookup: Lookup, statistics: bool, scores: bool, proba: bool, rough: bool

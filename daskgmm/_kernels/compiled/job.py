@@ -13,15 +13,16 @@ from daskgmm._kernels.compiled.layout import ByRow, SingleArray, Sums
 from daskgmm._kernels.compiled.pairs import Batch
 from daskgmm._kernels.compiled.screened import Limits, Screen
 from daskgmm._kernels.compiled.terms import terms_of
+from daskgmm._kernels.layout import rows_at
 from daskgmm._kernels.levels import Lookup
 from daskgmm._kernels.results import SweepResult, Wanted
 from daskgmm._types import FloatArray, IntArray, Rows
 
 _NO_VECTOR, _NO_MATRIX, _NO_MATRICES = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
-_NO_SINGLES = np.empty((0, 0), np.float32)
+_NO_SINGLES, _NO_LABELS = np.empty((0, 0), np.float32), np.empty(0, np.int64)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Job:
     values: Any  # (n, d), in float64 or float32
     weights: FloatArray  # (n,), or empty for a weight of 1
@@ -48,9 +49,9 @@ class Job:
         else:
             sums = Sums(totals, _NO_VECTOR, _NO_MATRIX, _NO_MATRICES)
         by_row = ByRow(
-            log_density=np.empty(n if wanted.scores else 0),
-            labels=np.empty(n if wanted.scores or wanted.only_labels else 0, np.int64),
-            proba=np.zeros((n if wanted.proba else 0, k)),
+            np.empty(n) if wanted.scores else _NO_VECTOR,
+            np.empty(n, np.int64) if wanted.scores or wanted.only_labels else _NO_LABELS,
+            np.zeros((n if wanted.proba else 0, k)),
         )
         return cls(values, weights, lookup, margin, sums, by_row)
 
@@ -83,8 +84,7 @@ class Job:
         """A job for some rows, which adds to the same sums. Its results by row are copied back."""
         shapes = ((len(rows) if len(out) else 0, *out.shape[1:]) for out in self.by_row)
         by_row = ByRow._make(map(np.zeros, shapes, (out.dtype for out in self.by_row)))
-        # `take` is the faster on rows in C order, but would first copy all rows in any other.
-        values = self.values.take(rows, 0) if self.values.flags.c_contiguous else self.values[rows]
+        values = rows_at(self.values, rows)
         weights = self.weights[rows] if len(self.weights) else self.weights
         lookup = self.lookup.only(rows)
         yield replace(self, values=values, weights=weights, lookup=lookup, by_row=by_row)
@@ -103,14 +103,6 @@ class Job:
         entropy: FloatArray | float,
         imputed: FloatArray,
     ) -> SweepResult:
-        likelihood, label_entropy = self.sums.totals if len(self.sums.totals) else (np.nan, np.nan)
-        found = (
-            likelihood,
-            label_entropy,
-            self.sums.weight,
-            *moments,
-            *self.by_row,
-            entropy,
-            imputed,
-        )
+        totals = self.sums.totals.tolist() or (np.nan, np.nan)
+        found = *totals, self.sums.weight, *moments, *self.by_row, entropy, imputed
         return SweepResult._make(found)

@@ -14,6 +14,7 @@ same relative error.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -21,7 +22,6 @@ from numba import types
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
 from daskgmm._kernels.compiled.forms import Shared
 from daskgmm._kernels.compiled.layout import Components, Sums, pitch_of
-from daskgmm._kernels.compiled.sweep import ROUNDED
 from daskgmm._kernels.compiled.vectors import LANES, load_register, store
 from daskgmm._kernels.layout import PANEL
 from daskgmm._types import FloatArray
@@ -37,19 +37,20 @@ _LEAST_CELLS = 50_000  # n k d, from which the gain repays the check
 
 def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> Components | None:
     """The components in float32, unless that would be too coarse or gain nothing."""
-    means = components.means
+    constants, means, panels, scales, origin, white_means, _ = components
     if isinstance(components, Shared) or n * len(means) * d < _LEAST_CELLS:
         return None
-    if components.panels.size and n < _LEAST_ROWS_A_FEATURE * d:
+    if panels.size and n < _LEAST_ROWS_A_FEATURE * d:
         return None
-    if len(weights) and not 1 / _RANGE < weights.max() < _RANGE:
+    if len(weights) and not 1 / _RANGE < weights[weights.argmax()] < _RANGE:
         return None
-    spare = np.empty((d + 2 if components.panels.size else 0, pitch_of(d)))
+    spare = np.empty((d + 2 if panels.size else 0, pitch_of(d)))
     if not _is_accurate(Components(*components), d, spare):
         return None
-    centre = means[components.origin]
-    fields = components._asdict() | {"means": means - centre, "centre": centre}
-    return type(components)(**fields | {name: fields[name].astype(np.float32) for name in ROUNDED})
+    centre = means[origin]
+    exact = constants, means - centre, panels, scales, white_means
+    rounded: list[Any] = [each.astype(np.float32) for each in exact]
+    return components._make([*rounded[:-1], origin, rounded[-1], centre])
 
 
 def finish_roughly(components: Components, sums: Sums) -> bool:

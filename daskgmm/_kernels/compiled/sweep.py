@@ -34,7 +34,7 @@ from daskgmm._kernels.compiled.vectors import (
 )
 from daskgmm._types import FloatArray
 
-ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
+_ROUNDED = "constants", "means", "panels", "scales", "white_means"  # for a sweep in float32
 
 _log_joint, _add_moments = method("log_joint"), method("add_moments")
 _add_terms, _count_levels = method("add_to_tile"), method("count_tile")
@@ -107,7 +107,7 @@ def _sweep(
 
 
 def _kernel(form: type, terms: type, in_float32: bool) -> Callable[..., None]:
-    components = grouped(form, ROUNDED if in_float32 else ())
+    components = grouped(form, _ROUNDED if in_float32 else ())
     buffers = grouped(Buffers, Buffers._fields[:-1] if in_float32 else ())
     results = grouped(Sums), grouped(ByRow)
     return kernel(*ROWS, grouped(terms), components, buffers, *results, types.intp)(_sweep)
