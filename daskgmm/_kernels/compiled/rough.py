@@ -50,7 +50,8 @@ def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> C
     centre = means[origin]
     exact = constants, means - centre, panels, scales, white_means
     rounded: list[Any] = [each.astype(np.float32) for each in exact]
-    return components._make([*rounded[:-1], origin, rounded[-1], centre])
+    constants, means, panels, scales, white_means = rounded
+    return type(components)(constants, means, panels, scales, origin, white_means, centre)
 
 
 def finish_roughly(components: Components, sums: Sums) -> bool:
