@@ -197,11 +197,13 @@ def signed_log_x(ax: Axes, low: float, high: float) -> None:
 
 
 def number(value: float, digits: int) -> str:
-    """With so many significant digits, but a large one in full."""
-    text = (
-        f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
-    )
-    return text.replace("-", "−")
+    """With so many significant digits, but a large one in full.
+
+    Four digits get no comma, since they may be a year or a time of day.
+    """
+    comma = "," if abs(value) >= 9999.5 else ""
+    form = ".0f" if 10 ** (digits - 1) <= abs(value) < 1e15 else f".{digits}g"
+    return f"{value + 0.0:{comma}{form}}".replace("-", "−")
 
 
 def percent(share: float) -> str:

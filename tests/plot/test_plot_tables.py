@@ -158,9 +158,11 @@ def test_profile_of_many_clusters_noise_and_times():
     table = blobs(600)[0]
     table["day"] = pd.Timestamp("2020") + pd.to_timedelta((table["a"] > 3) * 31, "D")
     table["wait"] = pd.to_timedelta((table["b"] > 3) * 90, "s")
+    table["year"] = 1989 + (table["a"] > 3) * 12
     table.loc[:29, ["a", "b"]] = np.random.default_rng(0).uniform(-40, 40, (30, 2))
     model = GaussianMixture(3, noise=True, columns=["a", "b"], random_state=0).fit(table)
-    lines = texts(plot.profile(model, table))
+    lines = texts(plot.profile(model, table, top=5))
+    assert "median year: 2001 (all: 1989)" in lines
     assert "median day: 2020-02-01 (all: 2020-01-01)" in lines
     assert "median wait: 00:01:30 (all: 00:00:00)" in lines
     assert sum(line.startswith("Noise: ") for line in lines) == 1
