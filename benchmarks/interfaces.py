@@ -1,7 +1,8 @@
 """Every public method on every kind of input: python -m benchmarks.interfaces [section ...]
 
 A section is an estimator. `--inputs=NumPy,Client`, `--sizes=large` and `--methods=fit,predict`
-narrow it further. A lazy result is computed, and then dropped where it is.
+narrow it further. A lazy result is computed, and then dropped where it is. The run ends with the
+calls that are furthest from their floors.
 
 The floor is a bare read of the input, plus one kernel pass for each of the model's mixtures on all
 cores. A peer is scikit-learn's nearest method on NumPy, which is timed at the small size alone.
@@ -44,7 +45,9 @@ from daskgmm._types import Rows
 
 SIZES = {"small": 1_000, "large": 1_000_000}
 INPUTS = "NumPy", "pandas", "polars", "Dask array", "Parquet", "Client"
+ARRAYS = "NumPy", "Dask array"
 ROWS_A_PARTITION = 250_000
+ROWS_FOR_KERNELS = 25_000
 ROUNDING = {
     "temp": 0.18,
     "dewp": 0.18,
@@ -54,7 +57,8 @@ ROUNDING = {
     "pressure": 0.1,
 }
 MISSING = 0.05  # of the cells that `impute` gets
-PATIENCE, MOST_RUNS = 0.25, 7  # a call is repeated until it has had these seconds, or these runs
+PATIENCE, MOST_RUNS = 0.05, 7  # a call is repeated until it has had these seconds, or these runs
+WORST_GAPS = 5  # that are listed for each size, once among the fits and once among the other calls
 
 # The methods that read rows. Each takes the model and an `Input`.
 ON_ROWS = {
@@ -91,32 +95,37 @@ def weather(n):
 class Input:
     """The weather in one kind of container."""
 
-    def __init__(self, kind, n, folder, model=None):
-        self.kind, self.folder = kind, Path(tempfile.mkdtemp(dir=folder))
-        self.table, months = weather(n)
+    def __init__(self, kind, n):
+        self.kind, (self.table, months) = kind, weather(n)
         absent = np.random.default_rng(1).random(self.table.shape) < MISSING
-        self.incomplete = self.contain(self.table.mask(absent), "incomplete")
-        both = self.contain(self.table.assign(month=months), "both")
-        if kind in ("NumPy", "Dask array"):
-            self.X, self.y = self.contain(self.table, "X"), both[:, -1].astype(int)
+        self.incomplete = self.contain(self.table.mask(absent))
+        self.with_month = self.contain(self.table.assign(month=months))
+        if kind in ARRAYS:
+            self.X, self.y = self.contain(self.table), self.with_month[:, -1].astype(int)
         else:
-            self.X, self.y = both[list(ROUNDING)], both["month"]
-        if isinstance(model, daskgmm.PerGroup):  # the month is the key
-            self.X = both
-        self.transformed = None
+            self.X, self.y = self.with_month[list(ROUNDING)], self.with_month["month"]
 
-    def contain(self, table, name):
-        if self.kind in ("NumPy", "Dask array"):
+    def for_model(self, model):
+        """With what this model's methods read, which must have been fitted to a frame."""
+        own = copy.copy(self)
+        if isinstance(model, daskgmm.PerGroup):  # the month is the key
+            own.X = self.with_month
+        if hasattr(model, "inverse_transform"):
+            own.transformed = self.contain(model.transform(self.table))
+        return own
+
+    def contain(self, table):
+        if self.kind in ARRAYS:
             array = np.ascontiguousarray(table)
             lazy = partial(da.from_array, chunks=(ROWS_A_PARTITION, -1), name=False)
             return array if self.kind == "NumPy" else lazy(array)
         if self.kind in ("pandas", "polars"):
             return table if self.kind == "pandas" else pl.from_pandas(table)
+        folder = new_folder()
         for start in range(0, len(table), ROWS_A_PARTITION):
-            (self.folder / name).mkdir(exist_ok=True)
             part = table.iloc[start : start + ROWS_A_PARTITION]
-            part.to_parquet(self.folder / name / f"{start:09}.parquet", use_dictionary=False)
-        return dd.read_parquet(self.folder / name)
+            part.to_parquet(folder / f"{start:09}.parquet", use_dictionary=False)
+        return dd.read_parquet(folder)
 
     def labels_for(self, model):
         return self.y if isinstance(model, daskgmm.GMMClassifier) else None
@@ -125,6 +134,15 @@ class Input:
         if isinstance(self.X, dd.DataFrame):  # under a new name, or a cluster might still hold it
             return self.X.map_partitions(lambda part, _: len(part), uuid4().hex, meta=(None, int))
         return self.X if dask.is_dask_collection(self.X) else np.asarray(self.X)
+
+
+@cache
+def input_of(kind, n):
+    return Input(kind, n)
+
+
+def new_folder():
+    return Path(RESOURCES.enter_context(tempfile.TemporaryDirectory()))
 
 
 @contextmanager
@@ -177,9 +195,9 @@ def kernel_pass(model, table):
     return job
 
 
-def without_rows(model, n, folder):
+def without_rows(model, n):
     """The other methods: ours, what it is set beside, and a job that does that."""
-    path, d = Path(folder) / "model", len(ROUNDING)
+    path, d = new_folder() / "model", len(ROUNDING)
     model.save(path)
     pickled = pickle.dumps(model)
     normal = "normal draws", lambda: np.random.default_rng(0).standard_normal((n, d))
@@ -228,36 +246,32 @@ def shown(time, floor=None):
     return text if floor is None else f"{text} ({shown(time / floor)}×)"
 
 
-def time_inputs(models, methods, n, folder):
-    """A column for each input: its floor, then each method."""
+def time_inputs(models, methods, n):
+    """For each input: its name, its floor, and the time of each method."""
     kernel = milliseconds(kernel_pass(models["frame"], weather(n)[0]))
     for kind in chosen("inputs", INPUTS):
-        model = models["array" if kind in ("NumPy", "Dask array") else "frame"]
-        data = Input(kind, n, folder, model)
-        if has(model, "inverse_transform"):
-            parts = models["frame"].transform(data.table)
-            data.transformed = data.contain(parts, "transformed")
+        model = models["array" if kind in ARRAYS else "frame"]
+        data = input_of(kind, n).for_model(models["frame"])
         with scheduler_for(kind):
             if kind == "Client":  # each worker loads the kernels
-                cluster().run(warm_up, models["frame"], methods, folder)
+                cluster().run(warm_up, models["frame"], methods, n)
             finish(data.read())  # the first read also imports
             floor = kernel + milliseconds(data.read)
             times = [milliseconds(partial(ON_ROWS[name], model, data)) for name in methods]
-        yield [kind, shown(floor), *(shown(time, floor) for time in times)]
+        yield kind, floor, times
 
 
-def warm_up(model, methods, folder):
+def warm_up(model, methods, n):
+    """On enough rows to load the kernels that n rows need."""
     warnings.simplefilter("ignore")  # on a worker too
-    data = Input("pandas", SIZES["small"], folder, model)
-    if has(model, "inverse_transform"):
-        data.transformed = model.transform(data.X)
+    data = input_of("pandas", min(n, ROWS_FOR_KERNELS)).for_model(model)
     for name in methods:
-        if not name.startswith("fit_"):
+        if not name.startswith("fit"):
             ON_ROWS[name](model, data)
 
 
-def time_peer(peer, methods, folder):
-    data = Input("NumPy", SIZES["small"], folder)
+def time_peer(peer, methods):
+    data = input_of("NumPy", SIZES["small"])
     labels = [data.y] if isinstance(peer, QuadraticDiscriminantAnalysis) else []
     peer.fit(data.X, *labels)
     yield from ("Peer", "")
@@ -267,29 +281,39 @@ def time_peer(peer, methods, folder):
         yield shown(milliseconds(partial(method, *arguments))) if method else ""
 
 
-def report(template, peer=None):
-    folder = RESOURCES.enter_context(tempfile.TemporaryDirectory())
+def fitted(template, n):
+    """A model for frames, and one for arrays, whose columns have no names."""
+    table, months = weather(n)
+    labels = months if isinstance(template, daskgmm.GMMClassifier) else None
+    for_arrays = clone(template)
+    if isinstance(template, daskgmm.PerGroup):
+        table, for_arrays = table.assign(month=months), for_arrays.set_params(by=len(ROUNDING))
+    return {
+        "frame": clone(template).fit(table, labels),
+        "array": for_arrays.fit(table.to_numpy(), labels),
+    }
+
+
+def report(section, template, peer=None):
     for size in chosen("sizes", SIZES):
         n = SIZES[size]
-        table, months = weather(n)
-        labels = months if isinstance(template, daskgmm.GMMClassifier) else None
-        for_arrays = clone(template)
-        if isinstance(template, daskgmm.PerGroup):
-            table, for_arrays = table.assign(month=months), for_arrays.set_params(by=len(ROUNDING))
-        models = {
-            "frame": clone(template).fit(table, labels),
-            "array": for_arrays.fit(table.to_numpy(), labels),
-        }
-        others = without_rows(models["frame"], n, folder)
+        models = fitted(template, n)
+        others = without_rows(models["frame"], n)
         methods = chosen("methods", methods_on_rows(template, others))
         if size == "large":  # these only call two others, and would take half of a run
             methods = [name for name in methods if not name.startswith("fit_")]
-        warm_up(models["frame"], methods, folder)
+        warm_up(models["frame"], methods, n)
 
         print(f"ms for {n:,} rows, and times the floor\n")
-        columns = [["Method", "floor", *methods], *time_inputs(models, methods, n, folder)]
+        columns = [["Method", "floor", *methods]]
+        for kind, floor, times in time_inputs(models, methods, n):
+            columns.append([kind, shown(floor), *(shown(time, floor) for time in times)])
+            GAPS.extend(
+                (n, section, name, kind, time, floor)
+                for name, time in zip(methods, times, strict=True)
+            )
         if peer is not None and size == "small":
-            columns.append(list(time_peer(peer, methods, folder)))
+            columns.append(list(time_peer(peer, methods)))
         names, *lines = zip(*columns, strict=True)
         header(*names)
         for line in lines:
@@ -302,55 +326,75 @@ def report(template, peer=None):
         print()
 
 
+def report_worst_gaps():
+    """A fit takes several passes, so fits are ranked apart. Each method is listed once."""
+    calls = pd.DataFrame(GAPS, columns=["rows", "section", "method", "input", "ms", "floor"])
+    calls = calls[~calls["method"].str.startswith("fit_")]
+    calls = calls.loc[(calls["floor"] / calls["ms"]).sort_values().index]
+    calls = calls.drop_duplicates(["rows", "section", "method"])
+    print("\nFurthest from the floor\n")
+    header("Rows", "Estimator", "Method", "Input", "ms")
+    for _, own in calls.groupby(["rows", calls["method"] == "fit"]):
+        for n, *names, time, floor in own.head(WORST_GAPS).itertuples(index=False):
+            row(f"{n:,}", *names, shown(time, floor))
+
+
 def mixture():
     """GaussianMixture(8), beside scikit-learn's"""
-    options = {"n_components": 8, "random_state": 0}
-    report(daskgmm.GaussianMixture(**options, **QUIET), sklearn.mixture.GaussianMixture(**options))
+    peer = sklearn.mixture.GaussianMixture(8, random_state=0)
+    report("mixture", daskgmm.GaussianMixture(8, **OPTIONS), peer)
 
 
 def bayesian():
     """BayesianGaussianMixture(8), beside scikit-learn's"""
-    options = {"n_components": 8, "random_state": 0}
-    peer = sklearn.mixture.BayesianGaussianMixture(**options)
-    report(daskgmm.BayesianGaussianMixture(**options, **QUIET), peer)
+    peer = sklearn.mixture.BayesianGaussianMixture(n_components=8, random_state=0)
+    report("bayesian", daskgmm.BayesianGaussianMixture(8, **OPTIONS), peer)
 
 
 def search():
     """GaussianMixtureSearch over 2, 4 and 8 components, full and diagonal"""
     types = "full", "diag"
-    report(daskgmm.GaussianMixtureSearch((2, 4, 8), covariance_type=types, random_state=0, **QUIET))
+    report("search", daskgmm.GaussianMixtureSearch((2, 4, 8), covariance_type=types, **OPTIONS))
 
 
 def clusterer():
     """GMMClusterer, which chooses the number of clusters"""
-    report(daskgmm.GMMClusterer(random_state=0, **QUIET))
+    report("clusterer", daskgmm.GMMClusterer(**OPTIONS))
 
 
 def classifier():
     """GMMClassifier of the 12 months, beside QuadraticDiscriminantAnalysis"""
-    report(daskgmm.GMMClassifier(random_state=0, **QUIET), QuadraticDiscriminantAnalysis())
+    report("classifier", daskgmm.GMMClassifier(**OPTIONS), QuadraticDiscriminantAnalysis())
 
 
 def detector():
     """GMMOutlierDetector, beside IsolationForest"""
     peer = IsolationForest(contamination=0.01, random_state=0)
-    report(daskgmm.GMMOutlierDetector(random_state=0, **QUIET), peer)
+    report("detector", daskgmm.GMMOutlierDetector(**OPTIONS), peer)
 
 
 def splitter():
     """GMMFeatureSplitter of all six columns"""
-    report(daskgmm.GMMFeatureSplitter(random_state=0, **QUIET))
+    report("splitter", daskgmm.GMMFeatureSplitter(**OPTIONS))
 
 
 def groups():
     """PerGroup of GaussianMixture(3), by month"""
-    report(daskgmm.PerGroup(daskgmm.GaussianMixture(3, random_state=0, **QUIET), "month"))
+    report("groups", daskgmm.PerGroup(daskgmm.GaussianMixture(3, **OPTIONS), "month"))
 
 
-QUIET = {"verbose": 0}
+def monitors():
+    """PerGroup of GMMOutlierDetector, by month"""
+    report("monitors", daskgmm.PerGroup(daskgmm.GMMOutlierDetector(**OPTIONS), "month"))
+
+
+SECTIONS = mixture, bayesian, search, clusterer, classifier, detector, splitter, groups, monitors
+OPTIONS = {"random_state": 0, "verbose": 0}
 RESOURCES = ExitStack()
+GAPS = []  # each timed call on rows, with its floor
 
 if __name__ == "__main__":
     fair_process()
     with RESOURCES:
-        run_sections([mixture, bayesian, search, clusterer, classifier, detector, splitter, groups])
+        run_sections(SECTIONS)
+    report_worst_gaps()
