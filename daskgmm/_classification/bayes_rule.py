@@ -5,14 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from daskgmm._encoding.levels import kind_of
 from daskgmm._engine.input.blocks import join_rows
-from daskgmm._model.density import Density
+from daskgmm._kernels.softmax import softmax
+from daskgmm._model.density import SMALL_WORK, Density
 from daskgmm._summaries.queries import Position
-from daskgmm._types import FloatArray, Groups, InputError, Rows
+from daskgmm._types import FloatArray, Groups, InputError, IntArray, Rows
 
 _MOST_SCORES = 2**22  # that are held at once: one for each row and class
 # Below this, exp adds nothing to a sum of probabilities, and is slow where it underflows.
@@ -77,6 +79,64 @@ class Bayes(Rule):
     def log_joint(self, rows: Rows) -> FloatArray:
         scores = np.array([density.log_density(rows) for density in self.densities.values()])
         return scores + self.log_priors[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedDensities(Mapping[Hashable, Density]):
+    """The classes' densities, as consecutive components of a single one."""
+
+    labels: Sequence[Hashable]
+    joined: Density  # its offsets are the log weights within each class
+    sizes: IntArray  # (classes,): the number of components
+
+    def __getitem__(self, label: Hashable) -> Density:
+        return self._by_class[label]
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.labels)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def is_small(self, rows: Rows) -> bool:
+        """Whether each class would be scored in NumPy, and memory holds all of them at once."""
+        n_values, model = rows.values.size, self.joined.model
+        if n_values * self.sizes.max() > SMALL_WORK or n_values * self.sizes.sum() > _MOST_SCORES:
+            return False
+        return not (rows.has_missing and np.isnan(rows.values[:, model.blocks[0]]).any())
+
+    def scores(self, rows: Rows) -> FloatArray:
+        """(classes, n): the log densities, up to a term that all classes share."""
+        model, joint = self.joined.model, self.joined.offsets[:, None]
+        blocks = zip(model.components, self.joined.parameters.blocks, model.blocks, strict=True)
+        for component, parameters, columns in blocks:
+            joint = joint + component.log_prob(parameters, rows.values[:, columns])
+        if len(joint) == len(self):
+            return joint
+        scores = np.empty((len(self), len(rows)))
+        for score, own in zip(scores, self._components, strict=True):
+            score[:] = softmax(joint[own], np.ones(len(rows)))[0]
+        return scores
+
+    @cached_property
+    def _components(self) -> list[IntArray]:
+        return np.split(np.arange(self.sizes.sum()), self.sizes.cumsum()[:-1])
+
+    @cached_property
+    def _by_class(self) -> dict[Hashable, Density]:
+        return dict(zip(self.labels, map(self.joined.only, self._components), strict=True))
+
+
+@dataclass(frozen=True)
+class JoinedBayes(Bayes):
+    """For a few rows, a call for each class would take far longer than the arithmetic does."""
+
+    densities: JoinedDensities
+
+    def log_joint(self, rows: Rows) -> FloatArray:
+        if not self.densities.is_small(rows):
+            return super().log_joint(rows)
+        return self.densities.scores(rows) + self.log_priors[:, None]
 
 
 @dataclass(frozen=True)

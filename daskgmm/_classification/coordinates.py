@@ -34,6 +34,9 @@ _RAMP_HEIGHT = 0.7
 _MOST_INDICATORS = 400
 # A class's variance of a rarer indicator is mostly noise, so only the linear models see it.
 _COMMON_SHARE = 0.01
+# So many values are computed at once, which keeps them in the processor's cache.
+_CACHED_VALUES = 2**17
+_FEWEST_PIECE_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class Indicators:
 
     def __call__(self, cells: FloatArray, width: int) -> FloatArray:
         """The first `width` indicators."""
+        if not width:
+            return cells[:0]
         own, (low, high, highest) = cells[self.columns[:width]], self.limits[:, :width, None]
         found = ((own >= low) & (own <= high)) - self.shares[:width, None]
         found *= own <= highest
@@ -151,6 +156,12 @@ class Points:
     @cached_property
     def _common(self) -> FloatArray:
         return self._indicators(self._cells, self._indicators.n_common)
+
+
+def pieces(n_rows: int, width: int) -> list[slice]:
+    """Runs of rows whose values, so many for each, fit in the processor's cache."""
+    step = max(_CACHED_VALUES // width, _FEWEST_PIECE_ROWS)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 Tally = tuple[FloatArray, FloatArray]  # a column's sorted values, and the share of each

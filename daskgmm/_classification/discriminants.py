@@ -8,14 +8,21 @@ which is far from every cell is given to no class with confidence.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from daskgmm._classification.bayes_rule import NEGLIGIBLE_LOG_PROBA
-from daskgmm._classification.coordinates import Coordinates, View
+from daskgmm._classification.coordinates import Coordinates, View, pieces
+from daskgmm._classification.low_rank import LowRankCells
+from daskgmm._classification.stacking import LOWEST_LOG_PROBA, evidence
+from daskgmm._kernels.class_scores import student_mixtures
+from daskgmm._kernels.layout import in_panels
 from daskgmm._starts.kmeans import CELL_STEPS, kmeans, nearest
 from daskgmm._types import FloatArray, IntArray
 
@@ -25,7 +32,6 @@ _IMAGINARY_ROWS = 3  # with the shared covariance, in each cell
 _RIDGE_FOR_FEW_ROWS = 0.1  # times the coordinates for each row, added to a linear model's ridge
 MOST_COMPONENTS = 512  # of all classes together, unless each has only one
 _MOST_VALUES = 2**21  # in one model's covariances
-_CACHED_VALUES = 2**16  # that scoring holds at once
 
 
 @dataclass(frozen=True)
@@ -126,29 +132,87 @@ class Discriminant:
     # of it, which whiten x, and `shifts` is the whitened mean.
     matrix: FloatArray
     shifts: FloatArray
+    low_rank: LowRankCells | None = None  # With these, `matrix` whitens by the shared covariance.
 
-    def log_joint(self, points: FloatArray) -> FloatArray:
-        """(classes, n) for (d, n) points, up to a term that all classes share."""
+    def to_fields(self) -> dict[str, Any]:
+        """As the saved format has it."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Discriminant:
+        low_rank = LowRankCells(**fields["low_rank"]) if "low_rank" in fields else None
+        return cls(**{**fields, "low_rank": low_rank})
+
+    def evidence(self, points: FloatArray, compiled: bool = False) -> FloatArray:
+        """(classes, n) for (d, n) points: what a stack takes of this model."""
         if self.linear:
-            return self.matrix @ points + self.constants[:, None]
-        (d, n), k = points.shape, len(self.constants)
-        scores, step = np.empty((k, n)), max(_CACHED_VALUES // max(d * n, 1), 1)
-        for start in range(0, k, step):
-            own = slice(start * d, (start + step) * d)
-            white = self.matrix[own] @ points
-            white -= self.shifts[own, None]
-            by_component = white.reshape(len(white) // d, d, n)
-            np.einsum("kdn,kdn->kn", by_component, by_component, out=scores[start : start + step])
-        scores += _DEGREES_OF_FREEDOM
-        np.log(scores, out=scores)
-        scores *= -(_DEGREES_OF_FREEDOM + d) / 2
-        scores += self.constants[:, None]
-        return scores if k == len(self.starts) else self._summed_by_class(scores)
+            return evidence(self.matrix @ points + self.constants[:, None], compiled)
+        if compiled and self.low_rank is None:
+            model = *self._means_and_panels, self.constants, self.starts, _DEGREES_OF_FREEDOM
+            return evidence(student_mixtures(points, *model), compiled)
+        found = np.empty((len(self.starts), points.shape[1]))
+        for piece in pieces(points.shape[1], max(len(self.matrix), len(self.constants))):
+            found[:, piece] = self._posterior(self._distances(points[:, piece]))
+        return np.log(found, out=found).clip(min=LOWEST_LOG_PROBA, out=found)
 
-    def _summed_by_class(self, scores: FloatArray) -> FloatArray:
-        scores -= scores.max(axis=0)
-        np.exp(scores.clip(min=NEGLIGIBLE_LOG_PROBA, out=scores), out=scores)
-        return np.log([own.sum(axis=0) for own in np.split(scores, self.starts[1:])])
+    def _distances(self, points: FloatArray) -> FloatArray:
+        """(k, n): f + ‖y‖² for each whitened point y, with f the degrees of freedom.
+
+        They are scaled such that a component's density is their power -(f + d)/2.
+        """
+        (d, n), k = points.shape, len(self.constants)
+        if self.low_rank is not None:
+            squares = self.low_rank.squared_distances(self.matrix @ points)
+        elif k > d:  # The components share the products of the coordinates, which are all near 0.
+            (first, second), coefficients = self._polynomials
+            padded = np.vstack([points, np.ones(n)])
+            return coefficients @ (padded[first] * padded[second])
+        else:
+            white = self.matrix @ points
+            white -= self.shifts[:, None]
+            squares = np.einsum("kdn,kdn->kn", *[white.reshape(k, d, n)] * 2)
+        return (squares + _DEGREES_OF_FREEDOM) * self._scales[:, None]
+
+    def _posterior(self, distances: FloatArray) -> FloatArray:
+        """By repeated squaring, which is several times faster than logarithms would be."""
+        twice_the_power = _DEGREES_OF_FREEDOM + self.matrix.shape[1]
+        ratios = np.divide(distances.min(axis=0), distances, out=distances)
+        np.maximum(ratios, math.exp(2 * NEGLIGIBLE_LOG_PROBA / twice_the_power), out=ratios)
+        odds = ratios
+        for bit in f"{twice_the_power // 2:b}"[1:]:
+            odds = np.multiply(odds, odds, out=None if odds is ratios else odds)
+            if bit == "1":
+                odds *= ratios
+        if twice_the_power % 2:
+            odds *= np.sqrt(ratios, out=ratios)
+        if len(odds) > len(self.starts):
+            odds = self._membership @ odds
+        return np.divide(odds, odds.sum(axis=0), out=odds)
+
+    @cached_property
+    def _scales(self) -> FloatArray:
+        return np.exp(-2 * self.constants / (_DEGREES_OF_FREEDOM + self.matrix.shape[1]))
+
+    @cached_property
+    def _membership(self) -> FloatArray:
+        """(classes, k): 1 where a component belongs to a class."""
+        return np.eye(len(self.starts)).repeat(np.diff([*self.starts, len(self.constants)]), 1)
+
+    @cached_property
+    def _polynomials(self) -> tuple[tuple[IntArray, ...], FloatArray]:
+        """The pairs of (x, 1)'s entries, and the distances' (k, pairs) coefficients for them."""
+        k, d = len(self.constants), self.matrix.shape[1]
+        affine = np.column_stack([self.matrix, -self.shifts]).reshape(k, d, d + 1)
+        forms, (first, second) = affine.mT @ affine, np.triu_indices(d + 1)
+        forms[:, d, d] += _DEGREES_OF_FREEDOM
+        coefficients = forms[:, first, second] * np.where(first == second, 1, 2)
+        return (first, second), coefficients * self._scales[:, None]
+
+    @cached_property
+    def _means_and_panels(self) -> tuple[np.ndarray, FloatArray]:
+        k, d = len(self.constants), self.matrix.shape[1]
+        factors = self.matrix.reshape(k, d, d)
+        return np.linalg.solve(factors, self.shifts.reshape(k, d, 1))[..., 0], in_panels(factors.mT)
 
 
 def fit_discriminant(
@@ -176,10 +240,22 @@ def fit_discriminant(
     shared = within + recipe.ridge * np.eye(d)
     own_shares = (1 - recipe.shrinkage) * rows / (rows + _IMAGINARY_ROWS)
     seconds = (s for own, kept in zip(sums, filled, strict=True) for s in own.second[kept])
+    covariances = (s / w - np.outer(m, m) for s, w, m in zip(seconds, weight, means, strict=True))
+    # Each row adds at most one direction to its cell. A triangular factor costs as much as d / 2.
+    if rows.clip(max=d).sum().round() + d < len(weight) * d / 2:
+        whitening = _whitening(shared)
+        cells, log_dets = LowRankCells.of(whitening, means, covariances, own_shares)
+        return Discriminant(
+            view, False, starts, log_shares + log_dets, whitening, np.empty(0), cells
+        )
     factors = np.empty((len(weight), d, d))
-    for j, (second, share) in enumerate(zip(seconds, own_shares, strict=True)):
-        own = second / weight[j] - np.outer(means[j], means[j])
-        factors[j] = dtrtri(np.linalg.cholesky(shared + share * (own - shared)), lower=True)[0]
+    for j, (own, share) in enumerate(zip(covariances, own_shares, strict=True)):
+        factors[j] = _whitening(shared + share * (own - shared))
     constants = log_shares + np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
     shifts = (factors @ means[:, :, None]).ravel()
     return Discriminant(view, False, starts, constants, factors.reshape(-1, d), shifts)
+
+
+def _whitening(covariance: FloatArray) -> FloatArray:
+    """The lower triangular W with WᵀW = Σ⁻¹. It is in C order, as it will be when it is loaded."""
+    return np.ascontiguousarray(dtrtri(np.linalg.cholesky(covariance), lower=True)[0])

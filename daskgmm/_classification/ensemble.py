@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from daskgmm._classification.bayes_rule import Bayes, Rule, log_posterior
-from daskgmm._classification.coordinates import Coordinates, Points
+from daskgmm._classification.coordinates import Coordinates, Points, pieces
 from daskgmm._classification.discriminants import Discriminant
 from daskgmm._classification.stacking import MIXTURE_ENTRIES, Stack, evidence, mixture_entries
 from daskgmm._types import FloatArray, Rows, checked
 
-PIECE_VALUES = 2**17  # coordinates that are computed at once, so that they stay in the cache
-_FEWEST_PIECE_ROWS = 512
+# Up to this many rows × components, NumPy takes a few milliseconds, which would never repay a
+# compilation.
+_SMALL_WORK = 2**20
 # A row that unexpectedly lacks this share of its cells is left to the mixtures alone.
 _TOO_INCOMPLETE = 0.25
 
@@ -36,13 +37,13 @@ class Ensemble:
             "log_shares": self.log_shares,
             "calibration": vars(self.calibration),
             "stack": vars(self.stack),
-            "discriminants": [vars(each) for each in self.discriminants],
+            "discriminants": [each.to_fields() for each in self.discriminants],
             "coordinates": self.coordinates and self.coordinates.to_fields(),
         }
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], n_classes: int) -> Ensemble:
-        discriminants = [Discriminant(**each) for each in fields["discriminants"]]
+        discriminants = list(map(Discriminant.from_fields, fields["discriminants"]))
         calibration, stack = Stack(**fields["calibration"]), Stack(**fields["stack"])
         by_class = [fields["log_shares"], calibration.biases, stack.biases]
         checked(by_class, "ensemble", (3, n_classes))
@@ -80,24 +81,21 @@ class Stacked(Rule):
         if not weights.any():
             return stack.biases[:, None].repeat(len(rows), axis=1)
         joint = replace(self.bayes, log_priors=self.ensemble.log_shares).log_joint(rows)
-        return (
-            np.einsum("m,mcn->cn", weights, mixture_entries(evidence(joint)))
-            + stack.biases[:, None]
-        )
+        entries = mixture_entries(evidence(joint, self._is_large(rows)))
+        return np.einsum("m,mcn->cn", weights, entries) + stack.biases[:, None]
+
+    def _is_large(self, rows: Rows) -> bool:
+        n_components = sum(len(each.constants) for each in self.ensemble.discriminants)
+        return len(rows) * (len(self.ensemble.log_shares) + n_components) > _SMALL_WORK
 
     def _add_discriminants(self, rows: Rows, coordinates: Coordinates, joint: FloatArray) -> None:
-        weighted = list(
-            zip(
-                self.ensemble.stack.weights[MIXTURE_ENTRIES:],
-                self.ensemble.discriminants,
-                strict=True,
-            )
-        )
-        widest = max(max(each.matrix.shape[1], len(each.constants)) for _, each in weighted)
+        weights, models = self.ensemble.stack.weights[MIXTURE_ENTRIES:], self.ensemble.discriminants
+        widest = max(len(joint), *(each.matrix.shape[1] for each in models))
+        compiled = self._is_large(rows)
         for piece in pieces(len(rows), widest):
             points = Points(coordinates, rows.values[piece])
-            for weight, each in weighted:
-                joint[:, piece] += weight * evidence(each.log_joint(points[each.view]))
+            for weight, each in zip(weights, models, strict=True):
+                joint[:, piece] += weight * each.evidence(points[each.view], compiled)
 
     def _marginalize(self, rows: Rows, coordinates: Coordinates, joint: FloatArray) -> None:
         """Lean on the mixtures where a row lacks cells that every fitted row had.
@@ -113,9 +111,3 @@ class Stacked(Rule):
         with np.errstate(divide="ignore"):
             filled = log_posterior(joint[:, own]) + np.log1p(-share)
         joint[:, own] = np.logaddexp(filled, marginal + np.log(share))
-
-
-def pieces(n_rows: int, width: int) -> list[slice]:
-    """Runs of rows whose coordinates, of this width, fit in the processor's cache."""
-    step = max(PIECE_VALUES // width, _FEWEST_PIECE_ROWS)
-    return [slice(start, start + step) for start in range(0, n_rows, step)]

@@ -18,6 +18,7 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 from daskgmm._classification.bayes_rule import log_posterior
+from daskgmm._kernels.class_scores import log_softmax
 from daskgmm._types import BoolArray, FloatArray, IntArray
 
 LOWEST_LOG_PROBA = -25.0  # so that no model alone can rule a class out
@@ -34,8 +35,10 @@ _MOST_HALVINGS = 20
 _SETTLED = 1e-4  # the gain in log-loss that a Newton step must promise
 
 
-def evidence(joint: FloatArray) -> FloatArray:
+def evidence(joint: FloatArray, compiled: bool = False) -> FloatArray:
     """What a stack takes of one model's (classes, n) scores."""
+    if compiled:
+        return log_softmax(joint, LOWEST_LOG_PROBA)
     return log_posterior(joint).clip(min=LOWEST_LOG_PROBA)
 
 

@@ -10,7 +10,7 @@ from operator import add
 
 import numpy as np
 
-from daskgmm._classification.coordinates import Coordinates, Points
+from daskgmm._classification.coordinates import Coordinates, Points, pieces
 from daskgmm._classification.discriminants import (
     CellSums,
     Discriminant,
@@ -20,9 +20,9 @@ from daskgmm._classification.discriminants import (
     cell_centres,
     fit_discriminant,
 )
-from daskgmm._classification.ensemble import Ensemble, pieces
+from daskgmm._classification.ensemble import Ensemble
 from daskgmm._classification.folds import Folds
-from daskgmm._classification.stacking import MIXTURE_ENTRIES, HeldOut, Stack, evidence
+from daskgmm._classification.stacking import MIXTURE_ENTRIES, HeldOut, Stack
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._summaries.queries import QueryBatch
 from daskgmm._summaries.summary import DataSummary
@@ -85,7 +85,7 @@ class _Trials:
         found = []
         for recipe in recipes:
             model = fit_discriminant(recipe, sums[recipe.partition], self.folds.rows_per_weight)
-            found.append(evidence(model.log_joint(self.points[model.view][:, held])))
+            found.append(model.evidence(self.points[model.view][:, held]))
         return np.array(found)
 
     def cut(self, partition: Partition, used: BoolArray) -> Iterator[tuple[FloatArray, ...]]:

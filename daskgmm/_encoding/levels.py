@@ -209,8 +209,13 @@ class Factorized:
     @classmethod
     def of(cls, column: Any, name: Hashable, fitted: Levels | None = None) -> Factorized:
         """Labels lose the spaces around them, and take the spelling of the `fitted` levels."""
+        cells = _cells(column)
+        if fitted is not None and isinstance(cells, pd.Categorical):  # Its codes spare a search.
+            few = len(cells.categories) <= len(fitted)
+            if few and (listed := fitted.exact_places(cells.categories.to_numpy(object))):
+                return cls(cells.codes.astype(np.int64), fitted.labels[listed], fitted.keys[listed])
         try:
-            positions, found = pd.factorize(_cells(column))
+            positions, found = pd.factorize(cells)
         except (TypeError, NotImplementedError) as error:
             raise InputError(
                 f"Column {name!r} cannot be a category: {error}. Leave it out with `columns=`."

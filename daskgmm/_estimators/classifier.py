@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from daskgmm._classification.bayes_rule import Bayes, Hits, Rule
+from daskgmm._classification.bayes_rule import Bayes, Hits, JoinedBayes, Rule
 from daskgmm._classification.class_mixtures import ClassRows
 from daskgmm._classification.ensemble import Ensemble, Stacked
 from daskgmm._classification.few_labels import unlabelled_among, warn_of_minus_one, with_unlabelled
@@ -26,6 +26,7 @@ from daskgmm._engine.warning import warn
 from daskgmm._estimators.attributes import is_auto
 from daskgmm._estimators.composite import Composite, check_members, stack_summaries
 from daskgmm._estimators.constraints import AUTO, one_of
+from daskgmm._estimators.joining import joined_densities
 from daskgmm._estimators.members import Member, checked_summaries, warn_of_constants
 from daskgmm._estimators.mixture import GaussianMixture
 from daskgmm._estimators.mixture_base import MixtureEstimator
@@ -273,7 +274,10 @@ class GMMClassifier(ClassifierMixin, Composite):
         return priors.copy()
 
     def _rule(self) -> Rule:
-        bayes = Bayes(log(self.priors_), {c: Member(gmm).density for c, gmm in self.gmms_.items()})
+        if joined := joined_densities(self.gmms_):
+            bayes: Bayes = JoinedBayes(log(self.priors_), joined)
+        else:
+            bayes = Bayes(log(self.priors_), {c: Member(m).density for c, m in self.gmms_.items()})
         return bayes if self._ensemble is None else Stacked(bayes, self._ensemble)
 
     def _classes(self) -> Classes:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 from sklearn.datasets import load_breast_cancer, load_iris, load_wine, make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
@@ -220,3 +220,19 @@ def test_a_class_that_always_lacks_a_column_is_known_by_that():
     X, y = blobs(18, (200, 200), [[0, 0], [1, 0]])
     X[y == 0, 1] = np.nan
     assert classifier().fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "spherical", "factor", "tied"])
+def test_plain_bayes_rule_follows_the_attributes_of_each_class(covariance_type):
+    table = TABLE.dropna().assign(left=LEFT[TABLE["age"].notna()])
+    options = {"covariance_type": covariance_type, "calibrate": False, "random_state": 6}
+    model = GMMClassifier({False: 1, True: 2}, **options).fit(table, "left")
+    for rows in table[:40], table.sample(20_000, replace=True, random_state=6):
+        model.gmms_[True].means_[0] += 1
+        joint = np.log(model.priors_) + np.transpose(
+            [gmm.score_samples(rows) for gmm in model.gmms_.values()]
+        )
+        assert_allclose(model.predict_log_proba(rows), log_softmax(joint, axis=1), atol=1e-9)
+    model.gmms_[False].means_ = np.zeros((2, 2))
+    with pytest.raises(ValueError, match=r"means_ should have the shape \(1, 2\)"):
+        model.predict(table)

@@ -1,6 +1,7 @@
 """All that the plain Python modules call in this folder."""
 
 from daskgmm._kernels.compiled.cache import is_kept
+from daskgmm._kernels.compiled.class_scores import log_softmax, student_mixtures
 from daskgmm._kernels.compiled.columns import add_power_sums, describe
 from daskgmm._kernels.compiled.compiler import LOADERS
 from daskgmm._kernels.compiled.conditionals import highest, regress, surprises
@@ -17,8 +18,10 @@ __all__ = [
     "describe",
     "highest",
     "is_kept",
+    "log_softmax",
     "regress",
     "search_quantiles",
+    "student_mixtures",
     "surprises",
     "sweep_runs",
 ]
