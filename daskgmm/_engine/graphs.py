@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 from dask._task_spec import convert_legacy_graph
 from dask._task_spec import cull as cull
+from dask.base import get_scheduler
 from dask.delayed import Delayed
 from dask.highlevelgraph import Layer
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
@@ -23,6 +24,9 @@ from daskgmm._engine.input.kinds import is_lazy, is_lazy_array
 from daskgmm._types import Data
 
 Graph = dict[Hashable, Any]
+
+# The bytes that one graph may carry of a value. From 10 MB on, Dask warns that a graph is slow.
+_LARGEST_PART = 8_000_000
 
 
 def unique_name(kind: str) -> str:
@@ -44,6 +48,32 @@ class Opaque:
     def __call__(self, *blocks: Any) -> Any:
         with plain_errors():
             return self.function(*blocks)
+
+
+def held_once(key: Hashable, value: Any) -> Graph:
+    """A graph in which one key holds a value that many tasks need, such as a large model.
+
+    A value that is too large for a graph goes to a cluster ahead of it, in parts. These are tasks,
+    because scattered data would be lost with its worker.
+    """
+    client = client_of(get_scheduler())
+    if client is None or len(pickled := cloudpickle.dumps(value)) <= _LARGEST_PART:
+        return {key: DataNode(key, value)}
+    parts = [
+        client.submit(bytes, pickled[start : start + _LARGEST_PART], pure=False)
+        for start in range(0, len(pickled), _LARGEST_PART)
+    ]
+    return {key: Task(key, _unpickled, *parts)}
+
+
+def client_of(get: Any) -> Any:
+    """The distributed Client that a scheduler's function belongs to, or None."""
+    client = getattr(get, "__self__", None)
+    return client if hasattr(client, "scheduler_info") else None
+
+
+def _unpickled(*parts: bytes) -> Any:
+    return pickle.loads(b"".join(parts))
 
 
 def add_blocks(collection: Data, graph: Graph, optimize: bool = False) -> list[Hashable]:

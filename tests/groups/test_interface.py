@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 
 import daskgmm
 from daskgmm import GaussianMixture, GMMOutlierDetector, PerGroup
+from daskgmm._engine import graphs
 from daskgmm._groups import fit
 from tests.groups.data import FEATURES, MIXED, mixed, sensors
 from tests.helpers import chunked, write_parts
@@ -160,6 +161,21 @@ def test_the_model_is_in_one_task_however_many_partitions_there_are():
     for result in results:
         tasks = dict(dask.optimize(result)[0].__dask_graph__()).values()
         assert sum(len(pickle.dumps(task)) > 100_000 for task in tasks) == 1
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_model_goes_to_a_cluster_outside_the_graph(client, monkeypatch):
+    table = sensors([2] * 2000)
+    model, lazy = per_key().fit(table), dd.from_pandas(table[:50], 3)
+    monkeypatch.setattr(graphs, "_LARGEST_PART", 80_000)
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 100_000}):
+        scores = model.score_samples(lazy)
+        for _ in range(2):
+            assert_allclose(scores.compute(), model.score_samples(table[:50]))
+        assert model.score(lazy) == pytest.approx(model.score(table[:50]))
+        with pytest.warns(UserWarning, match="feature names"):
+            labels = model.predict(lazy.to_dask_array())
+        assert_array_equal(labels.compute(), model.predict(table[:50]))
 
 
 def test_it_clones_pickles_and_tunes_as_a_wrapper(table, model):

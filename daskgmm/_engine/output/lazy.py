@@ -10,10 +10,9 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from dask.task_spec import DataNode
 
 from daskgmm._engine.errors import plain_errors
-from daskgmm._engine.graphs import Opaque, unique_name
+from daskgmm._engine.graphs import Opaque, held_once, unique_name
 from daskgmm._engine.input import foreign
 from daskgmm._engine.input.grid import is_xarray
 from daskgmm._engine.input.kinds import (
@@ -84,7 +83,7 @@ def _for_dask(function: Callable[[Any], Any], large: bool) -> tuple[Any, ...]:
     if not large:
         return (Opaque(function),)
     key = unique_name("model")
-    return Opaque(_apply_to), Delayed(key, {key: DataNode(key, function)})
+    return Opaque(_apply_to), Delayed(key, held_once(key, function))
 
 
 def _apply_to(block: Any, function: Callable[[Any], Any]) -> Any:

@@ -21,7 +21,7 @@ from dask.local import get_sync
 from dask.task_spec import DataNode, Task, TaskRef
 
 from daskgmm._engine.errors import not_installed
-from daskgmm._engine.graphs import Graph, cull, sealed, unique_name
+from daskgmm._engine.graphs import Graph, client_of, cull, sealed, unique_name
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_blas
 
@@ -294,7 +294,7 @@ def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any
         threads = own(ThreadPoolExecutor(width, thread_name_prefix="daskgmm"))
         get = (get_scheduler() if lazy else None) or dask.threaded.get
         backend: Local
-        if hasattr(client := getattr(get, "__self__", None), "scheduler_info"):
+        if (client := client_of(get)) is not None:
             backend = Cluster(client)
         elif lazy and dask.config.get("pool", None):
             backend = Local(get, 1)

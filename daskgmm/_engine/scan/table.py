@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from operator import call
 from typing import Any
 
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._encoding.levels import Levels
 from daskgmm._engine.errors import scan_errors
-from daskgmm._engine.graphs import Graph, absorb, unique_name
+from daskgmm._engine.graphs import Graph, absorb, held_once, unique_name
 from daskgmm._engine.input.blocks import Block, Decoder, Digest, Fragment
 from daskgmm._engine.input.encoder import Encoder
 from daskgmm._engine.input.kinds import is_chunked
@@ -51,7 +51,7 @@ class Table:
         decode: tuple[Any, ...] = (decoder,)
         if decoder.large and self._graph:
             key = unique_name("decoder")
-            self._graph, decode = self._graph | {key: DataNode(key, decoder)}, (call, TaskRef(key))
+            self._graph, decode = self._graph | held_once(key, decoder), (call, TaskRef(key))
         tasks = [Task((name, index), *decode, *parts) for index, parts in enumerate(source.blocks)]
         # With fewer blocks than threads, the steps that make a block should run in parallel.
         if self._graph and len(tasks) >= backend.layout(len(tasks)).n_threads:
