@@ -126,8 +126,9 @@ class Prior:
             sparse = self.observed < (1 - OWN_SHARE) * (rows * self.row_weight)[:, None]
             spare = np.maximum(self.observed / self.row_weight - means.shape[1], 0)
             evidence = np.where(sparse, np.minimum(spare, evidence), evidence)
-        share = shortfall(evidence, _ROWS_FOR_A_VARIANCE) / (evidence + 1) ** _FADING
-        return np.maximum(bound, share * _weighted_medians(conditional, evidence))
+        return np.maximum(
+            bound, borrowed_share(evidence) * _weighted_medians(conditional, evidence)
+        )
 
     def collapsed(self, variances: FloatArray) -> FloatArray:
         """For clusters with these variances: the conditional variance of one without any spread."""
@@ -201,6 +202,11 @@ class Prior:
 def rows_for_a_shape(d: int) -> int:
     """Two rows for each parameter of a full covariance, up to a fixed number for each column."""
     return d * min(d + 3, _MOST_ROWS_A_COLUMN)
+
+
+def borrowed_share(rows: FloatArray) -> FloatArray:
+    """The share of a typical cluster's variance that one with so few rows is given."""
+    return shortfall(rows, _ROWS_FOR_A_VARIANCE) / (rows + 1) ** _FADING
 
 
 def shortfall(rows: Any, enough: float) -> Any:

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._groups.mixtures import as_matrices, diagonals
+from daskgmm._groups.e_step import Marginals
+from daskgmm._groups.mixtures import diagonals
 from daskgmm._groups.model import GroupModels
-from daskgmm._groups.rows import stable_order
+from daskgmm._groups.rows import GroupedRows, stable_order
 from daskgmm._kernels.conditionals import surprises
+from daskgmm._kernels.grouped import regress_runs
+from daskgmm._kernels.vectors import WIDTH
 from daskgmm._questions.chunks import chunks
 from daskgmm._questions.explaining import SURPRISE, Explainer
 from daskgmm._types import FloatArray
@@ -33,39 +36,26 @@ class GroupedExplainer(Explainer):
     def table(self, rows: Any) -> FloatArray:
         if not self.encoding.is_plain or np.any(self.light):
             return self._group_by_group(rows)
-        k, d = self.models.mixtures.k, self.models.mixtures.d
-        table = np.empty((d, 2, len(rows)))
-        for some in chunks(len(rows), k, d * d):
-            table[:, :, some] = self._of_numbers(rows[some])
-        huge = (table[:, SURPRISE] > _HUGE_SURPRISE).any(axis=0)
-        table[:, :, huge] = self._group_by_group(rows[huge])
+        density, k, d = self.models.density, self.models.mixtures.k, self.models.mixtures.d
+        ordered, table = density.sorted(rows), np.empty((d, 2, len(rows)))
+        joint = density.e_step.scores(ordered, density.mixtures).joint
+        for some in chunks(len(rows), k, d):
+            self._fill(ordered[some], joint[:, some], table[:, :, some])
+        table = ordered.unsorted(table)
+        if (huge := (table[:, SURPRISE] > _HUGE_SURPRISE).any(axis=0)).any():
+            table[:, :, huge] = self._group_by_group(rows[huge])
         return table
 
-    def _of_numbers(self, keyed: Any) -> FloatArray:
-        density = self.models.density
-        rows, mixtures = density.sorted(keyed), density.mixtures
+    def _fill(self, rows: GroupedRows, joint: FloatArray, table: FloatArray) -> None:
+        density, n = self.models.density, len(rows)
+        padded = np.hstack([rows.numbers, np.zeros((len(rows.numbers), WIDTH))])
+        means, sds = np.empty((len(joint), *padded.shape)), []
+        for runs, _, own in density.e_step.runs(rows, density.mixtures):
+            slopes, variances = _regressions(own)
+            regress_runs(runs._replace(numbers=padded), own.means, slopes, own.whole.means, means)
+            sds.append(np.sqrt(variances).transpose(1, 2, 0).repeat(runs.stops - runs.starts, 2))
         cells = rows.numbers if rows.absent is None else np.where(rows.absent, np.nan, rows.numbers)
-        means, sds = np.empty((2, mixtures.k, mixtures.d, len(rows)))
-        for runs, _, own in density.e_step.runs(rows, mixtures):
-            at, lengths = slice(runs.starts[0], runs.stops[-1]), runs.stops - runs.starts
-            values = rows.numbers[:, at].T[:, None]
-            centred = values - own.means.repeat(lengths, axis=0)
-            pulls = np.einsum("nkab,nkb->nka", own.precisions.repeat(lengths, axis=0), centred)
-            absent = False if own.absent is None else own.absent[:, None]
-            # A missing value's variance is not needed.
-            variances = 1 / np.where(absent, 1.0, diagonals(own.precisions)).repeat(lengths, axis=0)
-            expected = values - pulls * variances
-            if own.absent is not None:
-                whole = own.whole
-                matrices = whole.covariances if whole.dense else as_matrices(whole.covariances)
-                filled = np.einsum("nkab,nkb->nka", matrices.repeat(lengths, axis=0), pulls)
-                filled += whole.means.repeat(lengths, axis=0)
-                expected = np.where(np.isnan(cells[:, at]).T[:, None], filled, expected)
-            means[:, :, at] = expected.transpose(1, 2, 0)
-            sds[:, :, at] = np.sqrt(variances).transpose(1, 2, 0)
-        table = np.empty((mixtures.d, 2, len(rows)))
-        surprises(cells, density.e_step.scores(rows, mixtures).joint, means, sds, table)
-        return rows.unsorted(table)
+        surprises(cells, joint, means[:, :, :n], np.concatenate(sds, axis=2), table)
 
     def _group_by_group(self, rows: Any) -> FloatArray:
         groups = self.models.groups.find(rows.keys)
@@ -75,3 +65,13 @@ class GroupedExplainer(Explainer):
             density = self.models.mixture(groups[own[0]]).density
             table[:, :, own] = Explainer(self.encoding, [density], self.light).table(rows[own])
         return table
+
+
+def _regressions(own: Marginals) -> tuple[FloatArray, FloatArray]:
+    """Each column's (R, k, d, d) slopes on the others, and its variance, or 1 if it is missing."""
+    absent = np.zeros((1, 1, 1), bool) if own.absent is None else own.absent[:, None]
+    variances = 1 / np.where(absent, 1.0, diagonals(own.precisions))
+    slopes = own.precisions * (np.eye(own.whole.d) - 1) * variances[..., None]
+    if own.absent is not None:
+        slopes = np.where(absent[..., None], own.regression()[0], slopes)
+    return slopes, variances

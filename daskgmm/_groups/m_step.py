@@ -16,7 +16,7 @@ from daskgmm._components.gaussian.covariance import FULL, CovarianceStructure
 from daskgmm._components.gaussian.decomposition import Decomposition
 from daskgmm._components.gaussian.mclust import Constrained
 from daskgmm._components.gaussian.regularization import bounded, where_rows_vary, with_ridge
-from daskgmm._components.prior import rows_for_a_shape, shortfall
+from daskgmm._components.prior import borrowed_share, rows_for_a_shape
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._groups.factors import nearest_factors
 from daskgmm._groups.mixtures import (
@@ -33,11 +33,6 @@ from daskgmm._groups.mixtures import (
 from daskgmm._groups.prior import GroupPrior
 from daskgmm._model.model import Model
 from daskgmm._types import BoolArray, FloatArray
-
-# A component with fewer rows than this borrows some of its group's typical variance.
-_ROWS_FOR_A_VARIANCE = 20
-# The borrowed share falls with this power of the component's rows.
-_FADING = 1.5
 
 
 @dataclass(frozen=True)
@@ -63,21 +58,19 @@ class GroupMStep:
         self, statistics: GroupStatistics, previous: Mixtures, prior: GroupPrior | None = None
     ) -> tuple[Mixtures, BoolArray]:
         """The next mixtures, and the groups that have none and so keep their previous ones."""
-        centred, counts = statistics.centred(), statistics.counts
-        sizes = evidence = centred.weight
+        centred = statistics.centred()
+        evidence = centred.weight
         if prior is None:
-            covariances = self._steadied(sizes, _estimate(centred.second, sizes))
+            covariances = self._steadied(evidence, _estimate(centred.second, evidence))
         else:
-            imaginary, doubt = prior.imaginary_rows(centred)
-            shares, strengths = prior.template.weights, prior.strengths
-            evidence = sizes + strengths.covariances * shares
-            sizes, counts = sizes + strengths.weights * shares, counts + imaginary.counts
-            centred = centred.with_moments((centred.moments + imaginary.moments).centred())
+            imaginary = prior.covariance_rows(evidence)
+            (centred, doubt), evidence = prior.with_imaginary_rows(centred), evidence + imaginary
             # The template has had the ridge added, which must not be added to its share again.
             ridge = self.model.prior.ridge * np.ones(previous.d)
             ridge = as_matrices(ridge) if previous.dense else ridge
-            scatter = centred.second - np.multiply.outer(strengths.covariances * shares, ridge)
+            scatter = centred.second - np.multiply.outer(imaginary, ridge)
             covariances = _estimate(scatter, evidence) + doubt
+        sizes, counts = centred.weight, centred.counts
         proba = counts
         for coded in self.model.components[1:]:
             levels = LevelCounts(flat(sizes), flat(counts))
@@ -95,7 +88,7 @@ class GroupMStep:
         variances = diagonals(covariances)
         typical = _group_mean(sizes, variances)
         rows = sizes.sum(axis=1, keepdims=True) if self.structure.shared else sizes
-        added = (shortfall(rows, _ROWS_FOR_A_VARIANCE) / (rows + 1) ** _FADING)[..., None] * typical
+        added = borrowed_share(rows)[..., None] * typical
         if not self.structure.dense:
             return covariances + added
         # The imaginary rows have the component's own variances, and no correlations.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,26 +51,30 @@ def choose_prior(
     mapper: Callable[..., Iterable[Any]],
 ) -> Pooled:
     """The best fitter for a sample of groups. Each of their rows `stands_for` (G,) rows."""
+    m_step = plain.m_steps[0]
+    plain = replace(
+        plain, prior=replace(plain.prior, rows_needed=m_step.k * m_step.model.rows_needed)
+    )
     trial = _Trial.of(plain, sample, stands_for, seed)
     if not len(trial.held_out):
         return plain
     quick = replace(plain, tol=_TRIAL_TOL, max_iter=min(plain.max_iter, _TRIAL_STEPS))
-    candidates, parts = [quick], _parts(plain.whole)
+    candidates = [quick]
     if plain.whole.d and sample.n_groups > 1:
         candidates += [replace(quick, prior=each) for each in _shifted_priors(quick, sample)]
-    unshifted, *shifted = mapper(lambda one: trial.climb(trial.run(one), parts), candidates)
-    finalists = [unshifted, *sorted(shifted, key=lambda result: result.score)[-1:]]
-    best, *others = mapper(trial.climb_each, finalists)
+    unshifted, *shifted = mapper(trial.tuned, candidates)
+    best, others = unshifted, sorted(shifted, key=lambda result: result.score)[-1:]
     best = next((other for other in others if other.score > best.score + _CLEAR_GAIN), best)
     chosen = replace(plain, prior=best.fitter.prior)
     if plain.whole.k == 1 or not trial.loses_to_fitting_alone(chosen):
         return chosen
-    best = trial.climb_each(trial.run(replace(best.fitter, tries_own_starts=True)))
+    best = trial.tuned(replace(best.fitter, tries_own_starts=True))
     return replace(plain, prior=best.fitter.prior, tries_own_starts=True)
 
 
 class _Result(NamedTuple):
     fitter: Pooled
+    mixtures: Mixtures
     score: float  # the mean log density of the held-out rows
 
 
@@ -93,31 +97,24 @@ class _Trial:
             GroupedRows.side_by_side([weighted.where(folds == turn) for turn in turns]),
         )
 
-    def run(self, fitter: Pooled) -> _Result:
-        return _Result(fitter, self._score(fitter.fit(self.fitted).mixtures))
+    def tuned(self, fitter: Pooled) -> _Result:
+        """With the best strengths.
 
-    def climb(self, best: _Result, parts: Sequence[str]) -> _Result:
-        """Raise the strengths of some parts together while that gains, or else lower them."""
-        first = best
-        for factor in _FACTOR, 1 / _FACTOR:
-            gain = np.inf
-            while gain > _LEAST_GAIN:
-                prior = best.fitter.prior
-                changed = {part: getattr(prior.strengths, part) * factor for part in parts}
-                if not all(_WEAKEST <= rows <= _STRONGEST for rows in changed.values()):
-                    break
-                prior = replace(prior, strengths=replace(prior.strengths, **changed))
-                other = self.run(replace(best.fitter, prior=prior))
-                if (gain := other.score - best.score) > 0:
-                    best = other
-            if best is not first:
-                break
-        return best
-
-    def climb_each(self, best: _Result) -> _Result:
-        for part in _parts(best.fitter.whole):
-            best = self.climb(best, [part])
-        return best
+        They are searched with each row's responsibilities held fixed, so that a try takes only an
+        M-step. A new fit then shows whether they gain, and the search goes on from there.
+        """
+        best, parts = self._run(fitter), _parts(fitter.whole)
+        while True:
+            statistics = fitter.e_step.statistics(self.fitted, best.mixtures)
+            attempt = partial(self._stepped, statistics, best.mixtures)
+            proposed = first = attempt(best.fitter)
+            for some in parts, *([part] for part in parts):
+                proposed = _climbed(attempt, proposed, some)
+            if proposed.score < first.score + _LEAST_GAIN:
+                return best
+            if (other := self._run(proposed.fitter)).score < best.score + _LEAST_GAIN:
+                return max(best, other, key=lambda result: result.score)
+            best = other
 
     def loses_to_fitting_alone(self, fitter: Pooled) -> bool:
         """Whether the large groups do better without any prior.
@@ -133,6 +130,14 @@ class _Trial:
         mixtures[large] = fitter.alone().fit(self.fitted.of_groups(large)).mixtures
         return self._score(mixtures) > pooled + _LEAST_GAIN
 
+    def _run(self, fitter: Pooled) -> _Result:
+        mixtures = fitter.fit(self.fitted).mixtures
+        return _Result(fitter, mixtures, self._score(mixtures))
+
+    def _stepped(self, statistics: GroupStatistics, previous: Mixtures, fitter: Pooled) -> _Result:
+        mixtures, _ = fitter.m_steps[0].update(statistics, previous, fitter.prior)
+        return _Result(fitter, mixtures, self._score(mixtures))
+
     def _score(self, mixtures: Mixtures) -> float:
         log_density = self._log_density(mixtures).clip(min=self._lowest)
         return float(np.average(log_density, weights=self.held_out.weights))
@@ -144,6 +149,25 @@ class _Trial:
     def _lowest(self) -> float:
         under_whole = self._log_density(self.plain.whole.repeated(self.held_out.n_groups))
         return float(np.quantile(under_whole, _RAREST, method="higher")) - _LARGEST_LOSS
+
+
+def _climbed(attempt: Callable[[Pooled], _Result], best: _Result, parts: Sequence[str]) -> _Result:
+    """Raise the strengths of some parts together while that gains, or else lower them."""
+    first = best
+    for factor in _FACTOR, 1 / _FACTOR:
+        gain = np.inf
+        while gain > _LEAST_GAIN:
+            prior = best.fitter.prior
+            changed = {part: getattr(prior.strengths, part) * factor for part in parts}
+            if not all(_WEAKEST <= rows <= _STRONGEST for rows in changed.values()):
+                break
+            prior = replace(prior, strengths=replace(prior.strengths, **changed))
+            other = attempt(replace(best.fitter, prior=prior))
+            if (gain := other.score - best.score) > 0:
+                best = other
+        if best is not first:
+            break
+    return best
 
 
 def _parts(whole: Mixtures) -> list[str]:
@@ -180,7 +204,7 @@ def _shifted_priors(plain: Pooled, sample: GroupedRows) -> list[GroupPrior]:
         # Its components need not be those of all rows, so only groups far apart may have it.
         if (centred := _refined(plain, sample, rigid, rigid.start(sample))).largest_shift > 1:
             priors.append(centred)
-    return [replace(prior, strengths=plain.prior.strengths) for prior in priors]
+    return [replace(plain.prior, template=each.template, shifts=each.shifts) for each in priors]
 
 
 def _refined(plain: Pooled, sample: GroupedRows, prior: GroupPrior, start: Mixtures) -> GroupPrior:

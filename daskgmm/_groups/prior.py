@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from daskgmm._components.prior import shortfall
 from daskgmm._groups.mixtures import (
     GroupStatistics,
     Mixtures,
@@ -53,6 +54,9 @@ class GroupPrior:
     template: Mixtures  # of one group
     strengths: Strengths
     shifts: Shifts | None = None
+    # A group with fewer rows could not be fitted alone. However weak the strength that suits the
+    # others, its covariances get up to one imaginary row.
+    rows_needed: float = 0.0
 
     def start(self, rows: GroupedRows) -> Mixtures:
         """The template for each group, moved by a first guess at its shift."""
@@ -86,27 +90,35 @@ class GroupPrior:
         pulls = np.tensordot(gaps, self._precisions, 2)
         return np.einsum("gab,gb->ga", covariance[:, 0], pulls)[:, None], covariance
 
-    def imaginary_rows(self, centred: GroupStatistics) -> tuple[GroupStatistics, FloatArray]:
-        """Their statistics, and what the doubt about the shift adds to each covariance.
+    def covariance_rows(self, sizes: FloatArray) -> FloatArray:
+        """The imaginary rows in the covariances of components that have (G, k) real ones."""
+        strength, shares = self.strengths.covariances, self.template.weights
+        if strength >= 1 or not self.rows_needed:
+            return strength * shares
+        return shortfall(sizes.sum(axis=1, keepdims=True), self.rows_needed).clip(strength) * shares
 
-        The statistics have the weight that holds for the means, and a scatter and counts that are
-        in proportion to their own strengths.
+    def with_imaginary_rows(self, centred: GroupStatistics) -> tuple[GroupStatistics, FloatArray]:
+        """The statistics of both kinds of rows, and what doubt about the shift adds to covariances.
+
+        The means, the scatter and the counts each get the imaginary rows of their own strength.
         """
-        template, strengths = self.template.repeated(len(centred)), self.strengths
-        sizes, means, doubt = strengths.means * template.weights, template.means, np.zeros(())
+        template, strengths, dense = self.template, self.strengths, self.template.dense
+        imaginary, means, doubt = strengths.means * template.weights, template.means, np.zeros(())
+        reliance = imaginary / (imaginary + centred.weight)
         if self.shifts is not None:
             shift, covariance = self.shift(centred)
-            reliance = sizes / (sizes + centred.weight)
             means, doubt = means + shift, per_component(reliance**2, covariance) * covariance
-        scatter = per_component(template.weights, template.covariances) * template.covariances
-        imaginary = replace(
-            GroupStatistics.zeros(template),
-            weight=sizes,
-            centre=means,
-            second=strengths.covariances * scatter,
-            counts=strengths.levels * template.weights[..., None] * template.proba,
-        )
-        return imaginary, doubt
+        gaps = means - centred.centre
+        pulled = (reliance * centred.weight)[..., None] * gaps
+        second = centred.second + (pulled[..., None] * gaps[:, :, None] if dense else pulled * gaps)
+        second += per_component(self.covariance_rows(centred.weight), second) * template.covariances
+        return replace(
+            centred,
+            weight=centred.weight + strengths.weights * template.weights,
+            centre=centred.centre + reliance[..., None] * gaps,
+            second=second,
+            counts=centred.counts + strengths.levels * template.weights[..., None] * template.proba,
+        ), doubt
 
     @property
     def weakest_pull(self) -> float:

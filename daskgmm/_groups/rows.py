@@ -75,6 +75,17 @@ class GroupedRows:
     def __len__(self) -> int:
         return len(self.groups)
 
+    def __getitem__(self, own: slice) -> GroupedRows:
+        return GroupedRows(
+            self.n_groups,
+            self.places[own],
+            self.groups[own],
+            self.numbers[:, own].copy(),
+            None if self.absent is None else self.absent[:, own],
+            self.slots[:, own].copy(),
+            self.weights[own],
+        )
+
     def where(self, kept: BoolArray) -> GroupedRows:
         """Some of the rows. The groups keep their numbers, so some may be left without rows."""
         return GroupedRows(
@@ -96,22 +107,19 @@ class GroupedRows:
 
     def between(self, first: int, stop: int) -> GroupedRows:
         """The rows of a range of groups, which are numbered from 0 again."""
-        own = slice(self.bounds[first], self.bounds[stop])
-        return GroupedRows(
-            stop - first,
-            self.places[own],
-            self.groups[own] - first,
-            self.numbers[:, own].copy(),
-            None if self.absent is None else self.absent[:, own],
-            self.slots[:, own].copy(),
-            self.weights[own],
-        )
+        rows = self[self.bounds[first] : self.bounds[stop]]
+        return replace(rows, n_groups=stop - first, groups=rows.groups - first)
 
     def unsorted(self, values: np.ndarray) -> np.ndarray:
         """Values with a last axis of all rows, in the order that the rows came in."""
-        restored = np.empty_like(values)
-        restored[..., self.places] = values
-        return restored
+        return values.take(self._positions, axis=-1)
+
+    @cached_property
+    def _positions(self) -> IntArray:
+        """(n,): the inverse of `places`. To gather by it is faster than to scatter."""
+        positions = np.empty_like(self.places)
+        positions[self.places] = np.arange(len(self))
+        return positions
 
     @cached_property
     def run_bounds(self) -> IntArray:

@@ -12,6 +12,7 @@ import numpy as np
 
 from daskgmm._kernels.loader import SMALL_WORK, compiled
 from daskgmm._kernels.softmax import softmax
+from daskgmm._kernels.vectors import WIDTH
 from daskgmm._types import FloatArray, IntArray
 
 
@@ -52,6 +53,21 @@ def sweep_runs(runs: Runs, components: RunComponents, results: RunResults, small
         _sweep_in_numpy(runs, components, results)
     else:
         compiled().sweep_runs(*map(np.ascontiguousarray, (*runs, *components)), *results)
+
+
+def regress_runs(
+    runs: Runs, centres: FloatArray, slopes: FloatArray, intercepts: FloatArray, out: FloatArray
+) -> None:
+    """Write b + A(x - c) to the (k, d, n) `out`, with the (k, d) b and c and the A of a row's run.
+
+    The runs ascend. Up to `WIDTH` places after the last one are overwritten, so both `out` and the
+    numbers must have them.
+    """
+    d, n = runs.numbers.shape
+    if out.shape[1:] != (d, n) or runs.stops[-1] + WIDTH > n:
+        raise ValueError(f"Results of shape {out.shape} leave no room after {runs.stops[-1]} rows.")
+    arrays = runs.numbers, runs.starts, runs.stops, centres, slopes, intercepts
+    compiled().regress_runs(*map(np.ascontiguousarray, arrays), out)
 
 
 def is_small(n_rows: int, k: int, d: int) -> bool:

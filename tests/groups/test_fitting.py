@@ -115,6 +115,19 @@ def test_automatic_pooling_keeps_up_with_a_loop_on_unrelated_groups():
     assert model.score(new) > loop_score(fitted, new, 3) - 0.005
 
 
+def test_a_tiny_group_stays_wide_where_large_ones_need_no_pooling():
+    rng, keys = np.random.default_rng(7), np.repeat(np.arange(9), [150] * 8 + [2])
+    sds = np.append(np.geomspace(0.01, 100, 8), 30)
+    fitted, new = (
+        pd.DataFrame(rng.normal(0, sds[keys, None], (len(keys), 2))).assign(key=keys)
+        for _ in range(2)
+    )
+    model = PerGroup(GaussianMixture(), "key").fit(fitted)
+    assert model.pooling_ < 0.01
+    assert np.linalg.eigvalsh(model.model_for(8).covariances_).min() > 30
+    assert model.score_samples(new).min() > -25
+
+
 def test_a_component_means_the_same_in_every_group():
     shares = [0.0, 0.05, 0.3, 0.5, 0.9, 1.0]
     summary = PerGroup(two(), "key").fit(sensors([400] * 6, 2, 0.3, shares=shares)).summary()

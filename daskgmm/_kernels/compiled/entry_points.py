@@ -6,7 +6,7 @@ from daskgmm._kernels.compiled.columns import add_power_sums, describe
 from daskgmm._kernels.compiled.compiler import LOADERS
 from daskgmm._kernels.compiled.conditionals import highest, regress, surprises
 from daskgmm._kernels.compiled.factors import FactorSweeper
-from daskgmm._kernels.compiled.grouped import sweep_runs
+from daskgmm._kernels.compiled.grouped import regress_runs, sweep_runs
 from daskgmm._kernels.compiled.launch import Sweeper
 from daskgmm._kernels.compiled.quantiles import search_quantiles
 
@@ -20,6 +20,7 @@ __all__ = [
     "is_kept",
     "log_softmax",
     "regress",
+    "regress_runs",
     "search_quantiles",
     "student_mixtures",
     "surprises",

@@ -133,3 +133,25 @@ def _sweep_runs(
                 for c in range(len(slots)):
                     for t in range(count):
                         counts[run, j, slots[c, start + t]] += joint[j, t]
+
+
+@kernel(given(2), *[given(1, types.int64)] * 2, given(3), given(4), given(3), written(3))
+def regress_runs(
+    numbers: FloatArray,
+    starts: IntArray,
+    stops: IntArray,
+    centres: FloatArray,
+    slopes: FloatArray,
+    intercepts: FloatArray,
+    out: FloatArray,
+) -> None:
+    """A run's last vector reaches into the next run, which then overwrites it."""
+    for run in range(len(starts)):
+        for j in range(len(out)):
+            centre, matrix, own = centres[run, j], slopes[run, j], out[j]
+            for t in range(starts[run], stops[run], WIDTH):
+                for a in range(len(numbers)):
+                    mean = splat(0.0)
+                    for b in range(len(numbers)):
+                        mean += (load(numbers, b, t) - centre[b]) * matrix[a, b]
+                    store(own, a, t, mean + intercepts[run, j, a])
