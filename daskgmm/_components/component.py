@@ -67,6 +67,10 @@ class Posterior:
 class Sweep(Protocol):
     """A compiled E-step. A `Lookup` adds what a model's other blocks say of each row."""
 
+    @property
+    def in_numpy(self) -> Sweep:
+        """The same E-step for a few rows with missing values, which compiles nothing."""
+
     def evaluate(
         self, rows: Rows, lookup: Lookup, statistics: bool, scores: bool, proba: bool, rough: bool
     ) -> Posterior: ...

@@ -44,8 +44,6 @@ class Conditional:
     # The same for the background, as one cluster whose log density includes its log weight. Its
     # numeric columns are uniform, and not normal.
     noise: Conditional | None = None
-    # (k or 1, n or 1), of one block of numbers: the entropy of the missing ones, given the others.
-    missing_entropy: FloatArray | float = 0.0
 
     def times(self, other: Conditional) -> Conditional:
         """That of two independent blocks of columns together."""

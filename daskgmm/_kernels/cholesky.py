@@ -1,4 +1,4 @@
-"""Precision factors for a stack of covariance matrices."""
+"""Factors and inverses of many positive definite matrices at once."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ def factorize(covariances: FloatArray) -> FloatArray:
     k, d, _ = factors.shape
     if not d:
         return factors
-    if d <= _MOST_FEATURES_BY_CELL and k >= _LEAST_MATRICES_A_FEATURE * d:
-        factors = _cell_by_cell(factors)
+    if _are_many(k, d):
+        factors = _cell_by_cell(factors.transpose(1, 2, 0)).transpose(2, 0, 1).copy()
     else:
         # LAPACK overwrites a transpose without copying it. Keywords would double a call's time.
         lower, clean, unit_diagonal, overwrite = True, True, False, True
@@ -38,9 +38,28 @@ def factorize(covariances: FloatArray) -> FloatArray:
     return factors
 
 
+def invert(matrices: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The inverses of (d, d, ...) matrices, and the matrices' log determinants."""
+    stack = matrices.reshape(len(matrices), len(matrices), -1)
+    if _are_many(stack.shape[2], len(stack)):
+        factors = _cell_by_cell(stack)
+        inverses, pivots = np.einsum("abk,cbk->ack", factors, factors), factors.diagonal()
+        if not pivots.min() > 0:
+            raise np.linalg.LinAlgError("A matrix is not positive definite.")
+    else:
+        factors = factorize(stack.transpose(2, 0, 1))
+        inverses, pivots = (factors @ factors.mT).transpose(1, 2, 0), factors.diagonal(0, 1, 2)
+    log_dets = -2 * np.log(pivots).sum(axis=1)
+    return inverses.reshape(matrices.shape), log_dets.reshape(matrices.shape[2:])
+
+
+def _are_many(k: int, d: int) -> bool:
+    return d <= _MOST_FEATURES_BY_CELL and k >= _LEAST_MATRICES_A_FEATURE * d
+
+
 def _cell_by_cell(covariances: FloatArray) -> FloatArray:
-    """Σ = RᵀR, and then U = R⁻¹. A matrix that is not positive definite gets a NaN pivot."""
-    cells = covariances.transpose(1, 2, 0).copy()
+    """Σ = RᵀR, and then U = R⁻¹, for (d, d, k). If Σ is not positive definite, U has NaN."""
+    cells = covariances.copy()
     d, inverse = len(cells), np.zeros(cells.shape)
     with np.errstate(all="ignore"):
         for p in range(d):
@@ -49,4 +68,4 @@ def _cell_by_cell(covariances: FloatArray) -> FloatArray:
             cells[p, p:] /= root
             inverse[p, p] = root / (root * root)
             inverse[:p, p] = np.einsum("abk,bk->ak", inverse[:p, :p], cells[:p, p]) / -root
-    return inverse.transpose(2, 0, 1).copy()
+    return inverse

@@ -12,7 +12,9 @@ from daskgmm._kernels.loader import compiled
 from daskgmm._kernels.vectors import WIDTH
 from daskgmm._types import FloatArray, IntArray
 
-_SMALL_PRODUCT = 2**14  # values in the result, up to which NumPy is about as fast as the kernel
+# Up to this many rows × clusters × columns, NumPy takes about a millisecond, which would never
+# repay a compilation.
+FEW_VALUES = 2**16
 
 
 def regress(
@@ -25,7 +27,7 @@ def regress(
     (k, d), n = centres.shape, cells.shape[1]
     if len(cells) != d or panels.shape[2] != d or variances.shape != (len(panels), d):
         raise ValueError(f"Cells of shape {cells.shape} do not fit means of shape {(k, d)}.")
-    if k * d * n <= _SMALL_PRODUCT:
+    if k * d * n <= FEW_VALUES:
         centred = cells - centres[:, :, None]
         gradients = panels.mT.reshape(len(panels), width_of(d), d)[:, :d] @ centred
         return cells - gradients * variances[:, :, None], np.einsum(
@@ -53,6 +55,9 @@ def surprises(
         raise ValueError(f"Cells of shape {cells.shape} do not fit means of shape {means.shape}.")
     if out.shape != (d, 2, n) or (out.size > 2 * d and out.strides[2] != out.itemsize):
         raise ValueError(f"The results need {(d, 2, n)} places, with the rows side by side.")
+    if k * d * n <= FEW_VALUES:
+        out[:, 0], out[:, 1] = _surprises_in_numpy(cells, joint, means, sds)
+        return
     room = out if n >= WIDTH else np.empty((d, 2, WIDTH))
     by_cell = (np.ascontiguousarray(a) if a.shape[2] == 1 else padded(a) for a in (means, sds))
     spare = np.empty((1, max(n, WIDTH))), aligned((k, max(n, WIDTH)))
@@ -61,8 +66,26 @@ def surprises(
         out[:] = room[:, :, :n]
 
 
+def _surprises_in_numpy(
+    cells: FloatArray, joint: FloatArray, means: FloatArray, sds: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    missing = np.isnan(cells)
+    with np.errstate(over="ignore", invalid="ignore"):  # a wild value's square may be infinite
+        peaks = joint[:, None] + np.where(missing, 0.0, (cells - means) / sds) ** 2 / 2
+        top = np.fmax.reduce(peaks)
+        shares = np.exp(np.where(peaks < top, peaks - top, 0.0))
+        weights = shares * np.where(missing, 1.0, sds)
+        expected = np.einsum("kdn,kdn->dn", weights, means) / weights.sum(axis=0)
+        surprise = top + np.log(shares.sum(axis=0)) - np.logaddexp.reduce(joint)
+    return expected, np.where(missing, np.nan, np.maximum(surprise, 0.0))
+
+
 def highest(matrix: FloatArray) -> tuple[FloatArray, IntArray]:
     """`np.nanmax` and `np.nanargmax` along the first axis: -inf and -1 where all is NaN."""
+    if matrix.size <= FEW_VALUES:
+        known = np.fmax(matrix, -np.inf)
+        top = known.max(axis=0)
+        return top, np.where(top > -np.inf, known.argmax(axis=0), -1)
     n = matrix.shape[1]
     found = np.empty((2, max(n, WIDTH)))
     compiled().highest(matrix if n >= WIDTH and matrix.strides[1] == 8 else padded(matrix), found)

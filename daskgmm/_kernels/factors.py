@@ -1,4 +1,4 @@
-"""The E-step and moments of factor analysers on complete rows.
+"""The E-step and moments of factor analysers.
 
 With u = x - μ, a row's expected factors are z = Bu, for the component's (q, d) probes B.
 """
@@ -24,17 +24,18 @@ class FactorKernel(BaseKernel):
         uniquenesses: FloatArray,
         probes: FloatArray,
         explained: FloatArray,
+        latent_log_dets: FloatArray,
     ):
         """`constants` are the log joint densities at the means, and `explained` is V.
 
-        With it, Σ⁻¹ = Ψ⁻¹ - VᵀV.
+        With it, Σ⁻¹ = Ψ⁻¹ - VᵀV. `latent_log_dets` are log|Cov(z | x)| for a complete row.
         """
         self.k, _, self.d = loadings.shape
         shapes = constants.shape, means.shape, uniquenesses.shape, probes.shape, explained.shape
         if shapes != ((self.k,), *[(self.k, self.d)] * 2, *[loadings.shape] * 2):
             raise ValueError(f"Loadings of shape {loadings.shape} do not fit the shapes {shapes}.")
         self._sweeper = compiled().FactorSweeper(
-            constants, means, loadings, uniquenesses, probes, explained
+            constants, means, loadings, uniquenesses, probes, explained, latent_log_dets
         )
 
 

@@ -115,13 +115,15 @@ class Density:
         return [component.compile(self.offsets, block) for component, block in pairs]
 
     def _sweep_for(self, rows: Rows) -> Sweep | None:
-        """The first component's, unless the work is small. Only a sweep takes missing numbers."""
+        """The first component's. Small work needs it only for missing numbers, and in NumPy."""
         model, small = self.model, self.model.small
         if small is None:
             small = len(rows) * len(self.offsets) * model.d <= SMALL_WORK
         if small and not (rows.has_missing and np.isnan(rows.values[:, model.blocks[0]]).any()):
             return None
-        return None if isinstance(self._compiled[0], LevelTable) else self._compiled[0]
+        if (sweep := self._compiled[0]) is None or isinstance(sweep, LevelTable):
+            return None
+        return sweep.in_numpy if small else sweep
 
     def _of_clusters(
         self, rows: Rows, statistics: bool, scores: bool, proba: bool, rough: bool
@@ -132,10 +134,10 @@ class Density:
             found = self._swept(sweep, rows, statistics, scores, proba, rough)
         if not (statistics and self.model.rare):
             return found
-        rare = []
+        rare, sweep = [], sweep or self._compiled[0].in_numpy
         for columns in self.model.rare:
             rows = rows[np.flatnonzero(~np.isnan(rows.values[:, np.flatnonzero(columns)]).all(1))]
-            rare.append(self._swept(self._compiled[0], rows, True, False, False, rough))
+            rare.append(self._swept(sweep, rows, True, False, False, rough))
         own = [each.statistics.blocks[0] for each in rare]
         return replace(found, statistics=ModelStatistics.of(found.statistics.blocks, rare=own))
 

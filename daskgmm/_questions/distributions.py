@@ -41,7 +41,7 @@ class Numbers:
     def sd(self) -> FloatArray:
         return np.sqrt((self.weights * (self.sds**2 + (self.means - self.mean) ** 2)).sum(axis=0))
 
-    def quantile(self, probability: float | FloatArray) -> FloatArray:
+    def quantile(self, probability: float | FloatArray, small: bool) -> FloatArray:
         """The upper tail is the lower one of the mirror image, where nothing rounds to 1."""
         signs = np.where(np.broadcast_to(probability, self.weights.shape[1]) > 0.5, -1.0, 1.0)
         tails = np.where(signs < 0, 1 - probability, probability)
@@ -49,7 +49,9 @@ class Numbers:
         own = means + self.sds * ndtri(tails)
         if self.ends_in_uniform:
             own[-1] = means[-1] + self.sds[-1] * math.sqrt(12) * (tails - 0.5)
-        found = lower_quantiles(self.weights, means, self.sds, self.ends_in_uniform, tails, own)
+        found = lower_quantiles(
+            self.weights, means, self.sds, self.ends_in_uniform, tails, own, small
+        )
         return found * signs
 
 
@@ -129,10 +131,11 @@ class LogScaled:
         means, variances = self._moments
         return np.sqrt((self.logs.weights * (variances + (means - self.mean) ** 2)).sum(axis=0))
 
-    def quantile(self, probability: float) -> FloatArray:
+    def quantile(self, probability: float, small: bool) -> FloatArray:
         positive = probability > self.zeros
         among_logs = np.where(positive, (probability - self.zeros) / (1 - self.zeros), 0.5)
-        return np.where(positive, np.exp(np.minimum(self.logs.quantile(among_logs), _MOST_LOG)), 0)
+        logs = self.logs.quantile(among_logs, small)
+        return np.where(positive, np.exp(np.minimum(logs, _MOST_LOG)), 0)
 
 
 def unlogged_moments(

@@ -34,16 +34,18 @@ SERVE = """
 import sys
 import numpy as np
 from daskgmm import GaussianMixture
-X = np.random.default_rng(4).normal(size=(300, 5))
-rows = np.where(np.eye(5, 5, 1), np.nan, X[:5])
+rng = np.random.default_rng(4)
+X = rng.normal(size=(300, 5)) + 4 * rng.integers(2, size=(300, 1))
+X[rng.random(X.shape) < 0.1] = np.nan
 for kind in "full", "tied", "diag", "factor":
     model = GaussianMixture(2, covariance_type=kind, missing="marginalize", random_state=0).fit(X)
-    model.predict(rows), model.predict_proba(rows[:1]), model.impute(rows)
+    model.predict(X), model.predict_proba(X[:1]), model.impute(X), model.explain(X)
+    model.predict_column(X, 0, quantiles=[0.1, 0.9])
 print({"numba", "llvmlite"} & sys.modules.keys())
 """
 
 
-def test_a_few_rows_with_missing_values_need_no_kernel():
+def test_a_small_table_with_missing_values_needs_no_kernel():
     done = subprocess.run([sys.executable, "-c", SERVE], capture_output=True, text=True)
     assert done.stdout.strip() == "set()", done.stderr
 
@@ -51,12 +53,20 @@ def test_a_few_rows_with_missing_values_need_no_kernel():
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical", "factor"])
 def test_a_row_scores_the_same_among_few_rows_and_among_many(kind):
     rng = np.random.default_rng(5)
-    X = Gaussians.random(rng, "full", 4, 6).draw(rng, 3000)
+    X = Gaussians.random(rng, "full", 4, 6).draw(rng, 5000)
     model = GaussianMixture(4, covariance_type=kind, missing="marginalize", random_state=0).fit(
         X[:200]
     )
     X = with_holes(X, 0.2)
-    for method in model.predict, model.predict_proba, model.score_samples, model.impute:
+
+    def quantiles(rows):
+        return np.asarray(model.predict_column(rows, 1, quantiles=[1e-9, 0.5, 0.99]))
+
+    def surprises(rows):
+        return model.explain(rows).select_dtypes(float).to_numpy()
+
+    scores = model.predict, model.predict_proba, model.score_samples
+    for method in *scores, model.impute, quantiles, surprises:
         many = method(X)
         assert_allclose(method(X[:40]), many[:40], atol=1e-9)
         assert_allclose([method(x[None])[0] for x in X[:5]], many[:5], atol=1e-9)

@@ -113,15 +113,16 @@ def test_predict_column_integrates_the_density(table, estimator):
 
 
 @pytest.mark.parametrize("level", [1e-250, 1e-12, 0.01, 0.5, 0.9, 1 - 1e-9])
-def test_quantiles_far_into_the_tails(level):
+@pytest.mark.parametrize("small", [False, True])
+def test_quantiles_far_into_the_tails(level, small):
     rng = np.random.default_rng(0)
     weights = rng.dirichlet(np.full(5, 0.3), 101).T
     means, sds = rng.normal(0, 3, (5, 101)), rng.lognormal(0, 1, (5, 101))
-    found = Numbers(weights, means, sds).quantile(level)
+    found = Numbers(weights, means, sds).quantile(level, small)
     tail = stats.norm.cdf if level <= 0.5 else stats.norm.sf
     shares = (weights * tail(found, means, sds)).sum(axis=0)
     np.testing.assert_allclose(shares, min(level, 1 - level), rtol=1e-11)
-    assert Numbers(weights[:, 7:8], means[:, 7:8], sds[:, 7:8]).quantile(level) == found[7]
+    assert Numbers(weights[:, 7:8], means[:, 7:8], sds[:, 7:8]).quantile(level, small) == found[7]
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied"])

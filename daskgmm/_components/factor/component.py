@@ -11,13 +11,13 @@ from scipy.sparse import csr_array
 from daskgmm._components.component import ColumnMoments, Component, Cost, Responsibilities
 from daskgmm._components.conditional import Conditional
 from daskgmm._components.factor.codec import FACTOR, FactorCodec
-from daskgmm._components.factor.conditioning import condition_factors
 from daskgmm._components.factor.moments import FactorMoments
+from daskgmm._components.factor.normals import LowRank
 from daskgmm._components.factor.parameters import Factors, column_squares, pooled
 from daskgmm._components.factor.start import first_factors
-from daskgmm._components.factor.sweep import FactorSweep
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.regularization import regularized, with_ridge
+from daskgmm._components.normal.sweep import CompiledSweep
 from daskgmm._components.prior import OWN_SHARE, Prior, shortfall
 from daskgmm._types import FloatArray, IntArray
 
@@ -42,7 +42,9 @@ class FactorAnalyzer(Component):
     codec = FactorCodec()
 
     def log_prob(self, parameters: Factors, values: FloatArray) -> FloatArray:
-        return condition_factors(parameters, values).log_density
+        """Of complete rows. The sweep from `compile` takes missing values too."""
+        centred = np.ascontiguousarray(values.T, float) - parameters.means[:, :, None]
+        return parameters.log_peaks[:, None] - LowRank(parameters).distances(centred)[0] / 2
 
     def statistics(
         self, values: FloatArray, resp: Responsibilities, parameters: Factors | None
@@ -109,13 +111,13 @@ class FactorAnalyzer(Component):
         return apart[a] + apart[b] - both * np.concatenate(peaks)
 
     def condition(self, parameters: Factors, values: FloatArray) -> Conditional:
-        return condition_factors(parameters, values)
+        return LowRank(parameters).condition(values)
 
     def expected_statistics(self, parameters: Factors, sizes: FloatArray) -> FactorMoments:
         return FactorMoments.expected(parameters, sizes)
 
-    def compile(self, offsets: FloatArray, parameters: Factors) -> FactorSweep:
-        return FactorSweep(offsets, parameters)
+    def compile(self, offsets: FloatArray, parameters: Factors) -> CompiledSweep:
+        return CompiledSweep(offsets, LowRank(parameters))
 
 
 def _with_imaginary_rows(own: Factors, rows: FloatArray, prior: Prior) -> Factors:

@@ -51,7 +51,7 @@ class FactorMoments(Statistics):
         second: FloatArray,
         cross: FloatArray,
     ) -> FactorMoments:
-        """In complete rows z is linear in u, so its sums follow from the others."""
+        """Given a complete or completed row, z is linear in u. So its sums follow from these."""
         probes, roots = frame.probes, frame.posterior_roots
         latent_second = cross @ probes.mT + weight[:, None, None] * (roots.mT @ roots)
         latent, log_det = _times(probes, first), weight * frame.latent_log_dets

@@ -10,12 +10,11 @@ from scipy.sparse import csr_array
 from daskgmm._components.component import ColumnMoments, Component, Cost, Responsibilities
 from daskgmm._components.conditional import Conditional
 from daskgmm._components.gaussian.codec import GaussianCodec
-from daskgmm._components.gaussian.conditioning import condition_diagonal
 from daskgmm._components.gaussian.covariance import CovarianceStructure
 from daskgmm._components.gaussian.moments import Moments
 from daskgmm._components.gaussian.parameters import GaussianParameters
 from daskgmm._components.gaussian.regularization import regularized
-from daskgmm._components.gaussian.sweep import GaussianSweep
+from daskgmm._components.normal.sweep import CompiledSweep
 from daskgmm._components.prior import Prior
 from daskgmm._kernels.launch import weighted_moments
 from daskgmm._types import FloatArray, IntArray
@@ -115,16 +114,14 @@ class Gaussian(Component):
         return apart[a] + apart[b] - both * structure.log_det(factors, d)
 
     def condition(self, parameters: GaussianParameters, values: FloatArray) -> Conditional:
-        if self.structure.dense:
-            return parameters.conditioner(values)
-        return condition_diagonal(parameters.means, parameters.variances, values)
+        return parameters.normals.condition(values)
 
     def expected_statistics(self, parameters: GaussianParameters, sizes: FloatArray) -> Moments:
         scatter = self.structure.scatter(parameters.covariances, sizes, self.d)
         return Moments.about_means(sizes, parameters.means, scatter, self.structure)
 
-    def compile(self, offsets: FloatArray, parameters: GaussianParameters) -> GaussianSweep:
-        return GaussianSweep(offsets, parameters, self.condition)
+    def compile(self, offsets: FloatArray, parameters: GaussianParameters) -> CompiledSweep:
+        return CompiledSweep(offsets, parameters.normals)
 
 
 def _centred(values: FloatArray, centres: FloatArray) -> FloatArray:

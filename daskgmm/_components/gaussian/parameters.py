@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from daskgmm._components.gaussian.conditioning import DenseConditioner
 from daskgmm._components.gaussian.covariance import CovarianceStructure
+from daskgmm._components.gaussian.normals import Correlated, Uncorrelated
 from daskgmm._types import FloatArray
 
 
@@ -57,8 +57,9 @@ class GaussianParameters:
         return peaks.repeat(k) if self.structure.shared else peaks
 
     @cached_property
-    def conditioner(self) -> DenseConditioner:
-        return DenseConditioner(self.means, self.structure.square(self.factors), self.log_peaks)
+    def normals(self) -> Correlated | Uncorrelated:
+        kind = Correlated if self.structure.dense else Uncorrelated
+        return kind(self.structure, self.means, self.covariances, self.factors, self.log_peaks)
 
     def projected_covariances(self, basis: FloatArray) -> FloatArray:
         """(k, m, m): BᵀΣⱼB for a (d, m) basis, without building the matrices of a diagonal type."""

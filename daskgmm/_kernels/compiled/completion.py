@@ -1,11 +1,8 @@
 """Conditions a Gaussian on the values that each row has, a vector of rows at a time.
 
-With Λ the precision, M a row's missing features and O its observed ones:
-
-    C = (Λ_MM)⁻¹                      the conditional covariance of the missing values
-    x̂_M = μ_M - C Λ_MO (x_O - μ_O)    their conditional mean
-    log p(x_O) = log p(x̂) + ½ log|2πC|
-    E[(x - μ)(x - μ)ᵀ] = (x̂ - μ)(x̂ - μ)ᵀ + C
+It is the fast path of the E-step for `_components/normal/conditioning.py`, which has the
+mathematics. Here Λ is the precision, M a row's missing features, O its observed ones, and
+C = (Λ_MM)⁻¹ the covariance of the missing values.
 
 A vector's lanes are rows, and each may lack other features. Rows come sorted by how many they lack
 and then by which, so that little of a vector is padding and equal patterns share one inversion.
@@ -50,7 +47,7 @@ class Workspace(NamedTuple):
 
 
 @inlined
-def _packed(a: int, b: int) -> int:
+def packed(a: int, b: int) -> int:
     """The place of entry (a, b) of a symmetric matrix among the rows of its lower triangle."""
     return a * (a + 1) // 2 + b if a > b else b * (b + 1) // 2 + a
 
@@ -84,12 +81,12 @@ def _subtract_block(
 
 
 @block
-def _invert(matrix: FloatArray, column: FloatArray, m: int) -> Vector:
+def invert(matrix: FloatArray, column: FloatArray, m: int) -> Vector:
     """Replace each lane's matrix A by -A⁻¹ with the sweep operator, and return -½ log|A|."""
     log_volume = splat(0.0)
     for p in range(m):
         for a in range(m):
-            store(column, a, 0, load(matrix, _packed(a, p), 0))
+            store(column, a, 0, load(matrix, packed(a, p), 0))
         pivot = 1.0 / load(column, p, 0)
         log_volume += 0.5 * log(pivot)
         for a in range(m):
@@ -97,8 +94,8 @@ def _invert(matrix: FloatArray, column: FloatArray, m: int) -> Vector:
             for b in range(a + 1):
                 store(matrix, row + b, 0, load(matrix, row + b, 0) - multiple * load(column, b, 0))
         for a in range(m):
-            store(matrix, _packed(a, p), 0, load(column, a, 0) * pivot)
-        store(matrix, _packed(p, p), 0, 0.0 - pivot)
+            store(matrix, packed(a, p), 0, load(column, a, 0) * pivot)
+        store(matrix, packed(p, p), 0, 0.0 - pivot)
     return log_volume
 
 
@@ -169,13 +166,13 @@ def complete(
                     _gradients_alone(
                         centred, lane, precision, features[t][: counts[t]], gradients[:m]
                     )
-            inverted, log_volume = group, _invert(matrix, column, m)
+            inverted, log_volume = group, invert(matrix, column, m)
         store(log_volumes, 0, at, log_volume)
 
         for a in range(m):
             shift = splat(0.0)
             for b in range(m):
-                shift += load(matrix, _packed(a, b), 0) * load(gradients, b, 0)
+                shift += load(matrix, packed(a, b), 0) * load(gradients, b, 0)
             if group >= 0:
                 store(tile, features[first, a], at, shift)
             else:

@@ -12,12 +12,14 @@ Rows and means are moved to a common origin first. With M = Σ μ²/ψ, each Vx 
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from daskgmm._kernels.compiled import screening
 from daskgmm._kernels.compiled.compiler import block, inlined
+from daskgmm._kernels.compiled.incomplete_factors import FactorBounds, IncompleteFactorPairs
 from daskgmm._kernels.compiled.job import Job
 from daskgmm._kernels.compiled.layout import (
     Float,
@@ -33,6 +35,7 @@ from daskgmm._kernels.compiled.layout import (
 )
 from daskgmm._kernels.compiled.pairs import GROUP, Batch, component_of, row_of, run_length
 from daskgmm._kernels.compiled.screened import Screen, sweep_of
+from daskgmm._kernels.compiled.sweeper import BaseSweeper
 from daskgmm._kernels.compiled.vectors import (
     DEPTH,
     LANES,
@@ -52,9 +55,7 @@ from daskgmm._kernels.compiled.vectors import (
     zeros_for,
 )
 from daskgmm._kernels.layout import PANEL
-from daskgmm._kernels.levels import Lookup
-from daskgmm._kernels.results import SweepResult, Wanted
-from daskgmm._types import FloatArray, IntArray, Rows
+from daskgmm._types import FloatArray, IntArray
 
 _SCREENED_FROM = 4  # components; with fewer, evaluating all pairs costs less than choosing
 # Rounding errors grow as the root of the number of terms. ε is float32's rounding times √d + 8
@@ -227,11 +228,13 @@ class FactorPairs(NamedTuple):
             listed, resp = listed[count:], resp[count:]
 
 
-_sweep = sweep_of(FactorPairs)
+_SWEEPS = {model: sweep_of(model) for model in (FactorPairs, IncompleteFactorPairs)}
 
 
-class FactorSweeper:
-    """Factor analysers, in the forms that the kernel takes. Threads may share it."""
+class FactorSweeper(BaseSweeper):
+    """Factor analysers."""
+
+    dense, screened_sweeps = True, _SWEEPS
 
     def __init__(
         self,
@@ -241,8 +244,11 @@ class FactorSweeper:
         uniquenesses: FloatArray,
         probes: FloatArray,
         explained: FloatArray,
+        latent_log_dets: FloatArray,
     ):
         k, q, d = self.shape = loadings.shape
+        self.k, self.d = k, d
+        self.for_missing = constants, means, loadings, uniquenesses, latent_log_dets
         matrices = means, probes.reshape(k * q, d), loadings.reshape(k * q, d), 1 / uniquenesses
         self.exact = Exact._make([constants.astype(float), *(padded_rows(a, d) for a in matrices)])
         bounded = slice(k if k >= _SCREENED_FROM else 0)
@@ -260,12 +266,9 @@ class FactorSweeper:
         self.rounded = Rounded._make([np.array([origin, units]), *rounded, projections])
         self.screen = Screen(base, rounded[0], np.zeros_like(rounded[0]), 1.0, two_sided=False)
 
-    def sweep(
-        self, rows: Rows, wanted: Wanted, margin: float, rough: bool, lookup: Lookup
-    ) -> SweepResult:
+    def _sweep_complete(self, job: Job, rough: bool) -> None:
         k, q, d = self.shape
-        job = Job.of(rows, lookup, wanted, margin, k, self._zero_moments)
-        size = screening.batch_size(len(rows), k, d, dense=True)
+        size = screening.batch_size(len(job), k, d, dense=True)
         model = FactorPairs(
             self.exact,
             self.rounded,
@@ -275,8 +278,15 @@ class FactorSweeper:
             tile=zero_rows(DEPTH, d),
             latent=np.zeros((q + 1, DEPTH)),
         )
-        job.run(_sweep, model, self.screen, screening.new_batch(size, k, d), screening.NO_LIMITS, 0)
-        return job.result((job.sums.first[:, :d], job.sums.second[:, :, :d]), 0.0, rows.values)
+        batch = screening.new_batch(size, k, d)
+        job.run(_SWEEPS[FactorPairs], model, self.screen, batch, screening.NO_LIMITS, 0)
+
+    @cached_property
+    def _missing_bounds(self) -> FactorBounds:
+        return FactorBounds(*self.for_missing)
+
+    def _trimmed(self, sums: Sums) -> tuple[FloatArray, FloatArray]:
+        return sums.first[:, : self.d], sums.second[:, :, : self.d]
 
     def _zero_moments(self) -> tuple[FloatArray, FloatArray]:
         k, q, d = self.shape

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -22,18 +21,17 @@ from daskgmm._kernels.compiled.missing import (
     DensePairs,
     IndependentPairs,
     MissingBounds,
-    describe_patterns,
 )
+from daskgmm._kernels.compiled.pairs import Batch
 from daskgmm._kernels.compiled.rough import finish_roughly, in_float32
 from daskgmm._kernels.compiled.screened import sweep_of
-from daskgmm._kernels.compiled.screening import Attempt
 from daskgmm._kernels.compiled.sweep import SWEEPS
+from daskgmm._kernels.compiled.sweeper import BaseSweeper
 from daskgmm._kernels.compiled.terms import NoTerms, terms_of
 from daskgmm._kernels.layout import PANEL, in_panels, width_of
-from daskgmm._kernels.levels import NO_LOOKUP, Lookup
-from daskgmm._kernels.results import SweepResult, Wanted
+from daskgmm._kernels.levels import NO_LOOKUP
 from daskgmm._kernels.sweep import SHARED, TRIANGULAR
-from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
+from daskgmm._types import BoolArray, FloatArray
 
 _NO_MATRIX, _NO_PANELS = np.empty((0, 0)), np.empty((0, 0, 0, PANEL))
 _MOST_COPIED = 2**14  # values; larger matrices are made symmetric in place, which takes more calls
@@ -42,8 +40,10 @@ _MODELS = TriangularPairs, DiagonalPairs, DensePairs, IndependentPairs
 SCREENED_SWEEPS = {model: sweep_of(model) for model in _MODELS}
 
 
-class Sweeper:
-    """A Gaussian density, in the forms that the kernels take. Threads may share it."""
+class Sweeper(BaseSweeper):
+    """Gaussians."""
+
+    screened_sweeps = SCREENED_SWEEPS
 
     def __init__(self, form: int, constants: FloatArray, means: FloatArray, factors: FloatArray):
         k, d = means.shape
@@ -62,28 +62,16 @@ class Sweeper:
         fields = constants, means, panels, scales, origin, white_means, np.zeros(d)
         self.components = class_of(form, d)(*fields)
 
-    def sweep(
-        self, rows: Rows, wanted: Wanted, margin: float, rough: bool, lookup: Lookup
-    ) -> SweepResult:
-        job = Job.of(rows, lookup, wanted, margin, self.k, self._zero_moments)
-        entropy: FloatArray | float = 0.0
-        imputed = rows.values
-        if rows.has_missing and (patterns := _patterns(job))[1].any():
-            entropy, imputed = self._sweep_by_pattern(job, patterns, rough, wanted.impute)
-        else:
-            self._sweep_complete(job, rough)
-        return job.result(self._trimmed(job.sums), entropy, imputed)
-
     def _sweep_complete(self, job: Job, rough: bool) -> None:
         """The screen takes the leading rows while it pays, and a plain sweep takes the rest."""
         n, k, d, sums = len(job), self.k, self.d, job.sums
         rough = rough and job.lookup is NO_LOOKUP  # the sweeps in float32 take no terms
         costs = partial(screening.Costs, self.form, k, d, n, len(sums.weight) > 0)
-        done, rounded = self._sweep_screened(job, costs(rough).attempts()), None
+        done, rounded = self._sweep_screened(job, costs(rough).attempts(), self._model), None
         if rough and done < n:
             rounded = in_float32(self.components, n - done, d, job.weights)
             if rounded is None and not done:  # against float64, the screen may pay after all
-                done = self._sweep_screened(job, costs(False).attempts())
+                done = self._sweep_screened(job, costs(False).attempts(), self._model)
         if done == n:
             return
         if rounded is None:
@@ -104,22 +92,8 @@ class Sweeper:
         given = terms, components, scratch.buffers(self.d, self.k, dtype)
         sweep(*job.cells, job.weights, *given, job.sums, job.by_row, first_row)
 
-    def _sweep_screened(self, job: Job, attempts: Iterable[Attempt], *for_missing: Any) -> int:
-        """Try each head in turn while that may pay, and count the rows that are done."""
-        n, done, kept_a_row, batch = len(job), 0, screening.FEW, None
-        for heads, limits in attempts:
-            if kept_a_row * limits.kept_cost > limits.most_spent:
-                continue
-            if batch is None:
-                size = screening.batch_size(n, self.k, self.d, self.dense)
-                batch = screening.new_batch(size, self.k, self.d)
-            bounds = self._missing_bounds if for_missing else self._bounds
-            model, screen = bounds.model(batch, *heads, *for_missing)
-            stop, kept = job.run(SCREENED_SWEEPS[type(model)], model, screen, batch, limits, done)
-            done, kept_a_row = stop, kept / (stop - done)
-            if done == n:
-                break
-        return done
+    def _model(self, batch: Batch, *heads: int) -> Any:
+        return self._bounds.model(batch, *heads)
 
     @cached_property
     def _bounds(self) -> Any:
@@ -128,33 +102,6 @@ class Sweeper:
     @cached_property
     def _missing_bounds(self) -> Any:
         return MissingBounds(self.components, self.factors, self.d)
-
-    def _sweep_by_pattern(
-        self, job: Job, patterns: IntArray, rough: bool, impute: bool
-    ) -> tuple[FloatArray, FloatArray]:
-        """Sweep the complete rows as usual, and the others in the order of their patterns.
-
-        Returns the entropy of each row's missing values, and the rows with those imputed.
-        """
-        counts = patterns[1]
-        if len(complete := np.flatnonzero(counts == 0)):
-            with job.part(complete) as part:
-                self._sweep_complete(part, rough)
-        order = np.flatnonzero(counts)
-        order = order[np.lexsort(patterns[:, order])]
-        entropy = np.zeros(len(job.by_row.log_density))
-        imputed = np.array(job.values[: len(job) if impute else 0], float)
-        with job.part(order) as part:
-            own_entropy = np.zeros(len(part.by_row.log_density))
-            filled = np.nan_to_num(imputed[order], copy=False) if impute else imputed
-            most = counts.max() if self.d < np.iinfo(counts.dtype).max else self.d
-            attempts = screening.attempts_with_missing_values(self.k, self.d)
-            self._sweep_screened(part, attempts, int(most), own_entropy, filled)
-        if len(entropy):
-            entropy[order] = own_entropy / part.weights if len(part.weights) else own_entropy
-        if impute:
-            imputed[order] = filled
-        return entropy, imputed
 
     def _zero_moments(self) -> tuple[FloatArray, FloatArray]:
         k, d = self.k, self.d
@@ -180,10 +127,3 @@ class Sweeper:
 def _lower_triangle(d: int) -> BoolArray:
     """The part of a matrix of moments that the kernels fill."""
     return np.tri(d, dtype=bool)
-
-
-def _patterns(job: Job) -> IntArray:
-    """(2, n): a hash of which features each row lacks, and how many."""
-    patterns: Any = np.empty((2, len(job)), np.uint16)
-    describe_patterns(*job.cells, patterns)
-    return patterns

@@ -22,6 +22,7 @@ from daskgmm._kernels.compiled.compiler import (
     ANY_MATRIX,
     ANY_SINGLES,
     block,
+    inlined,
     kernel,
     written,
 )
@@ -55,7 +56,7 @@ from daskgmm._kernels.compiled.vectors import (
 from daskgmm._kernels.layout import PANEL, aligned
 from daskgmm._types import FloatArray, IntArray
 
-_SLACK = 2.0**-16  # a bound is raised by this share of its terms, for the rounding to float32
+SLACK = 2.0**-16  # a bound is raised by this share of its terms, for the rounding to float32
 _LOG_2_PI = math.log(2 * math.pi)
 
 
@@ -87,7 +88,7 @@ def describe_patterns(doubles: FloatArray, singles: SingleArray, out: NDArray[np
 
 
 @block
-def _find_patterns(patterns: Patterns, rows: FloatArray, n: int) -> None:
+def find_patterns(patterns: Patterns, rows: FloatArray, n: int) -> None:
     head, _, _, features, counts, groups, _, _, _, _ = patterns
     for t in range(n):
         count = in_head = 0
@@ -103,11 +104,37 @@ def _find_patterns(patterns: Patterns, rows: FloatArray, n: int) -> None:
 
 
 @block
-def _report(patterns: Patterns, listed: IntArray, resp: FloatArray, start: int) -> None:
+def add_entropy(patterns: Patterns, listed: IntArray, resp: FloatArray, start: int) -> None:
     for p in range(len(listed) if len(patterns.entropy) else 0):
         j, t = component_of(listed[p]), row_of(listed[p])
         entropy = patterns.log_volumes[j, t] + 0.5 * patterns.counts[0, t]
         patterns.entropy[start + t] += resp[p] * entropy
+
+
+@inlined
+def noise_volume(patterns: Patterns, j: int, t: int) -> float:
+    """½ log|2πD|, for the variances D that row t's missing values have on their own."""
+    log_volume = 0.0
+    for a in range(patterns.counts[0, t]):
+        log_volume += patterns.log_sds[patterns.features[t, a] & NOT_NEGATIVE, j]
+    return log_volume
+
+
+@block
+def add_imputed(
+    patterns: Patterns,
+    run: IntArray,
+    resp: FloatArray,
+    start: int,
+    mean: FloatArray,
+    tile: FloatArray,
+) -> None:
+    """For a run of one component's pairs, whose x̂ - μ is in the tile."""
+    for p in range(len(run) if len(patterns.imputed) else 0):
+        t = row_of(run[p])
+        for a in range(patterns.counts[0, t]):
+            i = patterns.features[t, a]
+            patterns.imputed[start + t, i] += resp[p] * (mean[i] + tile[i, p])
 
 
 class DensePairs(NamedTuple):
@@ -123,7 +150,7 @@ class DensePairs(NamedTuple):
     buffers: Buffers
 
     def prepare(self, batch: Batch, n: int) -> None:
-        _find_patterns(self.patterns, batch.rows, n)
+        find_patterns(self.patterns, batch.rows, n)
 
     def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
         patterns, space, rows, nothing = self.patterns, self.space, batch.rows, batch.values[0][:0]
@@ -139,8 +166,8 @@ class DensePairs(NamedTuple):
                 distances.triangular(tile, size, self.origin[0], panels, 0, 0.0, squares)
                 for t in range(0, size, WIDTH):
                     volume = load(self.space.log_volumes, 0, t)
-                    volume = volume * where_less(volume, 0.0, 1 - _SLACK, 1 + _SLACK)
-                    bound = patterns.ceilings[j] + volume + load(squares, 0, t) * (1 - _SLACK)
+                    volume = volume * where_less(volume, 0.0, 1 - SLACK, 1 + SLACK)
+                    bound = patterns.ceilings[j] + volume + load(squares, 0, t) * (1 - SLACK)
                     store(out, j - first, at + t, bound)
         add_table_rows(patterns.log_sds, patterns.features[:n], patterns.lanes, first, out)
 
@@ -168,9 +195,8 @@ class DensePairs(NamedTuple):
         self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
     ) -> None:
         tile, spare, _, _, shares, _, _ = self.buffers
-        _, _, _, features, _, _, _, _, _, imputed = self.patterns
         counts = self.patterns.counts[0]
-        _report(self.patterns, listed, resp, start)
+        add_entropy(self.patterns, listed, resp, start)
         while len(listed) and len(sums.weight):
             j, run = component_of(listed[0]), listed[: run_length(listed)]
             own = min(j, len(self.precisions) - 1)
@@ -180,11 +206,7 @@ class DensePairs(NamedTuple):
             for p in range(n):
                 shares[0, p] = resp[p] if p < len(run) else 0.0
             scatter.add_dense(tile, n, shares, self.origin, spare, sums.first[j], second)
-            for p in range(len(run) if len(imputed) else 0):
-                t = row_of(run[p])
-                for a in range(counts[t]):
-                    i = features[t, a]
-                    imputed[start + t, i] += resp[p] * (mean[0, i] + tile[i, p])
+            add_imputed(self.patterns, run, resp, start, mean[0], tile)
             listed, resp = listed[len(run) :], resp[len(run) :]
 
 
@@ -196,7 +218,7 @@ class IndependentPairs(NamedTuple):
     heads: Floats2  # (head, b or more): the first features of the batch
 
     def prepare(self, batch: Batch, n: int) -> None:
-        _find_patterns(self.patterns, batch.rows, n)
+        find_patterns(self.patterns, batch.rows, n)
         pairs.transpose(batch.rows, 0, n, self.heads, 0)
 
     def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
@@ -211,29 +233,26 @@ class IndependentPairs(NamedTuple):
                     yb = where_less(x, math.inf, (x - means[b, i]) * scales[b, i], 0.0)
                     square_a += ya * ya
                     square_b += yb * yb
-                store(out, a - first, t, patterns.ceilings[a] - (0.5 - _SLACK) * square_a)
-                store(out, b - first, t, patterns.ceilings[b] - (0.5 - _SLACK) * square_b)
+                store(out, a - first, t, patterns.ceilings[a] - (0.5 - SLACK) * square_a)
+                store(out, b - first, t, patterns.ceilings[b] - (0.5 - SLACK) * square_b)
         add_table_rows(patterns.log_sds, patterns.features[:n], patterns.lanes, first, out)
 
     def refine(self, batch: Batch, listed: IntArray, values: FloatArray, margin: float) -> int:
         return len(listed)
 
     def evaluate(self, rows: FloatArray, listed: IntArray, values: FloatArray) -> None:
-        _, _, log_sds, features, counts, _, _, log_volumes, _, _ = self.patterns
         pairs.evaluate_diagonal(rows, listed, self.components, values)
         for p in range(len(listed)):
-            j, t, log_volume = component_of(listed[p]), row_of(listed[p]), 0.0
-            for a in range(counts[0, t]):
-                log_volume += log_sds[features[t, a] & NOT_NEGATIVE, j]
+            j, t = component_of(listed[p]), row_of(listed[p])
+            self.patterns.log_volumes[j, t] = log_volume = noise_volume(self.patterns, j, t)
             values[p] += log_volume
-            log_volumes[j, t] = log_volume
 
     def add(
         self, rows: FloatArray, listed: IntArray, resp: FloatArray, start: int, sums: Sums
     ) -> None:
         _, _, _, features, counts, _, _, _, _, imputed = self.patterns
         means, scales = self.components.means, self.components.scales
-        _report(self.patterns, listed, resp, start)
+        add_entropy(self.patterns, listed, resp, start)
         if not len(sums.weight):
             return
         pairs.add_diagonal(rows, listed, resp, means, sums)
@@ -246,33 +265,27 @@ class IndependentPairs(NamedTuple):
                     imputed[start + t, i] += resp[p] * means[j, i]
 
 
-class MissingBounds:
-    """The part of a model for missing values that all sweeps with one density share."""
+class Ceilings:
+    """What bounds k components on rows with missing values, besides the head."""
 
-    def __init__(self, components: Components, factors: FloatArray, d: int):
-        self.components, self.d = Components(*components), d
-        k, self.base = len(components.means), components.constants[components.origin]
-        self.dense = factors.ndim == 3
-        diagonals = factors.diagonal(axis1=1, axis2=2) if self.dense else factors
+    def __init__(self, constants: FloatArray, inverse_sds: FloatArray, d: int):
+        """`inverse_sds` broadcast to (k, d). They are the highest that a feature can have."""
+        k, self.base = len(constants), float(constants.max())
         self.log_sds = np.zeros((d, k + -k % LANES))
-        self.log_sds[:, :k] = _LOG_2_PI / 2 - np.log(diagonals).T
-        ceilings = (components.constants - self.base) * (1 - _SLACK)
-        self.ceilings = ceilings + _SLACK * (1 + d + abs(self.log_sds[:, :k]).sum(axis=0))
-        self.precisions_of = cache(partial(_precisions, factors))
+        self.log_sds[:, :k] = _LOG_2_PI / 2 - np.log(inverse_sds).T
+        ceilings = (constants - self.base) * (1 - SLACK)
+        self.ceilings = ceilings + SLACK * (1 + d + abs(self.log_sds[:, :k]).sum(axis=0))
 
-    def model(
-        self, batch: Batch, head: int, most_missing: int, entropy: FloatArray, imputed: FloatArray
-    ) -> tuple[DensePairs | IndependentPairs, Screen]:
-        (b, pitch), d, m, log_sds = batch.rows.shape, self.d, most_missing, self.log_sds
-        if self.dense:  # within the head, the rest of the volume is found exactly
-            log_sds = np.where(np.arange(d)[:, None] < head, _LOG_2_PI / 2, log_sds)
+    def patterns(
+        self, batch: Batch, head: int, entropy: FloatArray, imputed: FloatArray
+    ) -> tuple[Patterns, Screen]:
+        b, d = len(batch.rows), len(self.log_sds)
         with np.errstate(over="ignore"):
             ceilings = self.ceilings[: None if head else 0].astype(np.float32)
-        screen = Screen(self.base, ceilings, np.zeros_like(ceilings), d / max(head, 1), False)
         patterns = Patterns(
             head,
             self.ceilings,
-            log_sds,
+            self.log_sds,
             features=np.empty((b, d + 1), np.int64),
             counts=np.empty((2, b), np.int64),
             groups=np.empty(b, np.int64),
@@ -281,9 +294,30 @@ class MissingBounds:
             entropy=entropy,
             imputed=imputed,
         )
+        stretch = d / max(head, 1)
+        return patterns, Screen(self.base, ceilings, np.zeros_like(ceilings), stretch, False)
+
+
+class MissingBounds(Ceilings):
+    """The part of a model for missing values that all sweeps with one density share."""
+
+    def __init__(self, components: Components, factors: FloatArray, d: int):
+        self.components, self.d, self.dense = Components(*components), d, factors.ndim == 3
+        diagonals = factors.diagonal(axis1=1, axis2=2) if self.dense else factors
+        super().__init__(components.constants, diagonals, d)
+        self.precisions_of = cache(partial(_precisions, factors))
+
+    def model(
+        self, batch: Batch, head: int, most_missing: int, entropy: FloatArray, imputed: FloatArray
+    ) -> tuple[DensePairs | IndependentPairs, Screen]:
+        (b, pitch), d, m = batch.rows.shape, self.d, most_missing
+        patterns, screen = self.patterns(batch, head, entropy, imputed)
         if not self.dense:
             heads = np.zeros((head, batch.marks.shape[1]))
             return IndependentPairs(self.components, patterns, heads), screen
+        # Within the head, the rest of the volume is found exactly.
+        log_sds = np.where(np.arange(d)[:, None] < head, _LOG_2_PI / 2, self.log_sds)
+        patterns = patterns._replace(log_sds=log_sds)
         space = Workspace(
             patterns.features,
             patterns.groups,

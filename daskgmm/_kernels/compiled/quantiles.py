@@ -19,12 +19,11 @@ from daskgmm._kernels.compiled.bits import bits_at_most
 from daskgmm._kernels.compiled.compiler import given, inlined, kernel, written
 from daskgmm._kernels.compiled.softmax import exp
 from daskgmm._kernels.compiled.vectors import WIDTH, Vector, load, splat, store, where_less
+from daskgmm._kernels.quantiles import MOST_STEPS, PEAK, SETTLED, UNIFORM_PEAK
 from daskgmm._types import FloatArray
 
-_MOST_STEPS = 200  # bisection alone would end long before
-_SETTLED = 1e-13  # the error in a quantile's probability, as a share of it
-_KNEE, _N_TERMS = 5.0, 22  # c, and g's terms: an even number, with which Φ is right to 1e-14
-_PEAK, _UNIFORM_PEAK = 1 / math.sqrt(math.tau), 1 / math.sqrt(12)  # of densities with an sd of 1
+_KNEE = 5.0  # c
+_N_TERMS = 22  # of g: an even number, with which Φ is right to 1e-14
 
 # Rows of a search's table.
 _TAIL, _LOW, _HIGH, _GUESS = range(4)
@@ -60,13 +59,13 @@ def _normal(z: Vector, series: FloatArray) -> tuple[Vector, Vector]:
     for term in range(2, _N_TERMS, 2):  # two sums, so that neither waits for the other
         odd, even = odd * square + series[term], even * square + series[term + 1]
     tail = root * root * t * (odd * centred + even)
-    return where_less(z, 0.0, tail, 1.0 - tail), root * root * _PEAK
+    return where_less(z, 0.0, tail, 1.0 - tail), root * root * PEAK
 
 
 @inlined
 def _uniform(z: Vector) -> tuple[Vector, Vector]:
-    below = z * _UNIFORM_PEAK + 0.5
-    density = where_less(_abs(below - 0.5), 0.5, _UNIFORM_PEAK, 0.0)
+    below = z * UNIFORM_PEAK + 0.5
+    density = where_less(_abs(below - 0.5), 0.5, UNIFORM_PEAK, 0.0)
     return where_less(below, 0.0, 0.0, where_less(below, 1.0, below, 1.0)), density
 
 
@@ -87,7 +86,7 @@ def _search(
         tail, x = load(table, _TAIL, t), load(table, _GUESS, t)
         low, high = load(table, _LOW, t), load(table, _HIGH, t)
         move = high - low
-        for _ in range(_MOST_STEPS):
+        for _ in range(MOST_STEPS):
             if not bits_at_most(splat(1.0), where_less(0.0, move, 1.0, 0.0)):
                 break
             excess, slope = 0.0 - tail, splat(1e-300)
@@ -100,7 +99,7 @@ def _search(
             newton, middle = x - excess / slope, 0.5 * (low + high)
             after = where_less(newton, low, middle, where_less(high, newton, middle, newton))
             after = where_less(0.5 * move, _abs(newton - x), middle, after)
-            after = where_less(_SETTLED * tail, _abs(excess), after, x)
+            after = where_less(SETTLED * tail, _abs(excess), after, x)
             after = where_less(0.0, move, after, x)
             x, move = after, _abs(after - x)
         store(found, 0, t, x)

@@ -1,0 +1,1 @@
+"""What Gaussians and factor analysers share: their E-step, and conditioning on missing values."""
