@@ -19,11 +19,15 @@ from daskgmm._kernels.vectors import LANES
 from daskgmm._types import FloatArray, IntArray, Rows
 
 # A component may be left out if its log joint density is more than a margin below the best.
-_EXACT_MARGIN = math.log(1e10)  # with log k added, they hold under 1e-10 of the row together
 _ROUGH_MARGIN = math.log(1e3)
+_NEGLIGIBLE = 1e-10  # of a row: the most that those left out of an exact E-step hold together
 
 _PIECE_VALUES = 2**16  # are centred at a time, so that their copy stays in the cache
 _LEAST_PIECE_ROWS = 512  # fewer would slow the matrix products of wide rows
+
+
+def exact_margin(k: int) -> float:
+    return math.log(k / _NEGLIGIBLE)
 
 
 class BaseKernel:
@@ -50,7 +54,7 @@ class BaseKernel:
         1e-3 of a row's largest, where that is faster. A `lookup` adds the rows' levels and
         offsets, and counts the levels.
         """
-        margin = _ROUGH_MARGIN if rough else _EXACT_MARGIN + math.log(self.k)
+        margin = _ROUGH_MARGIN if rough else exact_margin(self.k)
         wanted = Wanted(moments or impute, scores or proba, proba, impute)
         return self._sweep(rows, wanted, margin, rough, lookup)
 

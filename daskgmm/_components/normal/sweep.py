@@ -10,7 +10,7 @@ import numpy as np
 from daskgmm._components.component import Posterior
 from daskgmm._components.normal.conditioning import Completion, Normals
 from daskgmm._components.normal.patterns import Patterns
-from daskgmm._kernels.launch import BaseKernel
+from daskgmm._kernels.launch import BaseKernel, exact_margin
 from daskgmm._kernels.levels import NO_LOOKUP, Lookup
 from daskgmm._kernels.softmax import softmax
 from daskgmm._types import FloatArray, IntArray, Rows
@@ -88,11 +88,14 @@ class NumpySweep:
     def _joint(self, rows: Rows, lookup: Lookup) -> tuple[Completion, FloatArray]:
         """The completed rows, and their (k, n) log joint densities."""
         cells, k = np.ascontiguousarray(rows.values.T, float), len(self.offsets)
-        patterns = _patterns(np.isnan(cells).tobytes(), cells.shape, k, self.normals.n_factors)
+        missing = np.isnan(cells)
+        patterns = _patterns(missing.tobytes(), cells.shape, k, self.normals.n_factors)
         given = self.normals.complete(cells, patterns)
         joint = given.log_density + self.offsets[:, None]
         joint += np.transpose(lookup.log_probs(k))
-        return given, joint
+        # The kernels drop these pairs, and a result should not depend on the size of the call.
+        floors = joint.max(axis=0) - np.where(missing.any(axis=0), exact_margin(k), np.inf)
+        return given, np.where(joint < floors, -np.inf, joint)
 
 
 @lru_cache(maxsize=8)
