@@ -131,8 +131,6 @@ class Input:
         return self.y if isinstance(model, daskgmm.GMMClassifier) else None
 
     def read(self):
-        if isinstance(self.X, dd.DataFrame):  # under a new name, or a cluster might still hold it
-            return self.X.map_partitions(lambda part, _: len(part), uuid4().hex, meta=(None, int))
         return self.X if dask.is_dask_collection(self.X) else np.asarray(self.X)
 
 
@@ -158,9 +156,17 @@ def cluster():
     return RESOURCES.enter_context(client)
 
 
+def lengths(frame):
+    """Under a new name, or a cluster might still hold them."""
+    return frame.map_partitions(lambda part, _: len(part), uuid4().hex, meta=(None, int))
+
+
 def finish(result):
-    """Compute what is lazy."""
-    parts = result if isinstance(result, tuple) else [result]
+    """Compute what is lazy. Of a frame only the lengths are kept, or Dask would hash it."""
+    parts = [
+        lengths(part) if isinstance(part, dd.DataFrame | dd.Series) else part
+        for part in (result if isinstance(result, tuple) else [result])
+    ]
     if lazy := [part for part in parts if dask.is_dask_collection(part)]:
         kept = dask.persist(*lazy)
         if isinstance(client := dask.config.get("scheduler", None), Client):
@@ -257,7 +263,13 @@ def time_inputs(models, methods, n):
                 cluster().run(warm_up, models["frame"], methods, n)
             finish(data.read())  # the first read also imports
             floor = kernel + milliseconds(data.read)
-            times = [milliseconds(partial(ON_ROWS[name], model, data)) for name in methods]
+            # `fit_predict` and its like only call two others, and would take half of a run.
+            spared = n > SIZES["small"] or kind != "pandas"
+            times = {
+                name: milliseconds(partial(ON_ROWS[name], model, data))
+                for name in methods
+                if not (spared and name.startswith("fit_"))
+            }
         yield kind, floor, times
 
 
@@ -300,24 +312,21 @@ def report(section, template, peer=None):
         models = fitted(template, n)
         others = without_rows(models["frame"], n)
         methods = chosen("methods", methods_on_rows(template, others))
-        if size == "large":  # these only call two others, and would take half of a run
-            methods = [name for name in methods if not name.startswith("fit_")]
         warm_up(models["frame"], methods, n)
 
         print(f"ms for {n:,} rows, and times the floor\n")
         columns = [["Method", "floor", *methods]]
         for kind, floor, times in time_inputs(models, methods, n):
-            columns.append([kind, shown(floor), *(shown(time, floor) for time in times)])
-            GAPS.extend(
-                (n, section, name, kind, time, floor)
-                for name, time in zip(methods, times, strict=True)
-            )
+            cells = (shown(times[name], floor) if name in times else "" for name in methods)
+            columns.append([kind, shown(floor), *cells])
+            GAPS.extend((n, section, name, kind, time, floor) for name, time in times.items())
         if peer is not None and size == "small":
             columns.append(list(time_peer(peer, methods)))
         names, *lines = zip(*columns, strict=True)
         header(*names)
         for line in lines:
-            row(*line)
+            if any(line[1:]):
+                row(*line)
         print()
         header("Method", "ms", "Beside", "ms")
         for name in chosen("methods", others):
