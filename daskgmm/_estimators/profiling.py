@@ -33,9 +33,13 @@ def profile_table(query: Profiles, segments: Mapping[int, Segment]) -> pd.DataFr
             missing = 1.0 if tally is None else round(1 - tally.weight / own.weight, 12) + 0.0
             for line in _compared(tally, whole.tallies.get(place)):
                 lines.append(size | {"column": name, "missing": missing} | line)
-    # Left to itself, pandas would make floats of integer levels.
-    levels = pd.Series([line.pop("level", None) for line in lines], dtype=object)
-    return pd.DataFrame(lines, columns=_COLUMNS).assign(level=levels)
+    table: dict[str, Any] = {name: [line.get(name, np.nan) for line in lines] for name in _COLUMNS}
+    for name, cells in table.items():
+        if name == "level":  # Left to itself, pandas would make floats of integer levels.
+            table[name] = pd.Series([line.get(name) for line in lines], dtype=object)
+        elif all(isinstance(cell, float) for cell in cells):  # This spares pandas' slow inference.
+            table[name] = np.array(cells)
+    return pd.DataFrame(table, copy=False)
 
 
 def _compared(own: Tally | None, whole: Tally | None) -> list[dict[str, Any]]:

@@ -16,33 +16,27 @@ from daskgmm._encoding.levels import MAX_LEVELS, Factorized, Levels
 from daskgmm._summaries.queries import Position, collect
 from daskgmm._types import NOISE, FloatArray, Groups, InputError, IntArray, Rows, RowsWithColumns
 
-# Keeping more distinct numbers is more exact, and takes more memory. All clusters and columns share
-# this budget, within the two limits below for each.
-_ALL_RANKS = 2**21
-_FEWEST_RANKS = 2**7
+# Keeping more distinct values is more exact, and takes more memory. All clusters and columns share
+# this budget.
+_ALL_VALUES = 2**21
+# A tally is exact for at most this many distinct numbers.
 _MOST_RANKS = 2**12
-# A block with too many distinct numbers to be exact keeps only this many. The errors of blocks
-# average out, and small tallies are quick to join.
-_SKETCH_RANKS = 2**9
-# All clusters share this budget for the levels of one column.
-_ALL_LEVELS = 2**17
+# Any tally may keep this many. A block with too many to be exact keeps no more, since the errors of
+# blocks average out, and small tallies are quick to join.
+_FEWEST_RANKS = 2**8
 
 # The kinds of numbers, as pandas infers them.
 _NUMBERS = "floating", "integer", "mixed-integer-float", "decimal"
-# A float counts microseconds exactly for centuries.
-_MICROSECOND = np.timedelta64(1, "us")
-# The shares just below and above a half, by more than any rounding.
-_AROUND_HALF = 0.5 + np.array([-1e-12, 1e-12])
 
 
 @dataclass(frozen=True)
 class Quantities:
-    """A tally of numbers, or of times as microseconds from an origin."""
+    """A tally of numbers, or of times as microseconds, which floats count exactly for centuries."""
 
     values: FloatArray  # ascending
     weights: FloatArray  # that each value stands for
     total: float  # Σ w x
-    origin: pd.Timestamp | pd.Timedelta | None
+    origin: pd.Timestamp | pd.Timedelta | None  # of times
 
     @classmethod
     def of(
@@ -51,7 +45,7 @@ class Quantities:
         """Of one block. It is exact for up to `limit` distinct values, and skips missing ones."""
         values, weights = _ascending(values, weights)
         total = float((values if weights is None else values * weights).sum())
-        return cls(*_thinned(values, weights, limit, min(limit, _SKETCH_RANKS)), total, origin)
+        return cls(*_thinned(values, weights, limit, _FEWEST_RANKS), total, origin)
 
     @classmethod
     def join(cls, parts: Sequence[Quantities], limit: int) -> Quantities:
@@ -60,6 +54,9 @@ class Quantities:
         total = sum(part.total for part in parts)
         return cls(*_thinned(*_ascending(values, weights), limit, limit), total, parts[0].origin)
 
+    def __len__(self) -> int:
+        return len(self.values)
+
     @cached_property
     def weight(self) -> float:
         return float(self.weights.sum())
@@ -67,8 +64,9 @@ class Quantities:
     @cached_property
     def median(self) -> Any:
         """It lies midway between two values if half of the weight is on each side."""
-        low, high = self.values[self._shares_below[1:].searchsorted(_AROUND_HALF)].tolist()
-        return self._in_own_type((low + high) / 2)
+        shares = self._shares_below[1:].astype(np.float32)  # This rounds off the sums' errors.
+        low, high = np.count_nonzero(shares < 0.5), np.count_nonzero(shares <= 0.5)
+        return self._in_own_type((self.values.item(low) + self.values.item(high)) / 2)
 
     @property
     def mean(self) -> Any:
@@ -78,7 +76,7 @@ class Quantities:
         """Cliff's delta, P(x > y) - P(x < y), for x from these values and y from the others."""
         below = other._shares_below[other.values.searchsorted(self.values, "left")]
         above = 1 - other._shares_below[other.values.searchsorted(self.values, "right")]
-        return float(((below - above) * self.weights).sum() / self.weight)
+        return float((below - above) @ self.weights) / self.weight
 
     @cached_property
     def _shares_below(self) -> FloatArray:
@@ -87,7 +85,7 @@ class Quantities:
         return cumulative / cumulative[-1]
 
     def _in_own_type(self, value: float) -> Any:
-        return value if self.origin is None else self.origin + round(value) * _MICROSECOND
+        return value if self.origin is None else self.origin + np.timedelta64(round(value), "us")
 
 
 Tally = Quantities | Levels
@@ -129,7 +127,7 @@ class Profiles:
             # A column that was not fitted may hold infinities.
             with np.errstate(invalid="ignore", over="ignore"):
                 for j, at in members:
-                    if (tally := self._tally(values, origin, order[at], weights[j])).weight:
+                    if len(tally := self._tally(values, origin, order[at], weights[j])):
                         tallies[j][place] = tally
         sizes = rows.explicit_weights()[order]
         return {j: Segment(float(sizes[at].sum()), tallies[j]) for j, at in members}
@@ -154,12 +152,17 @@ class Profiles:
         return Segment(sum(part.weight for part in parts), tallies)
 
     @property
+    def _budget(self) -> int:
+        """For one column in one cluster."""
+        return _ALL_VALUES // (self.k * len(self.names))
+
+    @cached_property
     def _n_ranks(self) -> int:
-        return min(max(_ALL_RANKS // (self.k * len(self.names)), _FEWEST_RANKS), _MOST_RANKS)
+        return min(max(self._budget, _FEWEST_RANKS), _MOST_RANKS)
 
     @property
     def _n_levels(self) -> int:
-        return max(_ALL_LEVELS // self.k, MAX_LEVELS)
+        return max(self._budget, MAX_LEVELS)
 
     def _read(self, place: int, column: pd.Series) -> tuple[FloatArray | Factorized, Any]:
         """A block's column as levels, or as floats and their origin."""
@@ -172,7 +175,7 @@ class Profiles:
             origin = (
                 pd.Timestamp(0, unit="us", tz=times.tz)
                 if is_date
-                else pd.Timedelta(0 * _MICROSECOND)
+                else pd.Timedelta(0).as_unit("us")
             )
             return (times.as_unit("us").asi8 + np.where(times.isna(), np.nan, 0.0)), origin
         if kind != "complex":
@@ -210,7 +213,9 @@ def _ascending(
 def _thinned(
     values: FloatArray, weights: FloatArray | None, limit: int, size: int
 ) -> tuple[FloatArray, FloatArray]:
-    """Each of up to `limit` distinct ascending values once, or else `size` evenly spaced ranks."""
+    """Up to `limit` distinct ascending values with their weights, or `size` evenly spaced ranks."""
+    if len(values) <= size:
+        return values, np.ones(len(values)) if weights is None else weights
     is_first = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=is_first[1:])
     if np.count_nonzero(is_first) <= limit:

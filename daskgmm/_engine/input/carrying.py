@@ -33,7 +33,8 @@ class Carrier(Decoder):
             block, weights = block[weights > 0], weights[weights > 0]
         rows, kept = self.model.rows(block)
         places = range(len(self.carried.positions))
-        columns = [pd.Series(self.carried.column(block, i), copy=False) for i in places]
+        columns = [self.carried.column(block, i) for i in places]
+        columns = [c if isinstance(c, pd.Series) else pd.Series(c, copy=False) for c in columns]
         if kept is not None:
             columns = [column.iloc[kept] for column in columns]
             weights = None if weights is None else weights[kept]
