@@ -22,7 +22,7 @@ from daskgmm._engine.output.outputs import Output
 from daskgmm._engine.scan.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._estimators.attributes import is_auto
-from daskgmm._estimators.composite import Composite, check_members, stack_summaries
+from daskgmm._estimators.composite import Composite, check_members
 from daskgmm._estimators.constraints import (
     between,
     one_of,
@@ -55,6 +55,7 @@ from daskgmm._splitting.splits import (
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FLOAT, NO_CLASS, Data, FloatArray, IntArray, checked
 
+_ONE_COLUMN = Model((ModelType("diag").component(1),))
 _NO_SINGLE_VALUES = np.empty((3, 0))
 # An output that replaces no column would be returned alone. No column has this position.
 _KEEP_ALL: dict[int, Sequence[Hashable]] = {-1: ()}
@@ -180,39 +181,35 @@ class GMMFeatureSplitter(Composite):
         """Put the original columns in the place of the split ones, lazily for Dask input."""
         check_is_fitted(self)
         X, own = as_table(X), self._schema
-        forward = self._output(own)
+        splits = self._splits()
+        forward = self._output_of(splits, own)
         names = outputs.column_names(own, forward, append=False)
         layout = Schema(tuple(names), tuple(map(names.index, forward.columns)), own.named)
         schema = layout.match(X, "inverse_transform")
         Decoder(schema, "marginalize").check_types(X)
         places = iter(schema.positions)
         replaces: dict[int, Sequence[Hashable]] = {}
-        positions = [own.positions[i] for i in self._splits()]
+        positions = [own.positions[i] for i in splits]
         labels = list(map(own.label, positions))
         for position in positions:
             first, *rest = (next(places) for _ in forward.replaces[position])
             replaces |= {first: [own.label(position)], **dict.fromkeys(rest, ())}
         if is_frame(X):  # after append=True, the original columns are still there
             replaces |= {i: () for i, name in enumerate(schema.columns) if name in labels}
-        join = partial(join_columns, list(self._splits().values()))
+        join = partial(join_columns, list(splits.values()))
         output = Output(dict.fromkeys(labels, FLOAT), join, replaces=replaces or _KEEP_ALL)
         return outputs.transform(X, Decoder(schema, "marginalize"), output, append=False)
 
     def summary(self) -> pd.DataFrame:
         """One row a component: its `column`, `component`, `weight`, `rows`, `mean` and `sd`."""
         check_is_fitted(self)
-        if not self.gmms_:
-            return pd.DataFrame(columns=["column", "component", "weight", "rows", "mean", "sd"])
-        tables = {
-            split.name: self.gmms_[split.name]
-            .summary()[["weight", "rows"]]
-            .iloc[_components(self.gmms_[split.name])]
-            .assign(**dict(zip(("mean", "sd"), split.moments(), strict=True)))
-            .reset_index(drop=True)
-            .rename_axis("component")
-            for split in self._splits().values()
-        }
-        return stack_summaries(tables, "column")
+        lines = []
+        for split in self._splits().values():
+            gmm = self.gmms_[split.name]
+            weights = Member(gmm).mixture.shares[_components(gmm, Member(gmm).density)]
+            parts = zip(weights, weights * gmm._weight_seen(), *split.moments(), strict=True)
+            lines += [(split.name, j, *part) for j, part in enumerate(parts)]
+        return pd.DataFrame(lines, columns=["column", "component", "weight", "rows", "mean", "sd"])
 
     def _check_width(self, d: int) -> None:
         super()._check_width(1)
@@ -236,10 +233,10 @@ class GMMFeatureSplitter(Composite):
 
     def _fit_columns(self, table: Table, summaries: Sequence[DataSummary], seed: int) -> None:
         names, logs = [summary.names[0] for summary in summaries], self.log_features_
-        members = [
-            self._member(name, columns=[name], log_features=[name] if name in logs else None)
-            for name in names
-        ]
+        members = self._members(names)
+        for name, member in zip(names, members, strict=True):
+            own = {"columns": [name], "log_features": [name] if name in logs else None}
+            member.estimator._assign(own)
         summaries = checked_summaries(table, members, summaries)
         members = list(map(_limited, members, summaries))
         specs = [economized(m.spec(s, seed)) for m, s in zip(members, summaries, strict=True)]
@@ -283,7 +280,9 @@ class GMMFeatureSplitter(Composite):
         }
 
     def _output(self, schema: Schema) -> Output:
-        splits = self._splits()
+        return self._output_of(self._splits(), schema)
+
+    def _output_of(self, splits: Mapping[int, Split], schema: Schema) -> Output:
         replaces: dict[int, Sequence[Hashable]] = {}
         columns: dict[str, Any] = {}
         for feature, split in splits.items():
@@ -308,7 +307,7 @@ class GMMFeatureSplitter(Composite):
             raise ValueError("the mixtures are not those of the features with cuts")
         self._single_values = fields.get("single_values") or {}
         for name, gmm in self.gmms_.items():
-            k, single = len(_components(gmm)), self._single_values.get(name, _NO_SINGLE_VALUES)
+            k, single = len(Member(gmm).occupied), self._single_values.get(name, _NO_SINGLE_VALUES)
             checked(self.cut_points_[name], "cut_points_", (k - 1,))
             components, _, sds = checked(single, "single_values", (3, np.size(single) // 3))
             if not np.isin(components, range(k)).all() or (sds <= 0).any():
@@ -322,14 +321,14 @@ def _limited(member: Member, summary: DataSummary) -> Member:
     return member.limited(distinct)
 
 
-def _components(gmm: MixtureEstimator) -> IntArray:
+def _components(gmm: MixtureEstimator, density: Density) -> IntArray:
     """By ascending mean, without those that a Bayesian fit has emptied."""
-    order = Member(gmm).mixture.ascending()
-    return order[np.isin(order, Member(gmm).occupied)]
+    occupied = Member(gmm).occupied
+    return occupied[density.parameters.blocks[0].means[occupied, 0].argsort(kind="stable")]
 
 
 def _ascending(gmm: MixtureEstimator) -> Density:
-    kept, density = _components(gmm), Member(gmm).density
-    own, model = density.parameters.blocks[0], Model((ModelType("diag").component(1),))
+    density = Member(gmm).density
+    own, kept = density.parameters.blocks[0], _components(gmm, density)
     parameters = GaussianParameters.of(DIAGONAL, own.means[kept], own.variances[kept])
-    return Density(model, density.offsets[kept], ModelParameters((parameters,)))
+    return Density(_ONE_COLUMN, density.offsets[kept], ModelParameters((parameters,)))

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import logit
 
 from daskgmm._encoding.encoding import check_not_negative
-from daskgmm._model.density import Density
+from daskgmm._model.density import SMALL_WORK, Density
 from daskgmm._questions.distributions import unlogged_moments
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import FLOAT, INTEGER, BoolArray, FloatArray, InputError, Rows
@@ -93,6 +93,12 @@ class Split(ABC):
         origins, units, (components, values, sds) = self.means.copy(), self.sds, self.single_values
         origins[components.astype(int)], units[components.astype(int)] = values, sds
         return origins, units
+
+    @cached_property
+    def compiled(self) -> Split:
+        """For work that is large in all columns together, though it may be small in each."""
+        model = replace(self.density.model, small=False)
+        return replace(self, density=replace(self.density, model=model))
 
     def moments(self) -> tuple[FloatArray, FloatArray]:
         """Each component's mean and sd in the column's own unit, without any zeros."""
@@ -210,10 +216,12 @@ SPLITS: dict[str, type[Split]] = {"soft": Soft, "hard": Hard, "masked": Masked}
 def split_columns(splits: Mapping[int, Split], rows: Rows) -> list[np.ndarray]:
     """The results of all splits, which are keyed by their features' places in the rows."""
     results = []
+    is_large = len(rows) * sum(len(each.means) for each in splits.values()) > SMALL_WORK
     for i, each in splits.items():
         if each.logged and not each.takes_negatives:
             check_not_negative(each.name, rows.values[:, i])
-        results += each.split(replace(rows, values=rows.values[:, i : i + 1]))
+        own = each.compiled if is_large else each
+        results += own.split(replace(rows, values=rows.values[:, i : i + 1]))
     return results or [np.empty((len(rows), 0))]
 
 

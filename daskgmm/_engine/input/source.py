@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -31,9 +32,10 @@ def count_pieces(n_values: int, total: int, d: int, largest: int = LARGEST_PIECE
     return 2 * math.ceil(n_values / (2 * size))  # an even number, which cores share evenly
 
 
-def slices(X: Data, width: int, largest: int = LARGEST_PIECE) -> list[slice]:
-    """Slices of rows in memory, enough for all cores to have work."""
-    n_pieces = count_pieces(len(X) * width, len(X) * width, width, largest)
+def slices(X: Data, width: int, largest: int = LARGEST_PIECE, shared: bool = True) -> list[slice]:
+    """Slices of rows in memory. If threads share them, there are enough for all to have work."""
+    n_values = len(X) * width
+    n_pieces = count_pieces(n_values, n_values if shared else sys.maxsize, width, largest)
     return [slice(len(X) * i // n_pieces, len(X) * (i + 1) // n_pieces) for i in range(n_pieces)]
 
 

@@ -132,16 +132,17 @@ class _Apply:
     def n_columns(self) -> int:
         return len(self.output.columns if self.layout is None else self.layout)
 
-    def slices(self, block: Any) -> list[slice]:
+    def slices(self, block: Any, mapper: Callable[..., Any]) -> list[slice]:
         results = max(self.output.width, len(self.output.columns))
-        return slices(block, len(self.decoder.schema.positions) + results, _LARGEST_PIECE)
+        width = len(self.decoder.schema.positions) + results
+        return slices(block, width, _LARGEST_PIECE, shared=mapper is not map)
 
     def array(
         self, block: Any, method: str, dtype: Any = FLOAT, mapper: Callable[..., Any] = map
     ) -> np.ndarray:
         """The "vector" or the "matrix", into which each piece of the block writes its rows."""
         function = self._matrix if method == "matrix" else self._vector
-        if len(cuts := self.slices(block)) == 1:
+        if len(cuts := self.slices(block, mapper)) == 1:
             return function(block)
         out = np.empty((len(block), self.n_columns) if method == "matrix" else len(block), dtype)
 
@@ -197,7 +198,7 @@ class _Apply:
             parts, kept = self._compute(piece)
             return [one for part in parts for one in (part.T if part.ndim == 2 else [part])], kept
 
-        if len(cuts := self.slices(block)) == 1:
+        if len(cuts := self.slices(block, mapper)) == 1:
             return compute(block)
         pieces = [take(block, cut) for cut in cuts]
         arrays, kept = zip(*mapper(compute, pieces), strict=True)
