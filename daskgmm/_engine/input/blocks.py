@@ -208,7 +208,7 @@ class Decoder:
     def features(self, block: Any) -> tuple[Rows, BoolArray | None]:
         """The same as `rows`, before categories and logarithms are encoded."""
         values, _ = self.encoder.read(self.schema, block)
-        missing = None if _all_ordinary(_power_sums(values)) else self._find_missing(values)
+        missing = None if _within_limits(values) else self._find_missing(values)
         if missing is None:
             return Rows(values), None
         if self.missing == "marginalize":
@@ -385,6 +385,11 @@ def _with_quiet_nans(values: FloatArray, missing: BoolArray) -> FloatArray:
     values = values.copy(order="K")
     np.putmask(values, missing, np.nan)
     return values
+
+
+def _within_limits(values: FloatArray) -> bool:
+    """Whether no value is missing or huge."""
+    return not values.size or (float(values.min()) > -LARGEST and float(values.max()) < LARGEST)
 
 
 def _all_ordinary(powers: FloatArray) -> bool:

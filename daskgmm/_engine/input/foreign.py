@@ -14,7 +14,11 @@ import numpy as np
 import pandas as pd
 
 from daskgmm._engine.input.kinds import is_foreign, is_lazy
-from daskgmm._types import BoolArray, Data
+from daskgmm._types import FLOAT, BoolArray, Data
+
+# A column gets its pandas type from this many rows, unless it holds floats.
+_EXAMPLE_ROWS = 1000
+_FLOATS = {nw.Float64: FLOAT, nw.Float32: np.dtype(np.float32)}
 
 
 def wrap(data: Data) -> Data:
@@ -52,6 +56,17 @@ def to_pandas(data: Data, columns: Sequence[Hashable] | None = None) -> Data:
     names = data.columns if columns is None else columns
     cells = {name: _cells(data.get_column(name)) for name in names}
     return pd.DataFrame(cells, pd.RangeIndex(len(data)), copy=False)
+
+
+def pandas_dtypes(data: Data, columns: Sequence[Hashable]) -> list[Any]:
+    """The types that these columns of a wrapped table have in pandas."""
+    example, schema = data.head(_EXAMPLE_ROWS), data.schema
+    return [
+        _FLOATS[kind]
+        if (kind := type(schema[name])) in _FLOATS
+        else _cells(example.get_column(name)).dtype
+        for name in columns
+    ]
 
 
 def _cells(column: nw.Series[Any]) -> Data:

@@ -35,6 +35,8 @@ _STORED_INDEX = re.compile(r"__null_dask_index__|__index_level_\d+__")
 
 def as_table(X: Data) -> Data:
     """X as a frame, a grid, or a 2-D array of numbers whose chunks span all columns."""
+    if isinstance(X, pd.DataFrame) or _is_plain_array(X):
+        return X
     X = Grid(X) if is_xarray(X) else foreign.wrap(_from_records(X))
     if is_frame(X) or is_grid(X):
         return X
@@ -51,7 +53,7 @@ def as_table(X: Data) -> Data:
             X = np.ma.filled(X.astype(object if X.dtype.kind in "OU" else float), np.nan)
         if _holds_text(X):
             X = np.array(X, object)
-        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biufO" and X.shape[1]:
+        if _is_plain_array(X):
             return X
         X = check_array(X, ensure_all_finite=False, ensure_min_samples=0)
     if X.ndim != 2:
@@ -63,6 +65,10 @@ def as_table(X: Data) -> Data:
     if np.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes().")
     return X.rechunk({1: -1}) if is_lazy_array(X) and X.numblocks[1] > 1 else X
+
+
+def _is_plain_array(X: Data) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biufO" and X.shape[1] > 0
 
 
 def _from_records(X: Data) -> Data:
@@ -212,7 +218,7 @@ class Schema:
         if is_grid(X):
             dtypes = X.example(self.features).dtypes.tolist()
         elif is_foreign(X):
-            dtypes = foreign.to_pandas(X.head(_EXAMPLE_ROWS), self.features).dtypes.tolist()
+            dtypes = foreign.pandas_dtypes(X, self.features)
         elif is_frame(X):
             dtypes = list(map(X.dtypes.tolist().__getitem__, self.positions))
         else:
@@ -251,8 +257,6 @@ class Schema:
         return column
 
 
-# Polars and Arrow columns get their pandas types from this many rows.
-_EXAMPLE_ROWS = 1000
 _CURES = {
     "M": "Turn dates into numbers, such as (column - start).dt.total_seconds()",
     "m": "Turn durations into numbers with .dt.total_seconds()",
@@ -307,6 +311,8 @@ def _float_type(dtypes: Sequence[np.dtype], compact: bool) -> type:
 
 
 def columns_of(X: Data) -> tuple[Any, ...]:
+    if isinstance(X, pd.DataFrame):  # To iterate over an index of text takes several times as long.
+        return tuple(X.columns.tolist())
     return tuple(X.columns if is_frame(X) or is_grid(X) else range(X.shape[1]))
 
 
