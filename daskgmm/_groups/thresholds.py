@@ -27,6 +27,10 @@ from daskgmm._types import BoolArray, FloatArray, IntArray
 _FOLDS = 5
 _FOLDS_OF_A_SMALL_TABLE = 10
 _SMALL_TABLE = 50_000
+# A fold's mixture is fitted to at most so many rows for each parameter, or in all if that is more.
+# It then scores new rows as well as the final one does.
+_ROWS_A_PARAMETER = 100
+_AMPLE_ROWS = 2**13
 # Groups are of about one size if their rows differ by less than this factor.
 _SIZE_RATIO = math.sqrt(2)
 # A threshold is taken from residuals of which at least so many lie below it, if there are any.
@@ -122,14 +126,13 @@ class Calibration:
         A small group's mixture would stretch to hold such a row, and then find it ordinary.
         """
         turns = _ranks_in_groups(rows, rows.uniforms(keys ^ self.seed))
-        folds = turns % self.n_folds
         ordinary = np.ones(len(rows), bool)
-        residuals, sizes = self._residuals(fitter, rows, folds, ordinary)
+        residuals, sizes = self._residuals(fitter, rows, turns, ordinary)
         if not self.novelty:
             ordinary = ~self._gross_outliers(rows, residuals)
             changed = rows.reduce(np.add, 1.0 * ~ordinary) > 0
             if (again := changed[rows.groups]).any():
-                some = rows.of_groups(changed), folds[again], ordinary[again]
+                some = rows.of_groups(changed), turns[again], ordinary[again]
                 residuals[again], sizes[again] = self._residuals(fitter, *some)
         classes = _size_classes(np.diff(rows.bounds)).clip(max=len(self.rates) - 1)
         sent = rows.uniforms(~keys ^ self.seed) < self.rates[classes][rows.groups]
@@ -172,14 +175,22 @@ class Calibration:
         return usual_scores(mixtures) + np.sinh(cuts)
 
     def _residuals(
-        self, fitter: Fitter, rows: GroupedRows, folds: IntArray, ordinary: BoolArray
+        self, fitter: Fitter, rows: GroupedRows, turns: IntArray, ordinary: BoolArray
     ) -> tuple[FloatArray, FloatArray]:
         """(n,): each row's residual, and the weight of the rows that its mixture was fitted to."""
         residuals, sizes = np.empty((2, len(rows)))
-        for fold in np.unique(folds):
-            left_out = folds == fold
-            found = self._score_after_fit(fitter, rows, ordinary & ~left_out, left_out)
-            residuals[left_out], sizes[left_out] = found
+        folds, counts = turns % self.n_folds, np.diff(rows.bounds)[rows.groups]
+        most = max(
+            _ROWS_A_PARAMETER * max(each.n_parameters for each in fitter.m_steps), _AMPLE_ROWS
+        )
+        held = [folds == fold for fold in range(self.n_folds)]
+        # The folds of a large group take different rows, so that their errors average out.
+        kept = [
+            ordinary & ~own & ((turns + fold * most) % counts < most)
+            for fold, own in enumerate(held)
+        ]
+        order = stable_order(folds)
+        residuals[order], _, sizes[order] = self._scores_after_fits(fitter, rows, kept, held)
         return residuals, sizes
 
     def _imitations(
@@ -188,22 +199,24 @@ class Calibration:
         """The residuals, weights and sizes that larger groups give with only their first turns."""
         counts = np.diff(rows.bounds)[rows.groups]
         for size, largest in self.imitated:
-            kept = ordinary & (turns < size)
-            left_out = (turns >= size) & (turns < size + _SCORED_ROWS) & (counts <= largest)
-            residuals, sizes = self._score_after_fit(fitter, rows, kept, left_out)
-            yield residuals, rows.weights[left_out], sizes
+            held = (turns >= size) & (turns < size + _SCORED_ROWS) & (counts <= largest)
+            yield self._scores_after_fits(fitter, rows, [ordinary & (turns < size)], [held])
 
-    def _score_after_fit(
-        self, fitter: Fitter, rows: GroupedRows, kept: BoolArray, left_out: BoolArray
-    ) -> tuple[FloatArray, FloatArray]:
-        if not left_out.any():
-            return np.empty(0), np.empty(0)
-        scored = rows.where(left_out)
+    def _scores_after_fits(
+        self, fitter: Fitter, rows: GroupedRows, kept: list[BoolArray], held: list[BoolArray]
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The residuals, weights and sizes of each set of held rows, after a fit to its kept ones.
+
+        All these fits share their steps.
+        """
+        fitted, scored = (GroupedRows.side_by_side([*map(rows.where, own)]) for own in (kept, held))
+        if not len(scored):
+            return np.empty(0), np.empty(0), np.empty(0)
         needed = scored.sizes > 0  # a group that has no row to score needs no mixture
-        scored, fitted = scored.of_groups(needed), rows.where(kept).of_groups(needed)
+        scored, fitted = scored.of_groups(needed), fitted.of_groups(needed)
         mixtures = fitter.fit(fitted).mixtures
         residuals = self.score(scored, mixtures) - usual_scores(mixtures)[scored.groups]
-        return residuals, fitted.sizes[scored.groups]
+        return residuals, scored.weights, fitted.sizes[scored.groups]
 
     def _gross_outliers(self, rows: GroupedRows, residuals: FloatArray) -> BoolArray:
         """A group has at most as many as it is to have alarms, rounded up.
