@@ -189,6 +189,8 @@ class Calibration:
             ordinary & ~own & ((turns + fold * most) % counts < most)
             for fold, own in enumerate(held)
         ]
+        # They stand for all its rows, or the prior would count for more than it finally does.
+        rows = replace(rows, weights=rows.weights * np.maximum(counts / most, 1))
         order = stable_order(folds)
         residuals[order], _, sizes[order] = self._scores_after_fits(fitter, rows, kept, held)
         return residuals, sizes

@@ -22,7 +22,7 @@ def test_false_alarms_hold_on_new_rows_in_groups_of_any_size(pooling, sizes):
 
 def test_false_alarms_hold_where_the_folds_take_only_some_rows(monkeypatch):
     monkeypatch.setattr(thresholds, "_AMPLE_ROWS", 0)
-    fitted, new = (sensors([n] * 2, 3, 4, rows_seed) for rows_seed, n in enumerate((8000, 20_000)))
+    fitted, new = (sensors([n] * 2, 5, 4, rows_seed) for rows_seed, n in enumerate((8000, 20_000)))
     detector = GMMOutlierDetector(2, contamination=0.03, random_state=3)
     flagged = PerGroup(detector, "key", pooling=8).fit(fitted).predict(new) < 0
     assert_allclose(pd.Series(flagged).groupby(new["key"]).mean(), 0.03, rtol=0.2)
