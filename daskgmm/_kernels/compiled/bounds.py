@@ -58,7 +58,7 @@ from daskgmm._kernels.compiled.pairs import (
     row_of,
     run_length,
 )
-from daskgmm._kernels.compiled.screened import Screen
+from daskgmm._kernels.compiled.screened import Screen, discounts_for
 from daskgmm._kernels.compiled.vectors import (
     LANES,
     WIDTH,
@@ -75,10 +75,58 @@ from daskgmm._types import FloatArray, IntArray
 
 _ROUNDOFF = 2.0**-23  # twice u
 _ERROR = 1.05 * 2.0**-24  # u, with room for second-order terms and the rounding of the gain
-_ETA = 2.0**-8  # trades the bound's relative slack against its absolute one
+ETA = 2.0**-8  # trades the bound's relative slack against its absolute one
 _LARGEST = 1e18  # the squared norm up to which no product overflows; beyond it, all pairs pass
-_LOWER_GAIN = 1.1  # a lower bound has (1 + η) times the gain, and this covers its rounding too
+LOWER_GAIN = 1.1  # a lower bound has (1 + η) times the gain, and this covers its rounding too
 _TYPICAL = 15  # components whose medians give the origin and the units
+
+
+class Allowances(NamedTuple):
+    """What turns the computed squared distances of k heads into bounds."""
+
+    ceilings: SingleArray
+    gains: SingleArray
+    lowest_peaks: FloatArray  # the counterpart of the ceilings in a lower bound
+    shrinkage: float  # what U is multiplied by before it is rounded
+    widening: float  # what a lower bound multiplies the computed squared distance by
+
+    @classmethod
+    def of(
+        cls,
+        components: Components,
+        factor_norms: FloatArray,
+        mean_norms: FloatArray,
+        roundings: int,
+        m: int,
+        eta: float = ETA,
+    ) -> Allowances:
+        """From the squared norms of each U and each μ."""
+        constants, shrinkage = components.constants - _base(components), _shrinkage(m, eta)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gains = (roundings * _ERROR) ** 2 / eta * factor_norms
+            errors = gains * mean_norms + _ROUNDOFF
+            ceilings = constants * (1 - 2 * _ROUNDOFF) + errors
+            peaks = constants * (1 + 2 * _ROUNDOFF) - LOWER_GAIN * errors
+            beyond = ~(m * factor_norms + mean_norms < _LARGEST)
+            ceilings[beyond], peaks[beyond] = math.inf, -math.inf
+            rounded = ceilings.astype(np.float32), gains.astype(np.float32)
+        return cls(*rounded, peaks, shrinkage, (1 + eta) / shrinkage**4)
+
+
+@block
+def to_frame(
+    rows: FloatArray, n: int, frame: FloatArray, out: SingleArray, norms: SingleArray
+) -> None:
+    """Move n rows to the common origin and units, round them, and note their squared norms."""
+    for t in range(n):
+        squares = zero_register(frame)
+        for i in range(0, frame.shape[1], LANES):
+            x = load_register(rows, t, i) - load_register(frame, 0, i)
+            x = x * load_register(frame, 1, i)
+            store(out, t, i, x)
+            squares += x * x
+        norm = total(squares)
+        norms[t] = norm if norm < _LARGEST else math.inf
 
 
 class TriangularPairs(NamedTuple):
@@ -98,16 +146,7 @@ class TriangularPairs(NamedTuple):
     tile: Singles2  # (width + 2, TILE or more): some pairs' rows, and two lines of their sums
 
     def prepare(self, batch: Batch, n: int) -> None:
-        frame = self.frame
-        for t in range(n):
-            squares = zero_register(frame)
-            for i in range(0, frame.shape[1], LANES):
-                x = load_register(batch.rows, t, i) - load_register(frame, 0, i)
-                x = x * load_register(frame, 1, i)
-                store(self.rows, t, i, x)
-                squares += x * x
-            norm = total(squares)
-            batch.marks[NORM, t] = norm if norm < _LARGEST else math.inf
+        to_frame(batch.rows, n, self.frame, self.rows, batch.marks[NORM])
         pairs.transpose(self.rows, 0, n, self.heads, 0)
 
     def bound(self, batch: Batch, n: int, first: int, out: SingleArray) -> None:
@@ -145,7 +184,7 @@ class TriangularPairs(NamedTuple):
             for p in range(length):
                 t = row_of(run[p])
                 least = (
-                    self.lowest_peaks[j] - _LOWER_GAIN * gain * norms[t] + self.widening * halves[p]
+                    self.lowest_peaks[j] - LOWER_GAIN * gain * norms[t] + self.widening * halves[p]
                 )
                 least = lowered(terms[p] + least - margin)
                 floors[t] = least if least > floors[t] else floors[t]
@@ -260,8 +299,9 @@ class TriangularBounds:
 
     def __init__(self, components: Components, d: int):
         i = np.arange(d)
-        diagonals = _typical(components.panels)[:, i // PANEL, i, i % PANEL]
-        origin, units = _median(_typical(components.means)[:, :d]), _median(diagonals)
+        diagonals = components.panels[:, i // PANEL, i, i % PANEL]
+        frame = frame_of(components.means, diagonals, d)
+        origin, units = frame[:, :d]
         with np.errstate(over="ignore", invalid="ignore"):
             means = (components.means[:, :d] - origin) * units
             panels: SingleArray = np.empty(components.panels.shape, np.float32)
@@ -270,32 +310,29 @@ class TriangularBounds:
             flat = panels.reshape(len(panels), -1)
             factor_norms = np.einsum("ki,ki->k", flat, flat) * (1 + flat.shape[1] * _ROUNDOFF)
             mean_norms = np.einsum("kd,kd->k", means, means)
-            ceilings, gains = _allowances(components, factor_norms, mean_norms, d + 4, d)
-            peaks = components.constants - _base(components)
-            peaks = peaks * (1 + 2 * _ROUNDOFF) - _LOWER_GAIN * gains * mean_norms - _ROUNDOFF
-            peaks[ceilings == math.inf] = -math.inf
-            frame, rounded = padded_rows(np.array([origin, units]), d), means.astype(np.float32)
+            rounded, self.log_diagonals = means.astype(np.float32), np.log(diagonals / units)
+        own = Allowances.of(components, factor_norms, mean_norms, d + 4, d)
         self.components, self.d = Components(*components), d
-        self.allowances = frame, ceilings, gains
-        self.shared = rounded, panels, peaks, (1 + _ETA) / _shrinkage(d) ** 4
+        self.allowances = frame, own.ceilings, own.gains
+        self.shared = rounded, panels, own.lowest_peaks, own.widening
 
     def model(self, batch: Batch, head: int) -> tuple[TriangularPairs, Screen]:
         rows, heads = singles(*batch.rows.shape), singles(head, batch.marks.shape[1])
         tile = singles(width_of(self.d) + 2, TILE + OVERHANG)
-        buffers, (_, ceilings, gains) = scratch.buffers(self.d, 1), self.allowances
+        buffers, (_, _, gains) = scratch.buffers(self.d, 1), self.allowances
         fields = self.components, buffers, *self.allowances, *self.shared, rows, heads, tile
         model = TriangularPairs._make(fields)
-        return model, Screen(_base(self.components), ceilings, gains, self.d / head, two_sided=True)
+        # Without the later features' part of the constant, a bound is the head's own log density.
+        discounts = self.log_diagonals[:, head:].sum(axis=1).astype(np.float32)
+        return model, Screen(_base(self.components), discounts, gains, two_sided=True)
 
 
 class DiagonalBounds:
     """The part of a `DiagonalPairs` that all sweeps with one density share."""
 
     def __init__(self, components: Components, d: int):
-        origin = _median(_typical(components.means)[:, :d])
-        units = _median(_typical(components.scales)[:, :d])
         self.components, self.d = Components(*components), d
-        self.frame = padded_rows(np.array([origin, units]), d)
+        self.frame = frame_of(components.means, components.scales, d)
         self.head_of = cache(partial(_summed, self.components, self.frame, d))
 
     def model(self, batch: Batch, head: int, longer: int) -> tuple[DiagonalPairs, Screen]:
@@ -304,7 +341,8 @@ class DiagonalBounds:
         padded = second.means.shape[1]
         heads = singles(head + 1, stride), singles(padded + 1, stride)
         room = singles(len(batch.rows), padded), aligned((width_of(self.d), WIDTH))
-        screen = Screen(_base(self.components), first.ceilings, first.gains, self.d / head, False)
+        discounts = discounts_for(first.ceilings, head / self.d)
+        screen = Screen(_base(self.components), discounts, first.gains, two_sided=False)
         return DiagonalPairs(self.components, self.frame, first, second, *heads, *room), screen
 
 
@@ -325,10 +363,10 @@ def _summed(components: Components, frame: FloatArray, d: int, m: int) -> Summed
         scales,
         norms,
     )
-    ceilings, gains = (
-        _allowances(components, norms[0], norms[1], 4, m) if m else (means.ravel(),) * 2
-    )
-    return SummedHead(edges, ceilings, gains, means, scales)
+    if not m:
+        return SummedHead(edges, means.ravel(), means.ravel(), means, scales)
+    own = Allowances.of(components, norms[0], norms[1], 4, m)
+    return SummedHead(edges, own.ceilings, own.gains, means, scales)
 
 
 @kernel(
@@ -371,6 +409,11 @@ def _fill_sums(
         norms[0, j], norms[1, j] = 1 / least, mean_norm
 
 
+def frame_of(means: FloatArray, inverse_sds: FloatArray, d: int) -> FloatArray:
+    """(2, pitch): a typical component's mean as the origin, and its inverse sds as multipliers."""
+    return padded_rows(np.array([_median(_typical(a)[:, :d]) for a in (means, inverse_sds)]), d)
+
+
 def _typical(by_component: FloatArray) -> FloatArray:
     return by_component[:: math.ceil(len(by_component) / _TYPICAL)]
 
@@ -379,22 +422,10 @@ def _median(matrix: FloatArray) -> FloatArray:
     return np.sort(matrix, axis=0)[len(matrix) // 2]  # far faster than np.median
 
 
-def _shrinkage(m: int) -> float:
+def _shrinkage(m: int, eta: float = ETA) -> float:
     """What U is multiplied by. It takes up the 1 - η, and the rounding of the sum of squares."""
-    return math.sqrt(1 - _ETA - (m + 8) * _ROUNDOFF)
+    return math.sqrt(1 - eta - (m + 8) * _ROUNDOFF)
 
 
 def _base(components: Components) -> float:
     return components.constants[components.origin]
-
-
-def _allowances(
-    components: Components, factor_norms: FloatArray, mean_norms: FloatArray, roundings: int, m: int
-) -> tuple[SingleArray, SingleArray]:
-    """The ceilings and gains, from the squared norms of each U and each μ."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        gains = (roundings * _ERROR) ** 2 / _ETA * factor_norms
-        ceilings = (components.constants - _base(components)) * (1 - 2 * _ROUNDOFF)
-        ceilings += gains * mean_norms + _ROUNDOFF
-        ceilings[~(m * factor_norms + mean_norms < _LARGEST)] = math.inf
-        return ceilings.astype(np.float32), gains.astype(np.float32)

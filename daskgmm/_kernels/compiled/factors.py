@@ -264,7 +264,9 @@ class FactorSweeper(BaseSweeper):
             arrays = ceilings, inverse_sds / units, centred, np.einsum("kd,kd->k", centred, centred)
             rounded = [np.array(each, np.float32, order="C") for each in arrays]
         self.rounded = Rounded._make([np.array([origin, units]), *rounded, projections])
-        self.screen = Screen(base, rounded[0], np.zeros_like(rounded[0]), 1.0, two_sided=False)
+        self.screen = Screen(
+            base, np.zeros_like(rounded[0]), np.zeros_like(rounded[0]), two_sided=False
+        )
 
     def _sweep_complete(self, job: Job, rough: bool) -> None:
         k, q, d = self.shape

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._kernels.compiled import screening
+from daskgmm._kernels.compiled import label_search, screening
 from daskgmm._kernels.compiled.bounds import (
     DiagonalBounds,
     DiagonalPairs,
@@ -63,6 +63,21 @@ class Sweeper(BaseSweeper):
         self.components = class_of(form, d)(*fields)
 
     def _sweep_complete(self, job: Job, rough: bool) -> None:
+        """If only labels are wanted, a search may find nearly all of them first."""
+        many = self.k >= label_search.LEAST_COMPONENTS and len(job) >= label_search.LEAST_ROWS
+        only_labels = not len(job.sums.totals) and job.lookup is NO_LOOKUP
+        if not (many and only_labels and self._search):
+            self._sweep_in_order(job, rough)
+        elif len(left := self._search.label(job)):
+            with job.part(left) as part:
+                self._sweep_in_order(part, rough)
+
+    @cached_property
+    def _search(self) -> label_search.LabelSearch | None:
+        suits = not self.dense and self.d >= label_search.LEAST_FEATURES
+        return label_search.LabelSearch.of(self.components, self.d) if suits else None
+
+    def _sweep_in_order(self, job: Job, rough: bool) -> None:
         """The screen takes the leading rows while it pays, and a plain sweep takes the rest."""
         n, k, d, sums = len(job), self.k, self.d, job.sums
         rough = rough and job.lookup is NO_LOOKUP  # the sweeps in float32 take no terms
@@ -80,7 +95,7 @@ class Sweeper(BaseSweeper):
             self._sweep_plainly(job, rounded, done)
             if not finish_roughly(rounded, sums):
                 job.clear()
-                self._sweep_complete(job, rough=False)
+                self._sweep_in_order(job, rough=False)
         if self.form == SHARED and len(sums.weight):  # see `scatter.add_pooled`
             means = self.components.means[:, :d]
             sums.second[0, :d, :d] -= sums.first[:, :d].T @ (means - means[self.components.origin])

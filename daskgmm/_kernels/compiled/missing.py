@@ -43,7 +43,7 @@ from daskgmm._kernels.compiled.layout import (
     scratch,
 )
 from daskgmm._kernels.compiled.pairs import Batch, component_of, row_of, run_length
-from daskgmm._kernels.compiled.screened import Screen
+from daskgmm._kernels.compiled.screened import Screen, discounts_for
 from daskgmm._kernels.compiled.terms import add_table_rows
 from daskgmm._kernels.compiled.vectors import (
     LANES,
@@ -294,8 +294,8 @@ class Ceilings:
             entropy=entropy,
             imputed=imputed,
         )
-        stretch = d / max(head, 1)
-        return patterns, Screen(self.base, ceilings, np.zeros_like(ceilings), stretch, False)
+        discounts = discounts_for(ceilings, head / d)
+        return patterns, Screen(self.base, discounts, np.zeros_like(ceilings), two_sided=False)
 
 
 class MissingBounds(Ceilings):

@@ -22,6 +22,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.bits import NOT_NEGATIVE, WORD, bits_at_most, list_bits
@@ -73,15 +74,19 @@ _evaluate, _add = method("evaluate"), method("add")
 
 
 class Screen(NamedTuple):
-    """How to read a model's bounds. With empty ceilings, all pairs are evaluated."""
+    """How to read a model's bounds. With empty gains, all pairs are evaluated."""
 
-    base: Float  # bounds, ceilings and floors are relative to it, which keeps them small
-    ceilings: Singles1  # (k,): the bound of a row at the component's mean
+    base: Float  # bounds and floors are relative to it, which keeps them small
+    discounts: Singles1  # (k,): a row's guess is the component whose bound, less this, is highest
     gains: Singles1  # (k,): times a row's norm, this covers the rounding errors of a bound
-    stretch: Float  # about how many times the whole squared distance exceeds that in a bound
     # Whether `refine` finds lower bounds too. Then it raises the floors itself and writes its upper
     # bounds to `values`, and labels need exact values only where the two bounds leave a doubt.
     two_sided: Boolean
+
+
+def discounts_for(ceilings: SingleArray, seen: float) -> SingleArray:
+    """For bounds that see this share of each squared distance, and take the rest to be like it."""
+    return np.where(np.isfinite(ceilings), ceilings, 0) * np.float32(1 - seen)
 
 
 class Limits(NamedTuple):
@@ -103,7 +108,7 @@ def _copy_columns(values: FloatArray | SingleArray, first: int, rows: FloatArray
 
 
 @block
-def _read(doubles: FloatArray, singles: SingleArray, rows: FloatArray) -> None:
+def read(doubles: FloatArray, singles: SingleArray, rows: FloatArray) -> None:
     whole = doubles.shape[1] // LANES * LANES if doubles.strides[1] == doubles.itemsize else 0
     for t in range(len(doubles)):
         for i in range(0, whole, LANES):
@@ -115,15 +120,14 @@ def _read(doubles: FloatArray, singles: SingleArray, rows: FloatArray) -> None:
 @block
 def _keep_bounds(screen: Screen, batch: Batch, n: int, first: int, last: int) -> None:
     """Allow for rounding in a group's bounds, keep them, and improve each row's guess."""
-    marks, bounds, stretch = batch.marks, batch.bounds[first:last], screen.stretch
-    ceilings, gains = screen.ceilings[first:], screen.gains[first:]
-    shares = zeros_for(marks) + (1 - 1 / stretch)  # of the distance, that a bound leaves out
+    marks, bounds = batch.marks, batch.bounds[first:last]
+    discounts, gains = screen.discounts[first:], screen.gains[first:]
     for t in range(0, n, SINGLE_WIDTH):
         best, guess, norm = load(marks, ESTIMATE, t), load(marks, GUESS, t), load(marks, NORM, t)
         label = zeros_for(marks) + float(first)
         for j in range(len(bounds)):
             bound = load(batch.group, j, t)
-            estimate = bound - ceilings[j] * shares
+            estimate = bound - discounts[j]
             guess, label = where_less(best, estimate, label, guess), label + 1.0
             best = where_less(best, estimate, estimate, best)
             bound += gains[j] * norm
@@ -295,7 +299,7 @@ def _sweep_pairs(
     postponed = screen.two_sided and not len(sums.totals)  # exact values wait until the end
     while start < n_rows:
         n = min(n, n_rows - start)
-        _read(doubles[start : start + n], singles[start : start + n], batch.rows)
+        read(doubles[start : start + n], singles[start : start + n], batch.rows)
         find_slots(terms, start, n)
         for t in range(n):
             batch.per_row[TOP, t] = batch.marks[FLOOR, t] = batch.marks[ESTIMATE, t] = -math.inf

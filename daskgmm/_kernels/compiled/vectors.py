@@ -172,6 +172,17 @@ def load_register(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 
 @intrinsic
+def item(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column]`, without the tests for negative indices that slow an inner loop."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lone = _read(context, builder, matrix, args[0], args[1:], 1)
+        return builder.extract_element(lone, ir.IntType(32)(0))
+
+    return matrix.dtype(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
 def load_down(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row : row + 8, column]` as float64, whatever the matrix's strides."""
     kind = VectorType(types.float64, 8)
