@@ -31,12 +31,6 @@ TABLE, LABELS = frame(sizes=(200,) * 3, centres=[[0, 0, 0], [11, 1, 9], [22, 12,
 PAIR = ["a", "b"]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def model():
     return GaussianMixture(3, columns=PAIR, random_state=0).fit(TABLE)

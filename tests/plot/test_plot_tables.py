@@ -18,12 +18,6 @@ NOTE = f"not drawn: {1 - len(SPENDERS) / len(TABLE):.0%} of rows, with spend ≤
 OPTIONS = {"log_features": ["spend"], "missing": "marginalize", "random_state": 0}
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def model():
     return GaussianMixture(3, **OPTIONS).fit(TABLE)
