@@ -6,6 +6,8 @@ A numeric column is seen in one of three ways:
 - "ranks": as the normal quantile of its rank, which removes skew and outliers;
 - "ramps": as several ramps between its quantiles, so that a linear model can bend along it.
 
+A fourth view, "relevant", has only those of the ranks that decide the class.
+
 Levels, flags and missing values become indicators. These are not standardised, so a ridge shrinks
 a rare one more than a common one. Coordinates are (width, n) arrays, and 0 where a cell is missing.
 """
@@ -13,7 +15,7 @@ a rare one more than a common one. Coordinates are (width, n) arrays, and 0 wher
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
@@ -23,7 +25,7 @@ from scipy.special import ndtri
 
 from daskgmm._types import BoolArray, FloatArray, IntArray
 
-View = Literal["standard", "ranks", "ramps"]
+View = Literal["standard", "ranks", "ramps", "relevant"]
 
 _FARTHEST = 100.0  # standard deviations; a value beyond that says no more
 _RANK_GRID = np.linspace(-4, 4, 49)  # the normal quantiles between which ranks are interpolated
@@ -96,6 +98,7 @@ class Coordinates:
     curves: Curves
     indicators: Indicators
     complete: BoolArray  # the columns in which the sample lacked no value
+    relevant: IntArray = field(default_factory=lambda: np.empty(0, np.int64))  # among the ranks
 
     @classmethod
     def of(cls, values: FloatArray, weights: FloatArray, n_numeric: int) -> Coordinates:
@@ -114,6 +117,8 @@ class Coordinates:
         return cls(_curves(curved), indicators, np.asarray(~is_missing.any(axis=0)))
 
     def width(self, view: View) -> int:
+        if view == "relevant":
+            return len(self.relevant)
         if view == "ramps":
             return len(self.curves.ramp_columns) + len(self.indicators.columns)
         return len(self.curves.columns) + self.indicators.n_common
@@ -124,7 +129,7 @@ class Coordinates:
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> Coordinates:
         curves, indicators = Curves(**fields["curves"]), Indicators(**fields["indicators"])
-        return cls(curves, indicators, fields["complete"])
+        return cls(**{**fields, "curves": curves, "indicators": indicators})
 
 
 class Points:
@@ -132,6 +137,7 @@ class Points:
 
     def __init__(self, coordinates: Coordinates, values: FloatArray) -> None:
         self._curves, self._indicators = coordinates.curves, coordinates.indicators
+        self.relevant = coordinates.relevant
         self._cells = np.ascontiguousarray(values.T, float)
         self._views: dict[View, FloatArray] = {}
 
@@ -141,6 +147,8 @@ class Points:
         return self._views[view]
 
     def _parts(self, view: View) -> list[FloatArray]:
+        if view == "relevant":
+            return [self["ranks"][self.relevant]]
         if view == "ramps":
             every = self._indicators(self._cells, len(self._indicators.columns))
             return [self._curves.ramps(self._ranks), every]

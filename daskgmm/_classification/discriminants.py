@@ -55,6 +55,7 @@ RECIPES = (
     Recipe(Partition("standard", 1, linear=True), shrinkage=1.0, ridge=0.003),
     Recipe(Partition("ramps", 1, linear=True), shrinkage=1.0, ridge=0.5),
     Recipe(Partition("ramps", 1, linear=True), shrinkage=1.0, ridge=0.003),
+    Recipe(Partition("relevant", 16), shrinkage=0.1, ridge=0.05),
     Recipe(Partition("standard", 1), shrinkage=0.1, ridge=0.05),
     Recipe(Partition("ranks", 1), shrinkage=0.4, ridge=0.3),
     Recipe(Partition("ranks", 4), shrinkage=0.1, ridge=0.05),

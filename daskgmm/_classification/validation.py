@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress
 from operator import add
@@ -22,6 +22,7 @@ from daskgmm._classification.discriminants import (
 )
 from daskgmm._classification.ensemble import Ensemble
 from daskgmm._classification.folds import Folds
+from daskgmm._classification.relevance import relevant_coordinates
 from daskgmm._classification.stacking import MIXTURE_ENTRIES, HeldOut, Stack
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._summaries.queries import QueryBatch
@@ -50,9 +51,12 @@ def fit_ensemble(
     if not with_discriminants or mixtures_only.loss(calibration) <= _TOLERANCE:
         return alone
     coordinates = Coordinates.of(folds.values, folds.weights, summaries[0].encoding.n_numeric)
+    points, rows = Points(coordinates, folds.values), folds.rows_per_weight[folds.classes]
+    points.relevant = relevant_coordinates(points["ranks"], folds.classes, rows * folds.weights)
+    coordinates = replace(coordinates, relevant=points.relevant)
     if not (recipes := affordable_recipes(coordinates, len(summaries))):
         return alone
-    trials = _Trials(folds, Points(coordinates, folds.values))
+    trials = _Trials(folds, points)
     by_fold = [trials.held_out_evidence(recipes, each) for each in folds.held_out()]
     held_out = HeldOut.of(of_mixtures, list(np.concatenate(by_fold, axis=2)), targets)
     limit = held_out.loss(stack := held_out.fit()) + _TOLERANCE

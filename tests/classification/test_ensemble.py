@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss
 import daskgmm
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture, GMMClassifier
+from daskgmm._classification.relevance import relevant_coordinates
 from tests.helpers import chunked, with_holes, write_parts
 
 
@@ -236,3 +237,21 @@ def test_plain_bayes_rule_follows_the_attributes_of_each_class(covariance_type):
     model.gmms_[False].means_ = np.zeros((2, 2))
     with pytest.raises(ValueError, match=r"means_ should have the shape \(1, 2\)"):
         model.predict(table)
+
+
+@pytest.mark.parametrize("seed", [11, 12])
+def test_a_rule_on_two_columns_is_found_among_noise(seed, tmp_path):
+    X = np.random.default_rng(seed).lognormal(size=(2000, 30))
+    y = (X[:, seed] > 1) ^ (X[:, 20] > 1.2)
+    GMMClassifier(random_state=seed).fit(X[:800], y[:800]).save(tmp_path / "model")
+    model = daskgmm.load(tmp_path / "model")
+    assert model._ensemble.coordinates.relevant.tolist() == [seed, 20]
+    assert model.score(X[800:], y[800:]) > 0.94
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_noise_and_effects_that_add_up_single_out_no_columns(n_classes):
+    rng, classes = np.random.default_rng(n_classes), np.arange(n_classes).repeat(300)
+    for shift in 0, 0.3:
+        ranks = rng.normal(size=(25, len(classes))) + shift * np.outer(np.arange(25) < 3, classes)
+        assert not len(relevant_coordinates(ranks, classes, np.ones(len(classes))))
