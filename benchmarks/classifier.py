@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn import datasets
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
@@ -40,9 +41,13 @@ def labelled_tables():
 
 def contestants(X):
     """Ours takes the table as it is. The peers get one-hot levels, and medians for gaps."""
-    numbers = pd.get_dummies(X, dtype=float)
-    numbers = pd.DataFrame(numbers.fillna(numbers.median()).to_numpy(float))
+    numbers = as_numbers(X)
     return (OURS, X), (FOREST, numbers), (BOOSTING, numbers)
+
+
+def as_numbers(X):
+    numbers = pd.get_dummies(X, dtype=float)
+    return pd.DataFrame(numbers.fillna(numbers.median()).to_numpy(float))
 
 
 def cross_validated(make, X, y):
@@ -69,11 +74,42 @@ def tables():
 
 def small_batches():
     """Milliseconds to predict 1,000 rows"""
-    header("Table", *NAMES)
+    header("Table", *NAMES, "The peers' encoding")
     for name, X, y in labelled_tables():
         rows = np.random.default_rng(0).integers(len(y), size=1000)
         jobs = [partial(make().fit(own, y).predict, own.iloc[rows]) for make, own in contestants(X)]
-        row(name, *(f"{1000 * min(seconds(job) for _ in range(5)):.1f}" for job in jobs))
+        row(name, *map(least_milliseconds, [*jobs, partial(as_numbers, X.iloc[rows])]))
+
+
+def least_milliseconds(job):
+    return f"{1000 * min(seconds(job) for _ in range(9)):.2f}"
+
+
+def beside_qda():
+    """Milliseconds to predict 1,000 rows, by default and with the model that QDA has"""
+    header("Columns", "Classes", "Input", "Default", "Ours as QDA", "QuadraticDiscriminantAnalysis")
+    for d, n_classes in (6, 12), (20, 2):
+        X, y = datasets.make_classification(
+            1000, d, n_informative=6, n_redundant=0, n_classes=n_classes, random_state=0
+        )
+        for name, own in ("NumPy", X), ("pandas", pd.DataFrame(X).add_prefix("x")):
+            models = OURS(), OURS(1, calibrate=False), QuadraticDiscriminantAnalysis()
+            jobs = [partial(model.fit(own, y).predict, own) for model in models]
+            row(d, n_classes, name, *map(least_milliseconds, jobs))
+
+
+def rules():
+    """Accuracy where two or three of 30 columns decide the class, from 2,000 rows"""
+    header("Rule", *NAMES)
+    X = np.random.default_rng(0).normal(size=(7000, 30))
+    a, b, c = X.T[:3]
+    for name, y in {
+        "XOR": (a > 0) ^ (b > 0),
+        "ring": abs(np.hypot(a, b) - 1.2) < 0.45,
+        "tree": np.where(a > 0, b > 0.3, c < -0.2),
+    }.items():
+        models = (make().fit(X[:2000], y[:2000]) for make in (OURS, FOREST, BOOSTING))
+        row(name, *(f"{model.score(X[2000:], y[2000:]):.3f}" for model in models))
 
 
 def many_rows():
@@ -98,4 +134,4 @@ def many_rows():
 
 if __name__ == "__main__":
     fair_process()
-    run_sections([tables, small_batches, many_rows])
+    run_sections([tables, small_batches, beside_qda, rules, many_rows])

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -262,16 +263,29 @@ def fit_and_write(name, folder, on_cluster):
         client.close()
 
 
+def in_group(group, *arguments):
+    """The figures of `fit_and_write`, and the most memory that all its processes held at once."""
+    peak = 0
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(in_child, fit_and_write, *arguments, group=group)
+        while not job.done():
+            held = re.search(r"^(rss|anon) (\d+)", (group / "memory.stat").read_text(), re.M)[2]
+            peak = max(peak, int(held))
+            time.sleep(0.05)
+    figures = [f"failed: {job.exception()}", "", ""] if job.exception() else job.result()
+    return *figures, f"{peak / 1e9:.2f}"
+
+
 def capped():
     """default settings on 8 GB of Parquet, with all processes together capped at 2 GB
 
-    `--estimators=mixture,groups` and `--on=threads` narrow it.
+    `--estimators=mixture,groups` and `--on=threads` narrow it. The peak leaves out cached files.
     """
     version_1 = Path("/sys/fs/cgroup/memory")
     if version_1.exists():  # below this process's own group, whose limits then still hold
         own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())[1]
     group = (version_1 / own if version_1.exists() else version_1.parent) / "daskgmm-benchmark"
-    header("Estimator", "On", "Passes", "Fit, s", "Transform and write, s")
+    header("Estimator", "On", "Passes", "Fit, s", "Transform and write, s", "Peak, GB")
     with parquet(250) as folder:
         group.mkdir()
         try:
@@ -279,8 +293,7 @@ def capped():
             (group / limit).write_text(str(2 * 10**9))
             for name in chosen("estimators", CAPPED):
                 for on in chosen("on", ["threads", "workers"]):
-                    figures = in_child(fit_and_write, name, folder, on == "workers", group=group)
-                    row(name, on, *figures)
+                    row(name, on, *in_group(group, name, folder, on == "workers"))
         finally:
             while (group / "cgroup.procs").read_text():  # a cluster's helpers outlive it briefly
                 time.sleep(0.1)
