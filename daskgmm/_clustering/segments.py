@@ -9,10 +9,7 @@ import numpy as np
 
 from daskgmm._components.component import Posterior
 from daskgmm._model.density import Density
-from daskgmm._types import NOISE, FloatArray, IntArray, Rows
-
-# The most probabilities of components that are held at once for rows that only need labels.
-_PROBABILITIES = 2**19
+from daskgmm._types import NOISE, PIECE_VALUES, FloatArray, IntArray, Rows
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class Segments:
         """Each row's likeliest cluster."""
         if self.k == len(self.clusters):
             return self.clusters_of(self.density.labels(rows))
-        rows, step = replace(rows, weights=None), _PROBABILITIES // len(self.clusters) + 1
+        rows, step = replace(rows, weights=None), PIECE_VALUES // len(self.clusters) + 1
         starts = range(0, max(len(rows), 1), step)
         return np.concatenate([self.evaluate(rows[at : at + step]).labels for at in starts])
 

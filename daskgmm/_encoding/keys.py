@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,15 +35,24 @@ def combined_keys(columns: Sequence[FloatArray]) -> IntArray:
     return np.where(missing, MISSING_KEY, bits.view(np.int64))
 
 
+def row_keys(columns: Sequence[Factorized]) -> IntArray:
+    """The same from a block's columns. A single one needs only its labels' keys scrambled."""
+    if len(columns) > 1:
+        return combined_keys([column.keys for column in columns])
+    (column,) = columns
+    each_label = replace(column, positions=np.arange(len(column.labels) + 1))
+    return combined_keys([each_label.keys])[column.positions]
+
+
 def recognized_keys(
     columns: Sequence[Factorized], fitted: Sequence[Levels], names: Sequence[Hashable]
 ) -> IntArray:
     """The keys of new rows, in which another spelling of a fitted level counts as that level."""
-    keys = []
+    recognized = []
     for column, levels, name in zip(columns, fitted, names, strict=True):
         levels.check_kind(column.labels, name)
-        keys.append(np.append(levels.recognized_keys(column.labels), np.nan)[column.positions])
-    return combined_keys(keys)
+        recognized.append(replace(column, label_keys=levels.recognized_keys(column.labels)))
+    return row_keys(recognized)
 
 
 @dataclass(frozen=True)
@@ -108,7 +117,7 @@ class GroupTally:
 
     @classmethod
     def of(cls, columns: Sequence[Factorized], weights: FloatArray | None) -> GroupTally:
-        keys = combined_keys([column.keys for column in columns])
+        keys = row_keys(columns)
         found, counts, examples = _distinct(keys, None)
         kept = found != MISSING_KEY
         labels = [column.labels[column.positions[examples[kept]]] for column in columns]

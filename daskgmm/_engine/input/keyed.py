@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._encoding.keys import GroupTally, combined_keys, recognized_keys
+from daskgmm._encoding.keys import GroupTally, recognized_keys, row_keys
 from daskgmm._encoding.levels import Factorized, Levels
 from daskgmm._engine.input.blocks import Block, Decoder, Digest, aligned, checked_weights
 from daskgmm._engine.input.schema import Schema
@@ -66,7 +66,7 @@ class KeyedDecoder(Decoder):
         if self.fitted:
             keys = recognized_keys(columns, self.fitted, self.by.labels())
         else:
-            keys = combined_keys([column.keys for column in columns])
+            keys = row_keys(columns)
         keys = keys if kept is None else keys[kept]
         return KeyedRows(rows.values, None, rows.has_missing, keys=keys), kept
 
