@@ -13,10 +13,15 @@ FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.int64]
 BoolArray: TypeAlias = NDArray[np.bool_]
 
+Clusters: TypeAlias = np.ndarray | slice  # an index into the clusters of a mixture
+
 FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 
 # The most floats in a temporary array. Larger work is done in pieces, which stay in the cache.
 PIECE_VALUES = 2**19
+
+LAST_DIGITS = 1e-14  # a few operations on a float may change it by this share
+ROUNDING = 1e-9  # sums over rows that differ by a smaller share may differ by rounding alone
 
 NOISE = -1  # the cluster of a row that belongs to the background
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 import numpy as np
 
 from daskgmm._anomaly.ensemble import FittedEnsemble
-from daskgmm._anomaly.fitting import BATCH_ROWS
 from daskgmm._anomaly.observations import RECURRING
 from daskgmm._anomaly.scores import Guarded
 from daskgmm._summaries.ranks import Ranks
+from daskgmm._summaries.sample import MANY_ROWS
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
 
@@ -29,7 +29,7 @@ def cut_for_new_rows(ensemble: FittedEnsemble, cut: float, share: float) -> floa
     """Lower `cut`, which flags `share` of the fitted rows, until it flags no more of new ones."""
     whole = ensemble.batch.whole
     # If the batch is a small part of the rows, nearly all of them are new to the mixtures already.
-    mostly_new = whole.counted_rows >= _FOLDS * BATCH_ROWS
+    mostly_new = whole.counted_rows >= _FOLDS * MANY_ROWS
     if mostly_new or len(whole.drawn) == 1 or not 0 < share < 1:
         return cut
     fitted = Guarded(ensemble.score)(whole.drawn.rows)

@@ -21,6 +21,7 @@ from daskgmm._anomaly.fitting import Batch, Fit
 from daskgmm._anomaly.scores import UNEQUAL, Formula, MeanScore, Score, lightest, quantile
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitResult, Start
+from daskgmm._em.trials import TRIAL_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
@@ -44,10 +45,9 @@ _DISTANCE_BLUR = 0.2
 # For shapes, it only keeps the covariance of a few rows invertible.
 _SHAPE_BLUR = 1e-4
 
-# A coarse mixture needs this many steps of EM to give a group of anomalies a component.
+# A coarse mixture needs this many steps of EM to give a group of anomalies a component. A fine
+# one ranks rows after those of a trial, which also let any mixture forget rows that are left out.
 COARSE_STEPS = 12
-# These suffice for a fine mixture to rank rows, and for any mixture to forget rows left out.
-_FEW_STEPS = 3
 # At most this share of the rows are isolated, or lie in components of a few far rows.
 ISOLATED_SHARE = 0.03
 # With p parameters fitted to n rows, a new row's log density is lower than a fitted one's by p/n
@@ -94,7 +94,7 @@ class FittedEnsemble:
         """The score once the mixtures have been refitted without some rows of the batch."""
         rest = self.batch[~left_out]
         candidates = (Candidate(each.m_step, Given(each.mixture)) for each in self.results)
-        refitted = rest.fit([rest.spec(each, _FEW_STEPS) for each in candidates])
+        refitted = rest.fit([rest.spec(each, TRIAL_STEPS) for each in candidates])
         pairs = zip(refitted, map(_with_several_rows, self.results), strict=True)
         return self.formula.score([result.mixture[kept].density for result, kept in pairs])
 
@@ -139,10 +139,10 @@ class Ensemble:
         # With no bound on variances but the blur, distances are those between standardised rows.
         distances = partial(_View, "diag", 0.0, _DISTANCE_BLUR)
         shapes = partial(_View, self.covariance_type, "auto", _SHAPE_BLUR)
-        fine = shapes([limited(MOST_COMPONENTS, summary.d + 1)], _FEW_STEPS)
+        fine = shapes([limited(MOST_COMPONENTS, summary.d + 1)], TRIAL_STEPS)
         if self.novelty:
             sizes = list(map(limited, _FINE_DISTANCE_SIZES))
-            return [distances(sizes, _FEW_STEPS), fine], []
+            return [distances(sizes, TRIAL_STEPS), fine], []
         sizes = list(map(limited, _COARSE_SIZES))
         coarse = [distances(sizes, COARSE_STEPS), shapes(sizes, COARSE_STEPS)]
         return coarse, [fine] if max(fine.sizes) > max(sizes) else []

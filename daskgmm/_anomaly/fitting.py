@@ -14,11 +14,9 @@ from daskgmm._em.fit import fit_many
 from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.density import Density
+from daskgmm._summaries.sample import MANY_ROWS
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
-
-# A larger batch would show rarer groups, and take longer.
-BATCH_ROWS = 2**13
 
 
 class Specs(Protocol):
@@ -52,7 +50,7 @@ class Batch:
     def draw(cls, table: Fittable, summary: DataSummary, seed: int) -> Batch:
         whole = as_observations(summary)
         numbered = replace(whole.drawn, values=np.arange(len(whole.drawn), dtype=float)[:, None])
-        drawn = numbered.thin(BATCH_ROWS, np.random.default_rng(seed)).as_seen(whole.row_weight)
+        drawn = numbered.thin(MANY_ROWS, np.random.default_rng(seed)).as_seen(whole.row_weight)
         return cls(table, whole, seed, drawn.values[:, 0].astype(np.int64), drawn.weights)
 
     def __len__(self) -> int:

@@ -10,12 +10,12 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import logit
 
-from daskgmm._anomaly.fitting import BATCH_ROWS
 from daskgmm._anomaly.scores import Guarded, LowerSquares, Score, quantile
 from daskgmm._engine.scan.table import Table
 from daskgmm._engine.warning import warn
 from daskgmm._summaries.queries import QueryBatch, Selection, SumQuery, check_scored
 from daskgmm._summaries.ranks import Ranks, RankScores
+from daskgmm._summaries.sample import MANY_ROWS
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._summaries.survey import SAMPLE_VALUES
 
@@ -45,7 +45,7 @@ class Scored:
         """
         question, summary = RankScores(Guarded(self.score)), self.summary
         if summary is not None and summary.n_rows > question.limit:
-            rows = summary.drawn.thin(BATCH_ROWS, np.random.default_rng(0)).rows
+            rows = summary.drawn.thin(MANY_ROWS, np.random.default_rng(0)).rows
             ample = min(2 * share + 1 / math.sqrt(len(rows)), 1)
             high = quantile(question.score(rows), rows, ample)
             ranks = self.ranks(replace(question, limit=_LOWEST_SCORES, high=high))

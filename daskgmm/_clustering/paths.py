@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import squarem
+from daskgmm._em.accelerate import converge
 from daskgmm._em.e_step import SparseResponsibilities
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down
@@ -157,7 +157,7 @@ class Paths:
         return clusters.with_noise(model, mixture.parameters.noise)
 
     def _settled(self, start: Mixture, steps: int, tol: float = _TOL) -> Fit:
-        found = squarem(MStep(start.model), self.batch, start, tol, steps, rough=tol >= _TOL)
+        found = converge(MStep(start.model), self.batch, start, tol, steps, rough=tol >= _TOL)
         return Fit(found.mixture, found.objective * self.n_rows, self.n_rows)
 
     def _affords(self, covariance_type: str, k: int) -> bool:

@@ -95,6 +95,8 @@ class Component(ABC):
 
     name = "custom"  # what messages call it
     codec: ClassVar[Codec] = Codec()  # between its parameters and an estimator's attributes
+    # Whether each cluster's M-step needs only its own statistics. Small mixtures then share steps.
+    is_separable = False
 
     @abstractmethod
     def log_prob(self, parameters: Parameters, values: FloatArray) -> FloatArray:

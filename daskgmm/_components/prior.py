@@ -7,15 +7,16 @@ depends on the columns' units. A numeric `reg_covar` replaces both by scikit-lea
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from daskgmm._summaries.column_types import GRID_ROWS, ColumnTypes, Curve
+from daskgmm._summaries.column_types import ColumnTypes, Curve
 from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.null_space import NullSpace
+from daskgmm._summaries.sample import FEWEST_ROWS
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, checked
 
@@ -27,8 +28,9 @@ CONSTANT_VARIANCE = 1e-6  # what every cluster gets in a constant column, which 
 
 _IMAGINARY_ROWS = 2.0  # that a cluster without rows is given
 _MOST_ROWS_A_COLUMN = 12  # with so many for each column, even a full covariance is given none
-_ROWS_FOR_A_VARIANCE = 20  # a cluster with fewer may not be much narrower than the others
-_FADING = 1.5  # that bound falls as this power of the rows; a slower fall widens real clusters
+# A cluster with few rows may not be much narrower than the others. That bound falls as this power
+# of its rows; a slower fall would widen real clusters.
+_FADING = 1.5
 
 _CLASS_ROWS_A_COLUMN = 6  # a class with fewer is topped up with rows of the pooled covariance
 _CLASS_LEAST_SHARE = 0.1  # of the pooled variance, for a class that is constant in a column
@@ -51,6 +53,8 @@ class Prior:
     level_share: float = 0.0  # the same, as a share of the rows that are expected to have it
     # (k, d): during one M-step, the weight of each cluster's rows that have each column.
     observed: FloatArray | None = field(default=None, compare=False)
+    # During an M-step that several mixtures share, the clusters of each.
+    members: Sequence[slice] = field(default=(), compare=False)
 
     @classmethod
     def fixed(cls, reg_covar: float) -> Prior:
@@ -114,21 +118,22 @@ class Prior:
         bound = np.maximum(self.types.resolution_at(means) ** 2, self.least)
         if rows is None or len(rows) == 1:
             return bound
-        many = max(_ROWS_FOR_A_VARIANCE, HEAP_SHARE * rows.sum())
-        if self.observed is None and rows.min() >= many:
+        few = HEAP_SHARE * rows.sum() / max(len(self.members), 1)
+        if self.observed is None and rows.min() >= max(FEWEST_ROWS, few):
             return bound
         flat = ((conditional <= self.collapsed(variances)) & ~self.types.constant).any(axis=1)
         # A few equal rows, too few to be a heap, have the evidence of a single one.
-        is_spike = flat & (rows < HEAP_SHARE * rows.sum())
-        evidence = np.where(is_spike, np.minimum(rows, 1), rows)[:, None]
+        evidence = np.where(flat & (rows < few), np.minimum(rows, 1), rows)[:, None]
         if self.observed is not None and conditional.shape == self.observed.shape:
             # A column's regression on the others uses up one of its rows for each of them.
             sparse = self.observed < (1 - OWN_SHARE) * (rows * self.row_weight)[:, None]
             spare = np.maximum(self.observed / self.row_weight - means.shape[1], 0)
             evidence = np.where(sparse, np.minimum(spare, evidence), evidence)
-        return np.maximum(
-            bound, borrowed_share(evidence) * _weighted_medians(conditional, evidence)
-        )
+        borrowed = borrowed_share(evidence) * np.ones(conditional.shape)
+        for own in self.members or [slice(None)]:
+            if borrowed[own].any():
+                borrowed[own] *= _weighted_medians(conditional[own], evidence[own])
+        return np.maximum(bound, borrowed)
 
     def collapsed(self, variances: FloatArray) -> FloatArray:
         """For clusters with these variances: the conditional variance of one without any spread."""
@@ -147,7 +152,7 @@ class Prior:
             return self
         columns = numeric.columns
         if types.uneven or types.heaps or types.step.any():
-            types = types.updated(numeric.types, columns, share * (batch.n_rows >= GRID_ROWS))
+            types = types.updated(numeric.types, columns, share * (batch.n_rows >= FEWEST_ROWS))
         if null is not None and not null.holds_for(numeric.drawn):
             null = None
         squares = columns.variance + np.where(columns.weight > 0, columns.mean - means, 0) ** 2
@@ -205,8 +210,8 @@ def rows_for_a_shape(d: int) -> int:
 
 
 def borrowed_share(rows: FloatArray) -> FloatArray:
-    """The share of a typical cluster's variance that one with so few rows is given."""
-    return shortfall(rows, _ROWS_FOR_A_VARIANCE) / (rows + 1) ** _FADING
+    """The least variance of a cluster with so few rows, as a share of a typical cluster's."""
+    return shortfall(rows, FEWEST_ROWS) / (rows + 1) ** _FADING
 
 
 def shortfall(rows: Any, enough: float) -> Any:
@@ -217,5 +222,5 @@ def shortfall(rows: Any, enough: float) -> Any:
 def _weighted_medians(values: FloatArray, weights: FloatArray) -> FloatArray:
     """(d,): of each column of (k, d) values. The weights broadcast to them."""
     order, columns = values.argsort(axis=0, kind="stable"), np.arange(values.shape[1])
-    cumulative = np.broadcast_to(weights, values.shape)[order, columns].cumsum(axis=0)
+    cumulative = weights[order, columns % weights.shape[1]].cumsum(axis=0)
     return values[order[(cumulative < cumulative[-1] / 2).sum(axis=0), columns], columns]

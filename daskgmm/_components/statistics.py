@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import BoolArray, Clusters, FloatArray
 
 EMPTY = 1e-30  # the share of the total weight that an empty cluster keeps, so that none is 0
-# Subtracting statistics may leave a weight slightly below 0. A share this low is still rounding.
-ROUNDING = -1e-9
 
 
 class DegenerateError(ArithmeticError):
@@ -48,7 +46,11 @@ class Statistics:
     def __sub__(self, other: Self) -> Self:
         return self + other * -1
 
-    def __getitem__(self, clusters: np.ndarray) -> Self:
+    def extrapolated(self, earlier: Self) -> Self:
+        """As far again from these as they are from the `earlier` ones."""
+        return self * 2 - earlier
+
+    def __getitem__(self, clusters: Clusters) -> Self:
         return type(self)(*(sums[clusters] for sums in vars(self).values()))
 
     @classmethod
@@ -59,10 +61,6 @@ class Statistics:
     def merged_with(self, other: Self) -> Self:
         """Merges each cluster with the one at its place in `other`. `+` adds rows to a cluster."""
         return self + other
-
-    def squared_size(self, parameters: Any) -> FloatArray:
-        """(k,): of a difference of statistics, in the units of each cluster's own spread."""
-        return self.weight**2
 
     def with_regression_from(self, other: Self, columns: BoolArray) -> Self:
         """These statistics, in which some columns depend on the rest as they do in `other`.

@@ -1,7 +1,14 @@
 """`accelerate=True`: do EM's many slow steps on the sample, and few on all rows.
 
-In memory, `squarem` extrapolates along EM's path (SQUAREM). Between scans,
-`control_variate_step` climbs with the sample as a control variate. After a scan at θ₀ it takes
+In memory, EM has momentum: from the statistics s₀ and s₁ of two E-steps, the next M-step takes
+
+    s₁ + (s₁ - s₀)
+
+so steps in one direction grow ever longer. A step that lowers the objective is taken back, and the
+momentum starts again from zero (O'Donoghue and Candès, 2015).
+
+Between scans, `control_variate_step` climbs with the sample as a control variate. After a scan at
+θ₀ it takes
 
     statistics_all(θ) ≈ statistics_all(θ₀) + trust × (statistics_sample(θ) - statistics_sample(θ₀))
 
@@ -10,42 +17,100 @@ which is exact at θ₀, so its fixed point is the optimum for all rows. Trust 0
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
+from daskgmm._em.iterate import Iterate, can_share_steps, evaluate, step_together
 from daskgmm._em.m_step import MStep
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 
 
-@dataclass(frozen=True)
-class Iterate:
-    """A mixture after its E-step."""
+class Ascent:
+    """One mixture's way up. It ends when three steps together gain less than `tol` a row."""
 
-    mixture: Mixture
-    statistics: ModelStatistics
-    objective: float  # per row
+    def __init__(self, start: Iterate, tol: float, max_steps: int, share: float = 0.0) -> None:
+        """It also ends when they gain less than this `share` of all that it has gained."""
+        self.point, self.steps_left, self.converged = start, max_steps, False
+        self.earlier = start.statistics  # the same as the point's, while there is no momentum
+        self._tol, self._share, self._objectives = tol, share, [start.objective]
+
+    @property
+    def goes_on(self) -> bool:
+        return self.steps_left > 0 and not self.converged
+
+    @property
+    def has_momentum(self) -> bool:
+        return self.earlier is not self.point.statistics
+
+    def take(self, new: Iterate) -> None:
+        self.steps_left -= 1
+        gain = new.objective - self.point.objective
+        if self.has_momentum and not gain >= 0:
+            self.earlier = self.point.statistics
+            return
+        self.earlier, self.point = self.point.statistics, new
+        first, *recent = self._objectives[0], *self._objectives[-3:]
+        tol = max(self._tol, self._share * (new.objective - first))
+        slow = len(recent) == 3 and abs(new.objective - recent[0]) < tol
+        self.converged = slow or abs(gain) < self._tol / 100
+        self._objectives.append(new.objective)
+
+    def finish(self, m_step: MStep, e_step: Callable[[Mixture], Iterate]) -> Iterate:
+        while self.goes_on:
+            self.step(m_step, e_step)
+        return self.point
+
+    def step(self, m_step: MStep, e_step: Callable[[Mixture], Iterate]) -> None:
+        mixture, statistics = self.point.mixture, self.point.statistics
+        if self.has_momentum:
+            with suppress(DegenerateError):  # momentum may leave a variance below 0
+                self.take(e_step(m_step.update(statistics.extrapolated(self.earlier), mixture)))
+                return
+        self.earlier = statistics
+        self.take(e_step(m_step.update(statistics, mixture)))
 
 
-def evaluate(m_step: MStep, sample: Sample, mixture: Mixture, rough: bool = False) -> Iterate:
-    totals = EStep(m_step.density(mixture), rough=rough).on(sample)
-    objective = (totals.log_likelihood + m_step.penalty(mixture)) / sample.weight
-    return Iterate(mixture, totals.statistics, objective)
-
-
-def squarem(
+def converge(
     m_step: MStep, sample: Sample, start: Mixture, tol: float, max_steps: int, rough: bool = False
 ) -> Iterate:
     """EM on the sample, until three steps together gain less than `tol` a row."""
-    first = evaluate(m_step, sample, start, rough)
-    return _extrapolate(
-        m_step, lambda mixture: evaluate(m_step, sample, mixture, rough), first, tol, max_steps
-    )
+    e_step = partial(evaluate, m_step, sample, rough=rough)
+    return Ascent(e_step(start), tol, max_steps).finish(m_step, e_step)
+
+
+def finish_all(
+    m_step: MStep, sample: Sample, ascents: Sequence[Ascent], rough: bool = False
+) -> list[Iterate | None]:
+    """Where each ends, or None if its covariances became singular. Small ones share each step."""
+    e_step, failed = partial(evaluate, m_step, sample, rough=rough), []
+    together = can_share_steps(m_step, sample)
+    while active := [each for each in ascents if each.goes_on and each not in failed]:
+        if together and len(active) > 1 and _took_a_shared_step(m_step, sample, active):
+            continue
+        for each in active:
+            try:
+                each.step(m_step, e_step)
+            except DegenerateError:
+                failed.append(each)
+    return [None if each in failed else each.point for each in ascents]
+
+
+def _took_a_shared_step(m_step: MStep, sample: Sample, ascents: Sequence[Ascent]) -> bool:
+    latest = ModelStatistics.concatenate([each.point.statistics for each in ascents])
+    if any(each.has_momentum for each in ascents):
+        latest = latest.extrapolated(ModelStatistics.concatenate([a.earlier for a in ascents]))
+    try:
+        found = step_together(m_step.model, sample, latest, [a.point.mixture.k for a in ascents])
+    except DegenerateError:  # steps of their own then show which of them is at fault
+        return False
+    for ascent, new in zip(ascents, found, strict=True):
+        ascent.take(new)
+    return True
 
 
 def plain_steps(m_step: MStep, batch: Sample, mixture: Mixture, n_steps: int) -> Mixture:
@@ -59,70 +124,17 @@ def control_variate_step(
     m_step: MStep, sample: Sample, scanned: Iterate, trust: float, tol: float, max_steps: int
 ) -> Iterate:
     """The optimum for all rows as the sample predicts it, with its predicted objective."""
-    correction = (
-        scanned.statistics - EStep(m_step.density(scanned.mixture)).on(sample).statistics * trust
-    )
+    density = m_step.density(scanned.mixture)
+    first = EStep(density).on(sample)
+    correction = scanned.statistics - first.statistics * trust
+    at_first = trust * first.log_likelihood + density.expected_log_joint(correction)
+    at_first += m_step.penalty(scanned.mixture)
 
-    def surrogate(mixture: Mixture) -> tuple[ModelStatistics, float]:
+    def corrected(mixture: Mixture) -> Iterate:
         density = m_step.density(mixture)
         totals = EStep(density).on(sample)
         value = trust * totals.log_likelihood + density.expected_log_joint(correction)
-        return totals.statistics * trust + correction, (
-            value + m_step.penalty(mixture)
-        ) / sample.weight
+        gain = (value + m_step.penalty(mixture) - at_first) / sample.weight
+        return Iterate(mixture, totals.statistics * trust + correction, scanned.objective + gain)
 
-    offset = scanned.objective - surrogate(scanned.mixture)[1]
-
-    def corrected(mixture: Mixture) -> Iterate:
-        statistics, value = surrogate(mixture)
-        return Iterate(mixture, statistics, value + offset)
-
-    return _extrapolate(m_step, corrected, scanned, tol, max_steps, relative_tol=1e-3)
-
-
-def _extrapolate(
-    m_step: MStep,
-    e_step: Callable[[Mixture], Iterate],
-    point: Iterate,
-    tol: float,
-    max_steps: int,
-    relative_tol: float = 0.0,
-) -> Iterate:
-    """From the statistics m₀, m₁, m₂ of two EM steps, try m₀ + 2a r + a² v, and keep a gain.
-
-    Here r = m₁ - m₀, v = m₂ - 2m₁ + m₀ and a = ‖r‖/‖v‖ (Varadhan and Roland, 2008).
-    """
-    initial, longest = point.objective, 4.0
-    for _ in range(0, max_steps, 3):
-        second = e_step(m_step.update(point.statistics, point.mixture))
-        if abs(second.objective - point.objective) < tol / 100:
-            return second
-        best = third = e_step(m_step.update(second.statistics, second.mixture))
-        if abs(third.objective - second.objective) < tol / 100:
-            return third
-        m0, m1 = point.statistics, second.statistics
-        r, v = m1 - m0, third.statistics + m0 - m1 * 2
-        length = min(_norm(r, third.mixture) / max(_norm(v, third.mixture), 1e-300), longest)
-        while length > 1:
-            try:
-                tried = e_step(m_step.update(m0 + r * (2 * length) + v * length**2, third.mixture))
-                if not tried.objective >= third.objective:  # one more step may undo an overshoot
-                    tried = e_step(m_step.update(tried.statistics, tried.mixture))
-            except DegenerateError:
-                length /= 2
-                continue
-            if tried.objective >= third.objective:
-                best, longest = tried, max(longest, 4 * length)
-            else:
-                longest = max(length / 4, 2.0)
-            break
-        gain, point = best.objective - point.objective, best
-        if abs(gain) < max(tol, relative_tol * (point.objective - initial)):
-            break
-    return point
-
-
-def _norm(change: ModelStatistics, mixture: Mixture) -> float:
-    """The size of a change in statistics, in each component's own units."""
-    squares = change.squared_size(mixture.parameters)
-    return float(np.sqrt((squares / (mixture.sizes + 1e-6 * mixture.sizes.sum())).sum()))
+    return Ascent(scanned, tol, max_steps, share=1e-3).finish(m_step, corrected)

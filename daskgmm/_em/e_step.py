@@ -12,15 +12,16 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._em.effort import Effort
+from daskgmm._em.m_step import MStep
 from daskgmm._model.density import Density
+from daskgmm._model.mixture import Mixture
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import FloatArray, IntArray, Rows
+from daskgmm._types import PIECE_VALUES, FloatArray, IntArray, Rows
 
 Result = TypeVar("Result")
 
 _MINOR = 0.02  # a cluster's smaller share of a row decides no split or merge, and is dropped
-_PROBABILITIES = 2**19  # the most that are held at once
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class SparseResponsibilities:
             kept = np.flatnonzero(found.proba > _MINOR * rows.explicit_weights()[:, None])
             return found.statistics, found.unit_free_score, kept, found.proba.ravel()[kept]
 
-        parts = list(_in_slices(evaluate, density, batch, most_rows=_PROBABILITIES // k))
+        parts = list(_in_slices(evaluate, density, batch, most_rows=PIECE_VALUES // k))
         statistics, scores, places, weights = zip(*parts, strict=True)
         offsets = np.cumsum([0, *map(len, scores)]) * k
         rows, clusters = np.divmod(np.concatenate(list(map(np.add, places, offsets))), k)
@@ -129,6 +130,13 @@ class SparseResponsibilities:
 
     def matrix(self, k: int) -> csr_array:
         return responsibility_matrix(self.clusters, self.rows, self.weights, (k, len(self.scores)))
+
+
+def converted(m_step: MStep, batch: Sample, other: Mixture) -> Mixture:
+    """The M-step on the responsibilities of another model's mixture."""
+    density = other.density
+    resp = SparseResponsibilities.of(density, batch).matrix(other.k)
+    return m_step.update_from(batch.values, resp, density.impute(batch.rows))
 
 
 def responsibility_matrix(

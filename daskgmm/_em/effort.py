@@ -13,21 +13,20 @@ import numpy as np
 
 from daskgmm._components.component import Cost
 from daskgmm._model.model import Model
+from daskgmm._summaries.sample import SOME_ROWS
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FloatArray
+from daskgmm._summaries.survey import SAMPLE_VALUES
+from daskgmm._types import PIECE_VALUES, FloatArray
 
 _CALL_WORK = 3e6  # what Python's overhead adds to each step
 _SOFTMAX_WORK = 16  # for each row and cluster
 _CHEAP_WORK = 5e8  # a few hundredths of a second, which a fit may spend on what rarely gains
 _CHEAP_FITS = 4  # so many classes or columns may each spend that; more share it
 _TINY_STEPS = 120  # a table is tiny if this many steps on it are cheap
-_AMPLE_WORK = 3e10  # about a second, which any stage on the driver may take
-_STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many passes
+AMPLE_WORK = 3e10  # about a second, which any stage on the driver may take
+STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many passes
 _MOST_SLICES = 8  # that an E-step on the driver is cut into, for threads to share
-_LARGE_MODEL = 2**19  # floats in the statistics, beyond which copies of them are too costly
-_MOST_PAIRS = 2**23  # of clusters, in a table of their overlaps
 _SLIGHT_OVERFIT = 8.0  # log-likelihood; charging small clusters for less would lose real ones
-_BATCH_ROWS = 4096  # a batch grows to this size while its rows cost less than the call
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Effort:
 
     def allowance(self, n_rows: int) -> float:
         """The most work that any one stage on the driver may take, in a fit of this many rows."""
-        return max(_AMPLE_WORK * self.share, _STAGE_PASSES * self.step_work(n_rows))
+        return max(AMPLE_WORK * self.share, STAGE_PASSES * self.step_work(n_rows))
 
     def steps_worth(self, n_passes: float, n_rows: int, sample_rows: int) -> int:
         """How many steps on a sample cost as much as some passes over all rows, or are cheap."""
@@ -82,7 +81,7 @@ class Effort:
         """Enough rows to place every cluster, to relate many columns, and to repay a call."""
         needed = self.k * max(30 + 3 * self._cost.rows_needed, self.judging_rows)
         by_column = 4 * self.model.n_parameters(self.k) // self.model.d
-        cheap = min(int(_CALL_WORK / self.row_work), _BATCH_ROWS)
+        cheap = min(int(_CALL_WORK / self.row_work), SOME_ROWS)  # rows that cost less than the call
         return max(needed, by_column, 2 * len(self.model.encoding.coded), cheap)
 
     def slices(self, n_rows: int) -> int:
@@ -93,12 +92,12 @@ class Effort:
     @property
     def large(self) -> bool:
         """Whether memory forbids the copies of the statistics that extrapolation takes."""
-        return self._cost.n_values > _LARGE_MODEL
+        return self._cost.n_values > PIECE_VALUES
 
     @property
     def can_merge(self) -> bool:
         """Whether memory allows a table of the overlaps of twice as many clusters."""
-        return (2 * self.k) ** 2 <= _MOST_PAIRS and not self.large
+        return (2 * self.k) ** 2 <= SAMPLE_VALUES and not self.large
 
     def noise(self, n_rows: float) -> float:
         """The log-likelihood per row that a fit of so many rows gains by chance: p / 2n."""

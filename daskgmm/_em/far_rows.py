@@ -16,7 +16,7 @@ from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merged
-from daskgmm._em.trials import tried
+from daskgmm._em.trials import LONG_TRIAL_STEPS, tried
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
@@ -26,7 +26,6 @@ _LOW_SHARE = 0.001  # the ordinary rows end at the score that this share of the 
 _FAR = 10.0  # a row is far if its log density is this much lower still, as no Gaussian's tail is
 _GROUP_RADIUS = 3.0  # far rows form a group if they lie within so many sds a column of its centre
 _CENTRES = 8  # how many of the far rows are tried as that centre
-_TRIAL_STEPS = 6
 
 
 class Move(NamedTuple):
@@ -50,7 +49,9 @@ def with_far_groups(
     effort: Effort, sample: Sample, mixture: Mixture, n_rows: int, seed: int
 ) -> Mixture:
     """Gives clusters to far groups in the sample of a table of `n_rows`, one after another."""
-    affordable = effort.steps_worth(np.inf, n_rows, len(sample)) // (2 * _TRIAL_STEPS)
+    if _LOW_SHARE * sample.weight <= sample.weights.min():  # even the lowest row is then ordinary
+        return mixture
+    affordable = effort.steps_worth(np.inf, n_rows, len(sample)) // (2 * LONG_TRIAL_STEPS)
     rng = np.random.default_rng((seed, 2))
     for _ in range(min(mixture.k - 1, affordable) if effort.can_merge else 0):
         scores = EStep(mixture.density, rough=True).scores(sample)
@@ -64,7 +65,7 @@ def with_far_groups(
             break
         with suppress(DegenerateError):
             before, after = (
-                tried(effort, sample, m, _TRIAL_STEPS) for m in (mixture, move.mixture)
+                tried(effort, sample, m, LONG_TRIAL_STEPS) for m in (mixture, move.mixture)
             )
             if after.objective > before.objective:
                 mixture = after.mixture

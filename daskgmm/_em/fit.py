@@ -26,7 +26,7 @@ def fit_many(table: Fittable, specs: Sequence[FitSpec]) -> list[FitResult]:
     for batch in _batches(selectors):
         fit_on_samples(table, batch)
         for run in chain(*batch.values()):
-            run.start.release()
+            run.leave_the_sample(table.in_memory)
         while active := [run for run in chain(*batch.values()) if not run.stopped]:
             totals = table.scan(
                 QueryBatch([(run.summary.selection, run.e_step()) for run in active])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class FrozenMStep(MStep):
     """
 
     frozen: Frozen
+    is_separable: ClassVar[bool] = False
 
     def update(self, statistics: ModelStatistics, previous: Mixture | None = None) -> Mixture:
         if previous is None:  # a start, which is given its frozen values afterwards

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from daskgmm._components.component import Responsibilities
-from daskgmm._components.statistics import EMPTY, ROUNDING, DegenerateError, Statistics
+from daskgmm._components.statistics import EMPTY, DegenerateError, Statistics
 from daskgmm._model.defects import defects
 from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
@@ -14,7 +14,7 @@ from daskgmm._model.model import Model
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import ROUNDING, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class MStep:
 
     model: Model
     may_collapse: ClassVar[bool] = True
+    is_separable: ClassVar[bool] = True  # whether the model's M-step is all that it does
 
     def update(self, statistics: ModelStatistics, previous: Mixture | None = None) -> Mixture:
         parameters = self.model.maximize(statistics, previous.parameters if previous else None)
@@ -80,6 +81,6 @@ def sizes_of(statistics: Statistics) -> FloatArray:
     total, least = weight.sum(), weight.min()
     if least > EMPTY * total:
         return weight
-    if not least > ROUNDING * total:  # an extrapolation has overshot
+    if not least > -ROUNDING * total:  # an extrapolation has overshot
         raise DegenerateError
     return weight.clip(min=EMPTY * total)

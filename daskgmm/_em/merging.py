@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist, squareform
 
 from daskgmm._em.e_step import SparseResponsibilities
 from daskgmm._em.effort import Effort
@@ -24,7 +24,6 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._types import FloatArray, IntArray
 
 _PARTNERS = 3  # each cluster is tried with so many nearest ones, and so many that overlap it most
-_ALL_PAIRS = 12  # up to this many clusters, trying every pair costs less than choosing some
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,8 @@ class Merges:
         losses = mixture.model.merge_loss(statistics, mixture.parameters, a, b)
         losses += overlaps[a, b] - labelling
         row_weight = batch.weight / batch.counts.sum()
-        chance = Effort(mixture.model, mixture.k).overfit
-        own = chance(sizes / row_weight)
-        losses -= row_weight * (own[a] + own[b] - chance(both / row_weight))
+        chance = Effort(mixture.model, mixture.k).overfit(np.append(sizes, both) / row_weight)
+        losses -= row_weight * (chance[a] + chance[b] - chance[mixture.k :])
         order = np.argsort(losses, kind="stable")
         return cls(statistics, a[order], b[order], losses[order])
 
@@ -89,17 +87,16 @@ def merge_down(m_step: MStep, batch: Sample, mixture: Mixture, k: int) -> Mixtur
 def _candidates(mixture: Mixture, overlaps: FloatArray) -> tuple[IntArray, IntArray]:
     """Pairs a < b that lie near each other or share many rows."""
     k = mixture.k
-    wanted = np.full((k, k), k <= _ALL_PAIRS)
-    if k > _ALL_PAIRS:
-        means, variances, _ = mixture.model.moments(mixture.parameters)
-        means = means / np.sqrt(np.median(variances, axis=0) + np.finfo(float).tiny)
-        distances = cdist(means, means, "sqeuclidean")
-        np.fill_diagonal(distances, np.inf)
-        nearest = np.argpartition(distances, _PARTNERS, axis=1)[:, :_PARTNERS]
-        np.put_along_axis(wanted, nearest, True, axis=1)
-        shared = overlaps + overlaps.T
-        closest = np.argpartition(-shared, _PARTNERS, axis=1)[:, :_PARTNERS]
-        own = np.arange(k)[:, None]
-        wanted[own, closest] |= shared[own, closest] > 0
-    a, b = np.nonzero(np.triu(wanted | wanted.T, 1))
+    own = np.arange(k)[:, None]
+    if k - 1 <= 2 * _PARTNERS:
+        a, b = np.nonzero(own < own.T)
+        return a, b
+    means, variances, _ = mixture.model.moments(mixture.parameters)
+    typical = np.sort(variances, axis=0)[k // 2]
+    distances = squareform(pdist(means / np.sqrt(typical + np.finfo(float).tiny), "sqeuclidean"))
+    wanted, shared = np.zeros((k, k), bool), overlaps + overlaps.T
+    wanted[own, distances.argpartition(_PARTNERS, axis=1)[:, : 1 + _PARTNERS]] = True
+    closest = (-shared).argpartition(_PARTNERS, axis=1)[:, :_PARTNERS]
+    wanted[own, closest] |= shared[own, closest] > 0
+    a, b = np.nonzero((wanted | wanted.T) & (own < own.T))
     return a, b

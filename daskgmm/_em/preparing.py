@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from daskgmm._em.effort import AMPLE_WORK
 from daskgmm._em.run import Run
 from daskgmm._em.selection import Restarts
 from daskgmm._em.tables import Fittable
+from daskgmm._em.trials import ROUND_STEPS
 
 Job = tuple[Restarts, Sequence[Run]]
-
-_TYPICAL_STEPS = 30  # a run spends about as much as this many steps over its whole sample
-_WORTH_SENDING = 6e10  # a few seconds of work, which repays sending the samples to workers
 
 
 def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> None:
@@ -27,7 +26,7 @@ def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> 
     # A search that runs in several batches stays here, since each uses the results of the last.
     whole = all(len(runs) == len(each.spec.candidates) for each, runs in batch.items())
     changes = None
-    if whole and sum(map(_work, every)) > _WORTH_SENDING:
+    if whole and sum(map(_work, every)) > AMPLE_WORK:  # less would not repay the sending
         own_threads = max(run.effort.slices(len(run.sample)) for run in every)
         changes = table.elsewhere(_prepared, jobs, own_threads)
     if changes is None:
@@ -41,7 +40,7 @@ def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> 
 def _work(run: Run) -> float:
     if run.start.given or run.start.k == 1:
         return 0.0
-    return _TYPICAL_STEPS * run.effort.step_work(len(run.sample))
+    return ROUND_STEPS * run.effort.step_work(len(run.sample))
 
 
 def _prepared(job: Job) -> list[dict[str, Any]]:

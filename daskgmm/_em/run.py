@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import wraps
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import Iterate, control_variate_step, plain_steps, squarem
+from daskgmm._em.accelerate import Ascent, control_variate_step, finish_all, plain_steps
 from daskgmm._em.e_step import EStep, Totals, WorstRows
-from daskgmm._em.effort import Effort
+from daskgmm._em.effort import STAGE_PASSES, Effort
 from daskgmm._em.far_rows import far_level, with_far_groups
+from daskgmm._em.iterate import Iterate, evaluate
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitSpec
 from daskgmm._em.stepwise import stepwise
+from daskgmm._em.trials import FINE_TOL, ROUND_STEPS, TRIAL_STEPS
 from daskgmm._model.mixture import Mixture
-from daskgmm._summaries.sample import Sample
-
-
-class _StepLimit(NamedTuple):
-    """For EM on the sample."""
-
-    steps: int
-    passes: int  # with `tol="auto"`, the steps may cost as much as so many passes over all rows
-
+from daskgmm._summaries.sample import SOME_ROWS, Sample
+from daskgmm._types import LAST_DIGITS, PIECE_VALUES
 
 SINGULAR = (
     'A component\'s covariance became singular. Use reg_covar="auto" or a larger one, or fewer '
@@ -33,26 +27,18 @@ SINGULAR = (
 )
 
 # `tol="auto"` is this share of the fit's own sampling noise, since finer digits help no new row.
-_NOISE_SHARE = 0.01
-_MOST_NOISE_SHARE = 0.1  # the share grows to this where many classes or columns are fitted at once
+_NOISE_SHARE = 0.03
 # Each further scan must promise this many times as much, since EM never quite stops on real data.
 _PASS_MARKUP = 4.0
 # A step that the sample predicted removes nearly all of the gap to the optimum. So if it gained
 # less than this many times the tolerance, the gap that is left is below the tolerance.
 _PREDICTED_STEP_TOLS = 30.0
-_PLAIN_TOL = 1e-6  # "auto" without acceleration, where a small gain may be far from the optimum
-# Cheap steps go on while three of them add this much to the total log-likelihood. After a start
-# that has taken many steps itself, a hundredth of it is enough.
-_POLISHED = 2e-3
-_POLISHING_STEPS = 30  # steps count as cheap if at least this many are affordable
-_ROUNDING = 1e-13  # a smaller gain per row cannot be measured
 
 # The weight of the sample as a control variate. Each prediction that fails moves on to the next.
 _TRUST = (1.0, 0.9, 0.5, 0.0)
-_BEFORE_SCANS = _StepLimit(steps=300, passes=15)
-_BETWEEN_SCANS = _StepLimit(steps=90, passes=4)
-_LARGE_STEPS = 3  # of plain EM on the sample, for a model that is too large to extrapolate
-_WORST_SHARE = 1 / 64  # the first scan returns far rows, up to this share of the sample's size
+_MOST_STEPS = 300  # of EM on the sample, before or between scans
+# With `tol="auto"`, the steps before the first scan may cost as much as this many passes.
+_FIRST_PASSES = 10
 
 
 def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
@@ -69,7 +55,7 @@ def _may_fail(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class Run:
-    """It gets `initialize` and `fit_on_sample`, and for each scan `e_step`, `record`, `advance`."""
+    """It is initialized and fitted on the sample. Each scan calls `e_step`, `record`, `advance`."""
 
     mixture: Mixture  # what the next scan scores, and in the end the result
     scanned: Iterate  # the best that all rows have scored
@@ -78,15 +64,13 @@ class Run:
         self.spec, self.summary, self.candidate = spec, spec.summary, candidate
         self.m_step, self.start = candidate.m_step, candidate.start
         self.effort = Effort.of(self.m_step.model, self.start.k, self.summary)
-        self.entropy = 0.0  # of `scanned`, per row
         self.gain = math.inf  # per row: what the last iteration gained, or the next one promises
         self.lower_bounds: list[float] = []
         self.fitted_on_sample = self.converged = self.stopped = self.failed = False
         self._lag = 0.0  # per row, behind the best rival; a run far behind needs less precision
         self._failed_predictions = 0
-        self._predicted = (
-            False  # whether the sample predicted `mixture`, instead of a plain EM step
-        )
+        self._predicted = False  # whether `mixture` is a prediction, and not a plain step of EM
+        self._optimum: Iterate | None = None  # of the sample, if EM has converged there
         self._overshot = False  # whether the last scan scored worse than the one before
         self._with_far_rows: Sample | None = None
 
@@ -99,10 +83,9 @@ class Run:
         if self.spec.tol is not None:
             return self.spec.tol
         if not self.spec.accelerate:
-            return _PLAIN_TOL
+            return FINE_TOL  # without momentum, a small gain may be far from the optimum
         noise = self.effort.noise(self.summary.counted_rows)
-        share = min(_NOISE_SHARE / self.effort.share, _MOST_NOISE_SHARE)
-        return share * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
+        return _NOISE_SHARE * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
 
     @_may_fail
     def initialize(self) -> None:
@@ -113,19 +96,31 @@ class Run:
                 self.mixture = self.m_step.adopt(self.mixture, self.sample)
 
     @_may_fail
-    def fit_on_sample(self, thorough: bool = True, lag: float = 0.0) -> None:
-        """Converges on the sample. If `thorough`, it first looks for a better local optimum."""
+    def fit_on_sample(self, lag: float = 0.0) -> None:
+        """Looks for a better local optimum, and converges on the sample."""
         self.fitted_on_sample, self._lag = True, lag
         if self.start.given:
             return
-        seen = self.sample.as_seen(self.summary.row_weight)
-        if thorough:
-            self.mixture = self.start.improve(self.m_step, self.mixture)
+        self.mixture = self.start.improve(self.m_step, self.mixture)
         if self.spec.accelerate and self.mixture.k > 1 and not self.start.adequate:
             self.mixture = stepwise(self.effort, self.summary, self.mixture, self.spec.seed)
-        if thorough and self.start.seeks_far_rows:
-            self.mixture = self._with_far_groups(seen, self.mixture)
-        self.mixture = self._converged_on(seen, self.mixture)
+        if self.start.seeks_far_rows:
+            self.mixture = self._with_far_groups(self._seen, self.mixture)
+        self.mixture = self._converged_on(self._seen, self.mixture)
+
+    @staticmethod
+    def converge_together(runs: Sequence[Run]) -> None:
+        """For runs of one model that are unlikely to win. They share each step of EM."""
+        first = runs[0]
+        for run in runs:
+            run.fitted_on_sample, run._lag = True, run.tol
+        if not first.spec.accelerate or first.effort.large:
+            return
+        ascents = [run._ascent(first._seen, run.mixture) for run in runs]
+        ends = finish_all(first.m_step, first._seen, ascents, first._rough)
+        for run, ascent, end in zip(runs, ascents, ends, strict=True):
+            run.mixture, run._optimum = ascent.point.mixture, end if ascent.converged else None
+            run.failed = run.stopped = end is None
 
     @_may_fail
     def persevere(self) -> None:
@@ -133,6 +128,24 @@ class Run:
         if (better := self.start.persevere(self.m_step, self.mixture)) is not self.mixture:
             self._lag = 0.0
             self.mixture = self._converged_on(self.sample, better)
+
+    def leave_the_sample(self, in_memory: bool) -> None:
+        """If it is the whole table and EM has converged there, no scan could add anything.
+
+        A Dask table is scanned once all the same, which shows whether its rows change when reread.
+        """
+        self.start.release()
+        optimum, self._optimum = self._optimum, None
+        # As in scikit-learn, one iteration is too few to be reported as converged.
+        if not optimum or self.failed or self.spec.max_iter < 2 or not self._settled_on_all_rows:
+            return
+        self.converged = True
+        if in_memory:
+            if self._rough or self._seen is not self.sample:
+                optimum = evaluate(self.m_step, self.sample, self.mixture)
+            self.scanned, self.gain = optimum, 0.0
+            self.lower_bounds.append(optimum.objective)
+            self.settle()
 
     def fall_behind(self, lag: float) -> None:
         self._lag = lag
@@ -145,7 +158,7 @@ class Run:
             return EStep(density)
         # The sample may have missed a rare group, whose rows score worse than most of its own.
         cutoff = far_level(EStep(density, rough=True).scores(self.sample), self.sample.weights)
-        return EStep(density, int(_WORST_SHARE * len(self.sample)) + 1, cutoff)
+        return EStep(density, min(PIECE_VALUES // self.summary.d + 1, SOME_ROWS), cutoff)
 
     @_may_fail
     def record(self, totals: Totals) -> None:
@@ -168,14 +181,15 @@ class Run:
             if self.spec.accelerate:  # a warm start on other rows may have that bound by chance
                 own = m_step.own_bound(objective, self.mixture, weight)
                 self.gain = max(self.gain, abs(bound - own) / m_step.bound_scale(weight))
-        self.scanned = Iterate(self.mixture, totals.statistics, objective)
-        self.entropy = totals.entropy / weight
+        self.scanned = Iterate(self.mixture, totals.statistics, objective, totals.entropy / weight)
         self.lower_bounds.append(bound)
 
     @_may_fail
     def advance(self, totals: Totals) -> None:
         """Chooses what the next scan scores, or stops."""
         last, target = len(self.lower_bounds) >= self.spec.max_iter, None
+        if self.converged:  # on a sample that is the whole table
+            self.gain = 0.0
         if self.spec.tol is None and (self._predicted or self._settled_on_all_rows):
             self.converged = self.gain < _PREDICTED_STEP_TOLS * self.tol
         else:
@@ -194,7 +208,7 @@ class Run:
             self.mixture = self.m_step.update(self.scanned.statistics, self.scanned.mixture)
             # A plain step is never taken back, so a large model's statistics can be freed now.
             if self.effort.large and not self.stopped:
-                self.scanned = replace(self.scanned, mixture=self.mixture, statistics=None)  # type: ignore[arg-type]
+                self.scanned = self.scanned._replace(mixture=self.mixture, statistics=None)  # type: ignore[arg-type]
 
     def settle(self) -> None:
         """Stops at the mixture that was last scored, so that its figures are exact."""
@@ -207,15 +221,30 @@ class Run:
         if not self.spec.accelerate:
             return m_step.adopt(mixture, self.sample)
         if effort.large:
-            steps = min(self._steps(_BETWEEN_SCANS), _LARGE_STEPS) if mixture.k > 1 else 0
+            steps = min(self._steps(STAGE_PASSES), TRIAL_STEPS) if mixture.k > 1 else 0
             return m_step.adopt(plain_steps(MStep(m_step.model), seen, mixture, steps), self.sample)
         mixture = m_step.simplify(mixture, self.summary, self.spec.seed)
-        tol, steps = self._inner_tol, self._steps(_BEFORE_SCANS)
+        ascent = self._ascent(seen, mixture)
+        end = ascent.finish(m_step, partial(evaluate, m_step, seen, rough=self._rough))
+        self._optimum = end if ascent.converged else None
+        return end.mixture if seen is self.sample else m_step.adopt(end.mixture, self.sample)
+
+    def _ascent(self, seen: Sample, mixture: Mixture) -> Ascent:
+        tol = self._inner_tol
         if not self.summary.complete:
             # Beyond its own sampling noise, the sample shows nothing about the optimum.
-            tol = max(tol, _NOISE_SHARE * effort.noise(len(seen)) / 10)
-        mixture = squarem(m_step, seen, mixture, tol, steps, self.spec.tol is None).mixture
-        return mixture if seen is self.sample else m_step.adopt(mixture, self.sample)
+            tol = max(tol, _NOISE_SHARE * self.effort.noise(len(seen)) / 10)
+        start = evaluate(self.m_step, seen, mixture, self._rough)
+        return Ascent(start, tol, self._steps(_FIRST_PASSES))
+
+    @property
+    def _seen(self) -> Sample:
+        return self.sample.as_seen(self.summary.row_weight)
+
+    @property
+    def _rough(self) -> bool:
+        """Whether steps on the sample may have low precision. Small work gains nothing by it."""
+        return self.spec.tol is None and not self.m_step.model.small
 
     @property
     def _settled_on_all_rows(self) -> bool:
@@ -227,22 +256,23 @@ class Run:
     def _inner_tol(self) -> float:
         """What three steps on the sample must gain."""
         tol = self.tol if self.spec.tol is None else self.tol / 100
-        if not self._lag and self.effort.cheap_steps(len(self.sample)) >= _POLISHING_STEPS:
-            total = _POLISHED if self.start.adequate else _POLISHED / 100
-            tol = min(tol, total / self.summary.counted_rows)
-        return max(tol, self._lag / 100, _ROUNDING)
+        if not self._lag and self.effort.cheap_steps(len(self.sample)) >= ROUND_STEPS:
+            # One cluster has a closed form, or nearly so, which users expect to the last digit.
+            tol = min(tol, TRIAL_STEPS * FINE_TOL) if self.start.k > 1 else 0.0
+        return max(tol, self._lag / 100, LAST_DIGITS)
 
-    def _steps(self, limit: _StepLimit) -> int:
-        most, passes = limit
+    def _steps(self, passes: int) -> int:
+        """How many steps on the sample the run affords, for the price of some passes."""
         if self.spec.tol is not None or self.start.given:
-            return most
-        return min(self.effort.steps_worth(passes, self.summary.n_rows, len(self.sample)), most)
+            return _MOST_STEPS
+        worth = self.effort.steps_worth(passes, self.summary.n_rows, len(self.sample))
+        return min(worth, _MOST_STEPS)
 
     def _predicted_optimum(self) -> Mixture | None:
         """The optimum for all rows, as the sample predicts it. It also sets the promised `gain`."""
         if self.effort.large:
             return None
-        tol, steps = self._inner_tol, self._steps(_BETWEEN_SCANS)
+        tol, steps = self._inner_tol, self._steps(STAGE_PASSES)
         while trust := _TRUST[min(self._failed_predictions, len(_TRUST) - 1)]:
             try:
                 target = control_variate_step(

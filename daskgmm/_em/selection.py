@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from daskgmm._em.e_step import EStep
 from daskgmm._em.run import SINGULAR, Run
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
+from daskgmm._summaries.queries import collect
+from daskgmm._summaries.sample import MANY_ROWS
 
 CRITERIA = ("bic", "aic", "icl")
 # A start has a quick first stage. The rest of it never gains this much log-likelihood per row.
 _FAR_BEHIND = 0.1
 _GAIN_MARGIN = 2.0  # nor more than this many times the most that it has gained on these rows so far
 _CONTENDERS = 3  # on a small table, so many of the best candidates get a longer search
-_FEW_ROWS = 6000  # on a table this small, every candidate converges
 _ALL_NOISE = " Or the noise took every row: give it a larger volume."
 
 
@@ -78,9 +79,9 @@ class ModelSelection(Restarts):
 
     def __init__(self, spec: FitSpec) -> None:
         super().__init__(spec)
-        self._cheap = spec.summary.n_rows <= _FEW_ROWS
+        self._cheap = spec.summary.n_rows <= MANY_ROWS  # then every candidate converges
         self._hopeless: set[Run] = set()
-        self._batch = spec.summary.batch(_FEW_ROWS, np.random.default_rng((spec.seed, 4)))
+        self._batch = spec.summary.batch(MANY_ROWS, np.random.default_rng((spec.seed, 4)))
 
     def prepare(self, runs: Sequence[Run]) -> None:
         for run in runs:
@@ -100,9 +101,9 @@ class ModelSelection(Restarts):
             run.fit_on_sample(lag=0.0 if self._cheap else costs[run] - costs[leader])
             before, costs[run] = costs[run], math.inf if run.failed else self._estimate(run)
             best_gain = max(best_gain, before - costs[run])
-        for run in costs:
-            if not run.fitted_on_sample and (self._cheap or run.start.k == 1):
-                run.fit_on_sample(thorough=False, lag=run.tol)  # converged, but not polished
+        others = [r for r in costs if not r.fitted_on_sample and (self._cheap or r.start.k == 1)]
+        for alike in collect([{_apart_from_size(run): run} for run in others]).values():
+            Run.converge_together(alike)
         if self._cheap and self.spec.accelerate and self.spec.summary.n_alike == 1:
             self._persevere_near_the_lead([run for run in costs if not run.failed])
 
@@ -124,7 +125,7 @@ class ModelSelection(Restarts):
             run.fall_behind(lag)
             clear = lag * self.spec.summary.evidence > 10 and lag > 10 * run.gain
             far = not run.fitted_on_sample and lag > 0
-            if not run.stopped and run.gain >= run.tol and (clear or far):
+            if not (run.stopped or run.converged) and run.gain >= run.tol and (clear or far):
                 run.settle()
                 self._hopeless.add(run)
 
@@ -152,7 +153,7 @@ class ModelSelection(Restarts):
         n = run.summary.evidence
         total = run.scanned.objective * n
         return {"log_likelihood": total} | criteria(
-            total, run.entropy * n, run.mixture.n_parameters, n
+            total, run.scanned.entropy * n, run.mixture.n_parameters, n
         )
 
     def _estimate(self, run: Run) -> float:
@@ -169,6 +170,12 @@ class ModelSelection(Restarts):
         log_likelihood = (totals.log_likelihood / batch.weight + handicap) * n
         figures = criteria(log_likelihood, totals.entropy / batch.weight * n, p, n)
         return figures[self.spec.criterion] / (2 * n)
+
+
+def _apart_from_size(run: Run) -> Hashable:
+    """Candidates that agree in this have the same model and prior, whatever their k."""
+    model = run.m_step.model
+    return model.name, model.small, id(model.prior.types)
 
 
 def _could_lead(run: Run, costs: Mapping[Run, float], leader: Run, best_gain: float) -> bool:

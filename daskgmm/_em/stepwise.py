@@ -6,9 +6,11 @@ Far from the optimum, a small batch shows the way as well as all rows do.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
@@ -16,22 +18,27 @@ from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.summary import DataSummary
 
-_BATCH_GROWTH = 1.08  # in each step; slower growth takes more steps, and ends slightly likelier
+BATCH_GROWTH = 1.1  # in each step; slower growth takes more steps, and ends slightly likelier
 _LARGEST_BATCH = 0.6  # as a share of the sample; larger batches overlap too much to be fresh
-_STEP_SIZE = 0.8  # the newest batch's share in the running statistics
+_MOMENTUM = 0.5  # the share of each step that the next one repeats; more would amplify the noise
 
 
 def stepwise(effort: Effort, summary: DataSummary, mixture: Mixture, seed: int) -> Mixture:
     """It works by maximum likelihood, whichever M-step the run follows later."""
     size = n_rows = float(effort.batch_rows)
-    m_step, statistics, rng = MStep(effort.model), None, np.random.default_rng((seed, 1))
+    m_step, rng = MStep(effort.model), np.random.default_rng((seed, 1))
+    earlier: Any = None  # what the last two M-steps took, for a weight of 1
+    latest: Any = None
     while size < _LARGEST_BATCH * len(summary.sample):
         batch = summary.batch(int(size), rng)
         new = EStep(_with_fair_weights(mixture, n_rows), rough=True).on(batch).statistics
-        if statistics is not None:
-            new = new * _STEP_SIZE + statistics * ((1 - _STEP_SIZE) * new.total / statistics.total)
-        statistics, mixture = new, m_step.update(new, mixture)
-        n_rows, size = size, size * _BATCH_GROWTH
+        pushed = new + (latest - earlier) * (_MOMENTUM * batch.weight) if earlier else new
+        try:
+            mixture, new = m_step.update(pushed, mixture), pushed
+        except DegenerateError:  # momentum may leave a variance below 0
+            mixture = m_step.update(new, mixture)
+        earlier, latest = latest, new * (1 / batch.weight)
+        n_rows, size = size, size * BATCH_GROWTH
     return mixture
 
 

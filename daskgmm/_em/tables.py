@@ -14,6 +14,7 @@ from daskgmm._types import Groups
 class Fittable(Scannable, Protocol):
     progress: Progress
     n_passes: int
+    in_memory: bool
 
     def elsewhere(
         self, function: Callable[[Any], Any], jobs: Sequence[Any], own_threads: int
@@ -28,7 +29,7 @@ class Held:
     def __init__(self, table: Fittable, groups: Groups) -> None:
         self.encoding, self.mapper, self.elsewhere = table.encoding, table.mapper, table.elsewhere
         self.n_blocks, self.n_passes, self.progress = 1, 0, Progress(0)
-        self._groups = groups
+        self.in_memory, self._groups = True, groups
 
     def scan(self, query: Any) -> Any:
         return query.map(self._groups, (0, 0, 1))
@@ -43,7 +44,7 @@ class Regrouped:
     def __init__(self, table: Fittable, regroup: Callable[[Groups], Groups]) -> None:
         self.encoding, self.mapper, self.elsewhere = table.encoding, table.mapper, table.elsewhere
         self.n_blocks, self.n_passes, self.progress = table.n_blocks, table.n_passes, table.progress
-        self._table, self._regroup = table, regroup
+        self.in_memory, self._table, self._regroup = table.in_memory, table, regroup
 
     def scan(self, query: Any) -> Any:
         result = self._table.scan(_AfterRegrouping(query, self._regroup))

@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import squarem
+from daskgmm._em.accelerate import Ascent, finish_all
 from daskgmm._em.effort import Effort
+from daskgmm._em.iterate import can_share_steps, evaluate
 from daskgmm._em.m_step import MStep
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
@@ -16,9 +17,12 @@ from daskgmm._summaries.sample import Sample
 # A proposal is built only when its turn comes, since large mixtures would fill the memory together.
 Proposal: TypeAlias = Callable[[], Mixture]
 
+TRIAL_STEPS = 3  # of EM, before two mixtures are compared
+LONG_TRIAL_STEPS = 6  # where steps are cheap, or a mixture must first adapt to a change
+ROUND_STEPS = 20  # a partition, or a round of splitting and merging, costs about this many steps
 TRIAL_TOL = 1e-4  # a smaller gain in log-likelihood per row ends a trial, and wins none
-SAME_OPTIMUM = 5e-4  # trials that end this close in log-likelihood per row have found one optimum
-_TIE = 1e-7  # a smaller lead is rounding, which must not decide between two proposals
+FINE_TOL = 1e-6  # and a smaller one is not worth any step, however cheap
+PATIENCE = 2  # a search by moves ends when this many in a row have failed
 
 
 class Trial(NamedTuple):
@@ -27,33 +31,28 @@ class Trial(NamedTuple):
     objective: float  # per row, less what clusters with few rows have gained by chance
 
 
-def tried(effort: Effort, batch: Sample, start: Mixture, steps: int, place: int = 0) -> Trial:
+def tried(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Trial:
     """A mixture after a few steps of EM on the batch."""
-    found = squarem(MStep(effort.model), batch, start, TRIAL_TOL, steps, rough=True)
-    n_rows = batch.counts.sum()
-    chance = effort.overfit(found.mixture.weights * n_rows).sum() / n_rows
-    return Trial(place, found.mixture, found.objective - chance)
+    return likeliest(effort, batch, [lambda: start], steps)
 
 
-def likeliest(
-    effort: Effort,
-    batch: Sample,
-    proposals: Sequence[Proposal],
-    steps: int,
-    spares: Sequence[Proposal] = (),
-    best: Trial | None = None,
-) -> Trial:
-    """The best proposal, or the `best` so far. `spares` follow until one optimum is found twice."""
-    confirmed = False
-    for place, proposal in enumerate([*proposals, *spares]):
-        if place >= len(proposals) and confirmed:
-            break
-        with suppress(DegenerateError):
-            trial = tried(effort, batch, proposal(), steps, place)
-            lead = float("inf") if best is None else trial.objective - best.objective
-            confirmed = abs(lead) < SAME_OPTIMUM or (confirmed and lead < 0)
-            if lead > _TIE:
-                best = trial
+def likeliest(effort: Effort, batch: Sample, proposals: Sequence[Proposal], steps: int) -> Trial:
+    """The best proposal after a few steps of EM. Of equally good ones, it is the first."""
+    m_step, n_rows, best = MStep(effort.model), batch.counts.sum(), None
+    at_once = len(proposals) if can_share_steps(m_step, batch) else 1
+    for first in range(0, len(proposals), at_once):
+        ascents = {}
+        for place in range(first, first + at_once):
+            with suppress(DegenerateError):
+                start = evaluate(m_step, batch, proposals[place](), rough=True)
+                ascents[place] = Ascent(start, TRIAL_TOL, steps)
+        ends = finish_all(m_step, batch, list(ascents.values()), rough=True)
+        for place, end in zip(ascents, ends, strict=True):
+            if end is None:
+                continue
+            chance = effort.overfit(end.mixture.weights * n_rows).sum() / n_rows
+            if best is None or end.objective - chance > best.objective + FINE_TOL:
+                best = Trial(place, end.mixture, end.objective - chance)
     if best is None:
         raise DegenerateError
     return best

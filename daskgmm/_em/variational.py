@@ -11,11 +11,12 @@ from scipy.special import betaln, digamma, gammaln
 
 from daskgmm._components.categorical.dirichlet import dirichlet_penalty
 from daskgmm._components.gaussian.wishart import NormalWishart
-from daskgmm._em.accelerate import squarem
+from daskgmm._em.accelerate import converge
 from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep, sizes_of
 from daskgmm._em.merging import Merges, merged
+from daskgmm._em.trials import LONG_TRIAL_STEPS, PATIENCE, TRIAL_STEPS
 from daskgmm._model.density import Density
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.values import ModelParameters
@@ -23,8 +24,6 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray, IntArray
 
-_TRIAL_STEPS = 6  # of EM after each merge; half as many for one of many classes or columns
-_PATIENCE = 2  # merging stops after this many merges in a row have lowered the bound
 _EMPTIED = 0.1  # a cluster with fewer rows is empty
 
 
@@ -90,6 +89,7 @@ class Variational(MStep):
     n_components: int
     inflation: float = 1.0  # the weight that counts as one row in the posterior
     may_collapse: ClassVar[bool] = False
+    is_separable: ClassVar[bool] = False
 
     def update(self, statistics: Any, previous: Mixture | None = None) -> Mixture:
         (first, *others), prior = self.model.completed(statistics), self.model.prior
@@ -150,24 +150,22 @@ class Variational(MStep):
     def simplify(self, mixture: Mixture, summary: DataSummary, seed: int) -> Mixture:
         """Merge components while the bound rises. Plain steps take hundreds of passes to empty one.
 
-        The sample keeps its own weight, since scaled up its noise would look like evidence.
+        The sample keeps its own weight, since scaled up its noise would look like evidence. And as
+        in a start, no row weighs enough to keep a component alive.
         """
-        sample, effort = (
-            summary.sample.as_seen(summary.row_weight),
-            Effort.of(self.model, mixture.k, summary),
-        )
-        batch = summary.batch(effort.batch_rows, np.random.default_rng((seed, 3)))
+        effort, rng = Effort.of(self.model, mixture.k, summary), np.random.default_rng((seed, 3))
+        batch, sample = (summary.batch(n, rng) for n in (effort.batch_rows, len(summary.sample)))
         tol = max(0.01 / sample.weight, 1e-5)
-        steps = max(round(_TRIAL_STEPS * effort.share), _TRIAL_STEPS // 2)
-        best = latest = squarem(self, sample, self.adopt(mixture, sample), tol, steps, True)
+        steps = max(round(LONG_TRIAL_STEPS * effort.share), TRIAL_STEPS)
+        best = latest = converge(self, sample, self.adopt(mixture, sample), tol, steps, True)
         plain, at_once, failures = MStep(self.model), max(mixture.k // 4, 1), 0
         thin = effort.judging_rows * summary.row_weight / self.inflation
-        while failures < _PATIENCE and effort.can_merge:
+        while failures < PATIENCE and effort.can_merge:
             if len(occupied := np.flatnonzero(latest.mixture.sizes > _EMPTIED)) < 2:
                 break
             merges = Merges.of(plain, batch, latest.mixture[occupied])
             fewer = self._padded(merged(latest.statistics[occupied], *merges.cheapest(at_once)))
-            latest = squarem(self, sample, fewer, tol, steps, True)
+            latest = converge(self, sample, fewer, tol, steps, True)
             if latest.objective > best.objective:
                 best, failures = latest, 0
             elif at_once > 1:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -32,6 +33,7 @@ from daskgmm._estimators import saving
 from daskgmm._estimators.constraints import (
     AUTO,
     NOT_NEGATIVE,
+    check_parameters,
     one_of,
 )
 from daskgmm._estimators.features import Declared, fitted_dtypes
@@ -210,6 +212,9 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
             self.__dict__ = before
             raise
 
+    def _validate_params(self) -> None:
+        check_parameters(self)
+
     def _assign(self, attributes: Mapping[str, Any]) -> None:
         for name, value in attributes.items():
             setattr(self, name, value)
@@ -337,4 +342,12 @@ class Estimator(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=None
 
 
 def draw_seed(random_state: Any) -> int:
+    return (_seed_of_a_number if type(random_state) is int else _seed_from)(random_state)
+
+
+def _seed_from(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+# Seeding NumPy's legacy generator takes as long as a step of a small fit.
+_seed_of_a_number = lru_cache(_seed_from)

@@ -18,7 +18,6 @@ from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import NOISE, IntArray
 
 _HEAVIEST = 16  # only so many of the heaviest components are compared in pairs
-_LEAST_WEIGHT = 0.005  # a lighter component takes little from the others
 _SKEWED_REACH = 1.4  # a symmetric cluster has its lowest row more sds below its mean
 _SPOILING_SKEW = 1.5  # components that differ in a less skewed column are likely real
 
@@ -69,7 +68,6 @@ def spoiling_columns(mixture: Mixture, summary: DataSummary) -> list[Hashable]:
     reaches below 0, or far below the lowest value.
     """
     heavy = np.argsort(-mixture.weights, kind="stable")[:_HEAVIEST]
-    heavy = heavy[mixture.weights[heavy] > _LEAST_WEIGHT]
     numeric = summary.numeric
     low = numeric.columns.low
     suspects = low >= 0

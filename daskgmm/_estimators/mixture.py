@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from daskgmm._components.prior import Prior
-from daskgmm._em.accelerate import Iterate
 from daskgmm._em.frozen import Frozen, FrozenMStep
+from daskgmm._em.iterate import Iterate
 from daskgmm._em.m_step import MStep
 from daskgmm._em.online import Stream
 from daskgmm._em.spec import FitResult, FitSpec, Start

@@ -10,11 +10,10 @@ from daskgmm._components.prior import CONSTANT_VARIANCE, Prior
 from daskgmm._components.uniform import Uniform
 from daskgmm._model.model import Background, Model
 from daskgmm._model.values import ModelParameters
-from daskgmm._summaries.column_types import GRID_ROWS
+from daskgmm._summaries.heaps import HEAP_SHARE
+from daskgmm._summaries.sample import FEWEST_ROWS
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import FloatArray
-
-_FAR_SHARE = 0.01  # of a column's distinct values, at most, may be left outside the box
 
 
 def background_of(model: Model, box: FloatArray, volume: float | None = None) -> Background:
@@ -59,8 +58,8 @@ def _bulk_range(numeric: DataSummary, i: int) -> tuple[float, float]:
     values = np.unique(
         np.r_[column[~np.isnan(column)], numeric.columns.low[i], numeric.columns.high[i]]
     )
-    n_far = math.ceil(_FAR_SHARE * len(values))
-    if len(values) < GRID_ROWS:
+    n_far = math.ceil(HEAP_SHARE * len(values))  # more would be a group of their own
+    if len(values) < FEWEST_ROWS:
         return values[0], values[-1]
     low, high = n_far, len(values) - 1 - n_far
     while True:

@@ -7,6 +7,7 @@ first component's compiled sweep, which looks up what the other components say o
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,20 +15,18 @@ from typing import Any
 import numpy as np
 
 from daskgmm._components.categorical.counts import LevelCounts
-from daskgmm._components.component import LevelTable, Posterior, Sweep
+from daskgmm._components.component import Component, LevelTable, Posterior, Sweep
 from daskgmm._components.conditional import Conditional
 from daskgmm._components.prior import Prior
 from daskgmm._kernels.levels import NO_LOOKUP, Lookup, padded
 from daskgmm._kernels.softmax import softmax
 from daskgmm._model.model import Model
 from daskgmm._model.values import ModelParameters, ModelStatistics
-from daskgmm._types import NOISE, FloatArray, IntArray, Rows
+from daskgmm._types import LAST_DIGITS, NOISE, PIECE_VALUES, FloatArray, IntArray, Rows
 
 # Up to this many rows × clusters × columns, NumPy takes under a millisecond for an E-step.
 # Compiling takes seconds in a new environment, which such work would never repay.
 SMALL_WORK = 2**16
-_PROBABILITIES = 2**19  # the most that are held at once, unless the caller wants them all
-_SURELY_NOISE = 1e-12  # a row with less probability of being in any cluster is added to none
 _NO_LABELS = np.empty(0, np.int64)
 
 
@@ -75,9 +74,11 @@ class Density:
         return self.evaluate(rows, scores=True).log_density
 
     def labels(self, rows: Rows) -> IntArray:
-        alone = len(self.model.components) == 1 and self.model.background is None
-        if alone and rows.offsets is None and (sweep := self._sweep_for(rows)):
-            return sweep.labels(rows)
+        if self.model.background is None:
+            if (sweep := self._sweep_for(rows)) is None:
+                return self.log_joint(rows).argmax(axis=0)
+            if len(self.model.components) == 1 and rows.offsets is None:
+                return sweep.labels(rows)
         return self.evaluate(rows, scores=True).labels
 
     def unit_free_score(self, rows: Rows) -> FloatArray:
@@ -108,6 +109,28 @@ class Density:
         present = self.offsets > -np.inf
         expected = self.model.expected_log_prob(self.parameters, statistics)
         return float(statistics.weight[present] @ self.offsets[present] + expected.sum())
+
+    def log_joint(self, rows: Rows) -> FloatArray:
+        """(k, n), in NumPy: each cluster's offset plus its log density at each row."""
+        joint = self.offsets[:, None]
+        for component, parameters, columns in self._blocks():
+            joint = joint + component.log_prob(parameters, rows.values[:, columns])
+        return joint if rows.offsets is None else joint + rows.offsets.T
+
+    def statistics_given(self, rows: Rows, resp: FloatArray) -> ModelStatistics:
+        """In NumPy, from the (k, n) weighted responsibilities that this density gave."""
+        return ModelStatistics.of(
+            [each.statistics(rows.values[:, at], resp, own) for each, own, at in self._blocks()]
+        )
+
+    def log_jacobian(self, rows: Rows) -> FloatArray:
+        """(n,): the density of a log-scaled x is that of log x, divided by x."""
+        encoding = self.model.encoding
+        logs = (rows.values[:, encoding.number_column[each]] for each in encoding.log_scaled)
+        return -sum((np.where(np.isnan(each), 0.0, each) for each in logs), np.zeros(len(rows)))
+
+    def _blocks(self) -> Iterator[tuple[Component, Any, slice]]:
+        return zip(self.model.components, self.parameters.blocks, self.model.blocks, strict=True)
 
     @cached_property
     def _compiled(self) -> list[Any]:
@@ -142,20 +165,10 @@ class Density:
         return replace(found, statistics=ModelStatistics.of(found.statistics.blocks, rare=own))
 
     def _in_numpy(self, rows: Rows, statistics: bool, labels: bool) -> Posterior:
-        model, values, weights = self.model, rows.values, rows.explicit_weights()
-        triples = list(zip(model.components, self.parameters.blocks, model.blocks, strict=True))
-        joint = (
-            self.offsets[:, None]
-            if rows.offsets is None
-            else self.offsets[:, None] + rows.offsets.T
-        )
-        for component, parameters, columns in triples:
-            joint = joint + component.log_prob(parameters, values[:, columns])
-        likeliest, totals = joint.argmax(axis=0) if labels else _NO_LABELS, None
+        joint, weights = self.log_joint(rows), rows.explicit_weights()
+        likeliest = joint.argmax(axis=0) if labels else _NO_LABELS
         log_density, doubt, resp = softmax(joint, weights)
-        if statistics:
-            blocks = [each.statistics(values[:, at], resp, own) for each, own, at in triples]
-            totals = ModelStatistics.of(blocks)
+        totals = self.statistics_given(rows, resp) if statistics else None
         sums = float(weights @ log_density), float(weights @ doubt)
         return Posterior(*sums, totals, log_density, likeliest, resp.T)
 
@@ -222,7 +235,7 @@ class Density:
         best *= signal
         totals = None
         if statistics:
-            thinned, kept = replace(rows, weights=weights * signal), signal > _SURELY_NOISE
+            thinned, kept = replace(rows, weights=weights * signal), signal > LAST_DIGITS
             thinned = thinned if kept.all() else thinned[kept]
             totals = self.foreground._of_clusters(thinned, True, False, False, rough).statistics
             parts = np.exp(self.offsets - self.offsets.max())
@@ -252,7 +265,7 @@ class Density:
         n, k = len(rows), len(self.offsets)
         log_density, unit_offset, best = np.empty((3, n))
         labels, shares = np.empty(n, np.int64), np.empty((n if proba else 0, k))
-        step, unweighted = _PROBABILITIES // k + 1, replace(rows, weights=None)
+        step, unweighted = PIECE_VALUES // k + 1, replace(rows, weights=None)
         for start in range(0, n, step):
             at = slice(start, start + step)
             found = self.foreground._of_clusters(unweighted[at], False, False, True, rough)
@@ -266,7 +279,6 @@ class Density:
         return log_density, unit_offset, best, labels, shares
 
     def _in_own_units(self, found: Posterior, rows: Rows) -> Posterior:
-        """The density of a log-scaled x is that of log x, divided by x."""
         encoding = self.model.encoding
         if len(found.log_density) and (lifts := encoding.slot_table.lifts).any():
             lifted = lifts[encoding.slot_table.of(rows.values[:, self.model.n_numeric :])].sum(
@@ -275,10 +287,7 @@ class Density:
             found = replace(found, unit_offset=found.unit_offset - lifted)
         if not encoding.log_scaled:
             return found
-        log_jacobian = np.zeros(len(rows))
-        for feature in encoding.log_scaled:
-            logs = rows.values[:, encoding.number_column[feature]]
-            log_jacobian -= np.where(np.isnan(logs), 0.0, logs)
+        log_jacobian = self.log_jacobian(rows)
         total = found.log_likelihood + float((rows.explicit_weights() * log_jacobian).sum())
         if not len(found.log_density):
             return replace(found, log_likelihood=total)

@@ -8,7 +8,7 @@ It holds no fitted parameters. `mixture.py` joins it with those.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise
@@ -21,10 +21,9 @@ from daskgmm._components.conditional import Conditional
 from daskgmm._components.prior import Prior
 from daskgmm._encoding.encoding import POSITIVE, Encoding
 from daskgmm._model.values import ModelParameters, ModelStatistics
-from daskgmm._types import NOISE, BoolArray, FloatArray, IntArray
+from daskgmm._types import NOISE, ROUNDING, BoolArray, FloatArray, IntArray
 
-_LEAST_NOISE = 1e-12  # the share of noise stays this far from 0 and 1, which EM could never leave
-_STEEPEST_FALL = 0.1  # that share keeps this fraction in a step, so no extrapolation wipes it out
+_STEEPEST_FALL = 0.1  # the noise keeps this much of its share in a step, despite any momentum
 
 
 class Background(NamedTuple):
@@ -107,10 +106,14 @@ class Model:
         )
 
     def maximize(
-        self, statistics: ModelStatistics, previous: ModelParameters | None
+        self,
+        statistics: ModelStatistics,
+        previous: ModelParameters | None,
+        members: Sequence[slice] = (),
     ) -> ModelParameters:
-        """The M-step, or DegenerateError."""
+        """The M-step, or DegenerateError. The clusters may be those of several `members`."""
         blocks, prior = self.completed(statistics), self.prior_for(statistics)
+        prior = replace(prior, members=members) if members else prior
         earlier = previous.blocks if previous else (None,) * len(blocks)
         triples = zip(self.components, blocks, earlier, strict=True)
         parameters = tuple(each.maximize(own, prior, before) for each, own, before in triples)
@@ -214,7 +217,8 @@ class Model:
 
 
 def bounded_noise(share: float) -> float:
-    return float(min(max(share, _LEAST_NOISE), 1 - _LEAST_NOISE))
+    """Never quite 0 or 1, which EM could not leave."""
+    return float(min(max(share, ROUNDING), 1 - ROUNDING))
 
 
 def _filled(

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskgmm._components.component import Parameters
 from daskgmm._components.statistics import Statistics
-from daskgmm._types import FloatArray
+from daskgmm._types import Clusters, FloatArray
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ModelParameters:
     blocks: tuple[Parameters, ...]  # one for each component
     noise: float = 0.0  # the background's share of all rows
 
-    def __getitem__(self, clusters: np.ndarray) -> ModelParameters:
+    def __getitem__(self, clusters: Clusters) -> ModelParameters:
         return ModelParameters(tuple(block[clusters] for block in self.blocks), self.noise)
 
 
@@ -46,10 +46,13 @@ class ModelStatistics(Statistics):
     def __add__(self, other: ModelStatistics) -> ModelStatistics:
         return _combined(operator.add, operator.add, self, other)
 
+    def extrapolated(self, earlier: ModelStatistics) -> ModelStatistics:
+        return _combined(lambda a, b: a.extrapolated(b), lambda a, b: 2 * a - b, self, earlier)
+
     def __mul__(self, factor: float) -> ModelStatistics:
         return self._map(lambda part: part * factor)
 
-    def __getitem__(self, clusters: np.ndarray) -> ModelStatistics:
+    def __getitem__(self, clusters: Clusters) -> ModelStatistics:
         return self._map(lambda part: part[clusters])
 
     def merged_with(self, other: ModelStatistics) -> ModelStatistics:
@@ -60,10 +63,6 @@ class ModelStatistics(Statistics):
         return _combined(
             lambda *own: type(own[0]).concatenate(own), lambda *own: np.concatenate(own), *parts
         )
-
-    def squared_size(self, parameters: ModelParameters) -> FloatArray:
-        pairs = zip(self.blocks, parameters.blocks, strict=True)
-        return np.asarray(sum(block.squared_size(own) for block, own in pairs))
 
     def _map(self, function: Callable[[Any], Any]) -> ModelStatistics:
         noise = None if self.noise is None else function(self.noise)

@@ -13,10 +13,10 @@ from scipy.special import ndtr
 from daskgmm._components.prior import rows_for_a_shape
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, IntArray
 
 _CRISP = 0.01  # clusters stand apart if the rows' entropy, -log(top probability), averages less
-_LOW_DIMENSION = 3  # overlapping clusters are tested only in so few columns, where a grid sees all
+# Clusters that overlap are also tested on a grid, which only a few columns leave rows enough for.
 _ROWS_A_CELL = 10  # of that grid, on average
 _FEWEST_SIDE = 5  # cells along each axis; a coarser grid would miss a small cluster
 _CHANCE_SDS = 3.0  # by which the grid's chi-squared statistic may exceed its expected value
@@ -36,46 +36,55 @@ def unseen_gain(mixture: Mixture, batch: Sample, overlapping: bool) -> float:
         return np.inf
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)
     crisp = found.entropy < _CRISP * batch.weight
-    testable = overlapping and d <= _LOW_DIMENSION and model.rows_needed > d
+    testable = overlapping and model.rows_needed > d
     if not (crisp or (testable and n >= mixture.k * _FEWEST_SIDE ** max(d, 2) * _ROWS_A_CELL)):
         return np.inf
     labels = found.labels
     if not crisp:
         chosen = np.random.default_rng(0).random(n) * batch.weights
         labels = (found.proba.cumsum(axis=1)[:, :-1] < chosen[:, None]).sum(axis=1)
-    excess = variance = 0.0
-    for j in range(mixture.k):
-        axes = _standardized(batch.values[labels == j])
-        if axes is None or not _look_normal(axes):
-            return np.inf
-        if not crisp:
-            statistic, freedom = _chi_squared(axes[d:])
-            excess, variance = excess + statistic - freedom, variance + 2 * freedom
-    chance = _CHANCE_SDS * variance**0.5
-    return chance if excess <= chance else np.inf
+    sizes = np.bincount(labels, minlength=mixture.k)
+    if sizes.min() <= 2 * d:
+        return np.inf
+    order = labels.astype(np.min_scalar_type(mixture.k)).argsort(kind="stable")
+    axes = _standardized(batch.values.take(order, axis=0), sizes)
+    if axes is None or not _look_normal(axes, sizes):
+        return np.inf
+    if crisp:
+        return 0.0
+    tests = [_chi_squared(own) for own in np.split(axes[d:], sizes.cumsum()[:-1], axis=1)]
+    statistic, freedom = map(sum, zip(*tests, strict=True))
+    chance = _CHANCE_SDS * (2 * freedom) ** 0.5
+    return chance if statistic - freedom <= chance else np.inf
 
 
-def _standardized(values: FloatArray) -> FloatArray | None:
-    """(2d, n): the columns and then their principal axes, each with mean 0 and variance 1."""
-    n, d = values.shape
-    if n <= 2 * d:
+def _standardized(values: FloatArray, sizes: IntArray) -> FloatArray | None:
+    """(2d, n): the columns and then their principal axes, with mean 0 and variance 1 in a cluster.
+
+    The rows are sorted by cluster, and `sizes` counts those of each.
+    """
+    (n, d), starts = values.shape, sizes.cumsum() - sizes
+    clusters = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
+    centred = np.array(values.T, float, order="C")
+    centred -= (np.add.reduceat(centred, starts, axis=1) / sizes).repeat(sizes, axis=1)
+    covariances = np.array([centred[:, at] @ centred[:, at].T for at in clusters])
+    covariances /= sizes[:, None, None]
+    if not (sds := np.sqrt(covariances.diagonal(axis1=1, axis2=2))[:, :, None]).all():
         return None
-    centred = np.ascontiguousarray(values.T) - values.mean(axis=0)[:, None]
-    covariance = centred @ centred.T / n
-    if not (sds := np.sqrt(covariance.diagonal())[:, None]).all():
+    variances, directions = np.linalg.eigh(covariances / sds / sds.mT)
+    if variances.min() < np.finfo(np.float32).eps:
         return None
-    variances, directions = np.linalg.eigh(covariance / sds / sds.T)
-    if variances[0] < np.finfo(np.float32).eps:
-        return None
-    centred /= sds
-    return np.vstack([centred, (directions / np.sqrt(variances)).T @ centred])
+    axes = np.empty((2 * d, n))
+    for at, sd, turn in zip(clusters, sds, directions / np.sqrt(variances)[:, None], strict=True):
+        np.matmul(turn.T, np.divide(centred[:, at], sd, out=axes[:d, at]), out=axes[d:, at])
+    return axes
 
 
-def _look_normal(axes: FloatArray) -> bool:
-    n, squares = axes.shape[1], axes * axes
-    skewness = np.einsum("an,an->a", squares, axes) / n
-    kurtosis = np.einsum("an,an->a", squares, squares) / n
-    jarque_bera = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
+def _look_normal(axes: FloatArray, sizes: IntArray) -> bool:
+    squares, starts = axes * axes, sizes.cumsum() - sizes
+    skewness = np.add.reduceat(squares * axes, starts, axis=1) / sizes
+    kurtosis = np.add.reduceat(squares * squares, starts, axis=1) / sizes
+    jarque_bera = sizes / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
     return bool(jarque_bera.max() < _JARQUE_BERA and (kurtosis - skewness**2).min() > _TWO_GROUPS)
 
 

@@ -12,10 +12,10 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import shares_one_unit
 from daskgmm._starts.kmeans import nearest, one_hot
 from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.level_axes import POWER_STEPS
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, FloatArray, IntArray
 
-_POWER_STEPS = 2  # towards a cluster's longest axis; so few leave some variety between rounds
 _PROBES = 96  # small cells, whose rows are compared with what the mixture expects there
 _NEW_CLUSTERS = 4  # at most, from the best of those cells
 _SETTLING_STEPS = 2  # of EM, before the larger mixture is merged again
@@ -56,7 +56,7 @@ def _beyond_mean(
     sizes = np.bincount(resp.clusters, resp.weights, k)[:, None]
     points -= (by_cluster @ points / (sizes + tiny))[resp.clusters]
     axes = rng.standard_normal((k, points.shape[1]))
-    for _ in range(_POWER_STEPS):
+    for _ in range(POWER_STEPS):
         axes = by_cluster @ (points * np.einsum("nd,nd->n", points, axes[resp.clusters])[:, None])
         axes /= abs(axes).max(axis=1, keepdims=True) + tiny
     return np.einsum("nd,nd->n", points, axes[resp.clusters]) > 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
@@ -11,14 +13,12 @@ from daskgmm._em.e_step import responsibility_matrix
 from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._model.density import SMALL_WORK
-from daskgmm._types import FloatArray, IntArray, Rows
+from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray, Rows
 
 CELL_STEPS = 3  # of k-means, for small cells that will be merged and need not settle
 CLUSTER_STEPS = 10  # for cells that become clusters as they are
+SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
 _ONE_BY_ONE = 32  # seeds are drawn singly up to here, then in pairs, then in threes, and so on
-_DISTANCES = 2**21  # the most that are held at once
-_FEW_DISTANCES = 2**18  # so few are not worth compiling a kernel for
-_SETTLED = 1e-3  # k-means stops when less than this share of the rows changes cells
 
 
 def seed_rows(
@@ -28,37 +28,39 @@ def seed_rows(
 
     The points must be centred, since distances come from the expanded square.
     """
+    n, norms = len(points), np.einsum("nd,nd->n", points, points)
+    # One product of these two gives |p|² - 2 p·q + |q|².
+    left, right = np.empty((n, points.shape[1] + 2)), np.empty((points.shape[1] + 2, n))
+    left[:, :-2], left[:, -2], left[:, -1] = points, norms, 1.0
+    right[:-2], right[-2], right[-1] = -2 * points.T, 1.0, norms
     chosen: list[int] = []
-    norms = np.einsum("nd,nd->n", points, points)
-    nearest, odds = np.full(len(points), np.inf), weights
+    nearest, odds = np.full(n, np.inf), weights
     while len(chosen) < k:
-        at_once = min(
-            1 + len(chosen) // _ONE_BY_ONE, k - len(chosen), _DISTANCES // len(points) + 1
-        )
-        n_trials = max((2 + int(np.log(k))) // at_once, 1) if chosen else 1
-        cumulative = np.cumsum(odds if odds.any() else weights)
+        at_once = min(1 + len(chosen) // _ONE_BY_ONE, k - len(chosen), PIECE_VALUES // n + 1)
+        n_trials = max((2 + int(math.log(k))) // at_once, 1) if chosen else 1
+        if not (cumulative := odds.cumsum())[-1]:
+            cumulative = weights.cumsum()
         draws = rng.random(at_once * n_trials) * cumulative[-1]
-        trials = np.searchsorted(cumulative, draws, "right").clip(max=len(points) - 1)
-        squares = -2 * points[trials] @ points.T
-        squares += norms
-        squares += norms[trials, None]
-        np.minimum(squares, nearest, out=squares)
-        costs = (squares @ weights).reshape(at_once, n_trials)
-        lowest = costs.min(axis=1, keepdims=True)
-        best = np.argmax(
-            costs <= lowest + 1e-9 * abs(lowest), axis=1
-        )  # rounding must not break a tie
-        best += np.arange(at_once) * n_trials
-        chosen += trials[best].tolist()
-        nearest = squares[best].min(axis=0).clip(min=0)
-        nearest[trials[best]] = 0.0
+        trials = cumulative[:-1].searchsorted(draws, "right")
+        squares = np.minimum(left[trials] @ right, nearest)
+        costs = (squares @ weights).reshape(at_once, n_trials).tolist()
+        best = [turn * n_trials + _first_lowest(own) for turn, own in enumerate(costs)]
+        nearest = np.maximum(squares[best[0]] if at_once == 1 else squares[best].min(axis=0), 0)
+        nearest[seeds := trials[best]] = 0.0
+        chosen += seeds.tolist()
         odds = nearest * weights
     return np.array(chosen)
 
 
+def _first_lowest(costs: list[float]) -> int:
+    """Rounding must not break a tie, or a change of units could change the seeds."""
+    limit = min(costs) + ROUNDING * abs(min(costs))
+    return next(place for place, cost in enumerate(costs) if cost <= limit)
+
+
 def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
     """Each point's nearest centre."""
-    if len(points) * len(centres) <= _FEW_DISTANCES:
+    if len(points) * len(centres) <= PIECE_VALUES:  # not worth compiling a kernel for
         return cdist(points, centres, "sqeuclidean").argmin(axis=1)
     kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
     return kernel.labels(Rows(points))
@@ -80,14 +82,10 @@ def kmeans(
     labels = nearest(points, centres)
     for _ in range(max_steps):
         sizes = np.bincount(labels, weights, k)[:, None]
-        np.divide(
-            membership(labels, k, weights, points.shape[1]) @ points,
-            sizes,
-            out=centres,
-            where=sizes > 0,
-        )
+        totals = membership(labels, k, weights, points.shape[1]) @ points
+        np.divide(totals, sizes, out=centres, where=sizes > 0)
         previous, labels = labels, nearest(points, centres)
-        if (labels != previous).mean() < _SETTLED:
+        if (labels == previous).all():
             break
     return labels
 

@@ -99,9 +99,9 @@ class Partitioner:
             self._partitions[key] = kmeans(points, self.batch.weights, k, rng, max_steps, spread)
         return self._partitions[key]
 
-    def on_principal_axes(self, k: int, attempt: int = 0) -> IntArray:
+    def on_principal_axes(self, k: int) -> IntArray:
         """Each row's group, by its numeric columns."""
-        if (key := ("principal", k, attempt)) not in self._partitions:
+        if (key := ("principal", k)) not in self._partitions:
             self._partitions[key] = self._axes.partition(k, self.rng(*key))
         return self._partitions[key]
 

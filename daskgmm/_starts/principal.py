@@ -11,26 +11,19 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.utils import gen_batches
 
-from daskgmm._components.prior import Prior
+from daskgmm._components.prior import CONSTANT_VARIANCE, Prior
 from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
-from daskgmm._starts.kmeans import CELL_STEPS, kmeans, membership
-from daskgmm._summaries.column_types import SCALE_ROWS
+from daskgmm._starts.kmeans import CELL_STEPS, SPARE_CELLS, kmeans, membership
+from daskgmm._summaries.level_axes import MOST_AXES, POWER_STEPS
 from daskgmm._summaries.modes import mode_shares
-from daskgmm._summaries.sample import Sample
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._summaries.sample import SOME_ROWS, Sample
+from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
 
-MOST_AXES = 24  # on more axes, k-means cells would see little but noise
-_SPARE_AXES = 10  # subspace iteration follows this many more axes, which makes it converge faster
-_POWER_STEPS = 3
-_PIECE_VALUES = 2**18  # the rows are centred in pieces of this many values, to save memory
 _CLEAR_OF_NOISE = 1.2  # an axis is kept if its sd is this many times the noise's, beyond chance
-_LEAST_VARIANCE = 1e-6  # in squared scales; a thinner direction is not stretched any further
-_SPARE_CELLS = 16  # beyond k
-_ROWS_A_CELL = 4  # at least
 _RIDGE = 1e-3  # added to the small mixture's variances
 
 
@@ -42,8 +35,8 @@ class PrincipalAxes:
         n = len(rows)
         scores, sds, axes = _clear_axes(rows.values, rows.weights / rows.weight)
         # As in the prior, neither a flag nor a direction without variance may look like clusters.
-        least = axes**2 @ steps**2 + _LEAST_VARIANCE
-        variances = (sds * mode_shares(scores[:: n // SCALE_ROWS + 1])) ** 2 + least
+        least = axes**2 @ steps**2 + CONSTANT_VARIANCE
+        variances = (sds * mode_shares(scores[:: n // SOME_ROWS + 1])) ** 2 + least
         self.rows = Sample(scores / np.sqrt(variances), rows.weights, rows.counts)
         tied, prior = ModelType("tied").component(len(sds)), Prior(_RIDGE + least / 4 / variances)
         self.m_step = MStep(Model((tied,), prior=prior, small=small))
@@ -51,7 +44,7 @@ class PrincipalAxes:
     def partition(self, k: int, rng: np.random.Generator) -> IntArray:
         """Each row's component."""
         rows, m_step = self.rows, self.m_step
-        n_cells = max(min(k + _SPARE_CELLS, len(rows) // _ROWS_A_CELL), k)
+        n_cells = max(min(k + SPARE_CELLS, len(rows) // (2 * m_step.model.rows_needed)), k)
         labels = kmeans(rows.values, rows.weights, n_cells, rng, CELL_STEPS)
         cells = m_step.update_from(
             rows.values, membership(labels, n_cells, rows.weights, rows.values.shape[1])
@@ -67,18 +60,18 @@ def _clear_axes(
     (n, d), mean = values.shape, shares @ values
 
     def parts() -> Iterator[tuple[FloatArray, FloatArray]]:
-        for at in gen_batches(n, _PIECE_VALUES // d + 1):
+        for at in gen_batches(n, PIECE_VALUES // d + 1):
             yield values[at] - mean, shares[at, None]
 
-    if d <= MOST_AXES + _SPARE_AXES:
+    if d <= MOST_AXES:
         basis = np.eye(d)
     else:
-        basis = np.random.default_rng(0).standard_normal((d, MOST_AXES + _SPARE_AXES))
-        for _ in range(_POWER_STEPS):
+        basis = np.random.default_rng(0).standard_normal((d, MOST_AXES))
+        for _ in range(POWER_STEPS):
             basis = np.linalg.qr(sum(x.T @ (x @ basis * w) for x, w in parts()))[0]
     scores = np.vstack([x @ basis for x, _ in parts()])
     _, sds, turn = np.linalg.svd(np.linalg.qr(scores * np.sqrt(shares)[:, None], "r"), False)
-    kept = len(sds := sds[:MOST_AXES])
+    kept = len(sds)
     if d > MOST_AXES:
         noise = (sum(np.vdot(x * w, x) for x, w in parts()) - sds @ sds) / (d - kept)
         kept = max((sds**2 > noise * (_CLEAR_OF_NOISE + np.sqrt(d / n)) ** 2).sum(), 1)

@@ -14,18 +14,16 @@ import numpy as np
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
+from daskgmm._em.trials import ROUND_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import shares_one_unit
-from daskgmm._starts.kmeans import CELL_STEPS, CLUSTER_STEPS
+from daskgmm._starts.kmeans import CELL_STEPS, CLUSTER_STEPS, SPARE_CELLS
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._starts.principal import MOST_AXES
+from daskgmm._summaries.level_axes import MOST_AXES
 
-ROUND_STEPS = 20  # a partition or a round of splitting and merging costs about this many EM steps
-_SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
 _MANY_COLUMNS = 20  # among so many, the principal axes are tried even where that is not cheap
-_UNEQUAL_UNITS = 1.5  # so are the raw values, if the largest scale is this many times the median
-_MANY_MODES = 2.5  # a column with this many times another's modes is also seen in their width
+_UNEQUAL = 2.0  # another view is tried if it changes some column's unit by this factor
 
 PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means
 
@@ -39,17 +37,14 @@ class Partition:
     view: str
     n_cells: int
     max_steps: int = CLUSTER_STEPS
-    attempt: int = 0  # numbers the random seeds
     spread: bool = True  # whether seeds lie far apart, or follow the density of the rows
     relocated: bool = False  # whether centres are then moved to clusters that k-means missed
 
     def __call__(self) -> Mixture:
         partitioner, k, m_step = self.partitioner, self.effort.k, MStep(self.effort.model)
         if self.view == PRINCIPAL:
-            return partitioner.mixture(m_step, partitioner.on_principal_axes(k, self.attempt), k)
-        labels = partitioner.kmeans(
-            self.view, self.n_cells, self.max_steps, self.attempt, self.spread
-        )
+            return partitioner.mixture(m_step, partitioner.on_principal_axes(k), k)
+        labels = partitioner.kmeans(self.view, self.n_cells, self.max_steps, spread=self.spread)
         if self.relocated:
             labels = partitioner.relocated(self.view, labels, self.n_cells)
         cells = partitioner.mixture(m_step, labels, self.n_cells)
@@ -68,30 +63,27 @@ def _plain(effort: Effort, partitioner: Partitioner) -> Partition:
     )
 
 
-def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition], list[Partition]]:
-    """Besides `plain_partition`: one of each affordable kind, and then second tries."""
+def partitions(effort: Effort, partitioner: Partitioner) -> list[Partition]:
+    """One of each affordable kind, besides `plain_partition`."""
     k, d, whole = effort.k, effort.model.n_numeric, partitioner.summary.whole
     scales = whole.types.scale
     plain = _plain(effort, partitioner)
-    principal, spares = replace(plain, view=PRINCIPAL), []
+    principal = replace(plain, view=PRINCIPAL)
     if affords_a_round(effort, partitioner):
         n_rows, n_cells = len(partitioner.batch), _count_cells(effort, partitioner)
         cells = replace(plain, n_cells=n_cells, max_steps=CELL_STEPS) if n_cells > k else plain
-        kinds = list(dict.fromkeys([cells, principal if d > 1 else cells]))
-        chosen = kinds[: 1 + effort.cheap_steps(n_rows) // ROUND_STEPS]
-        if plain_partition(effort, partitioner) in chosen:
-            chosen.remove(plain)
-        if effort.is_tiny(n_rows):
-            spares = [replace(kind, attempt=1) for kind in dict.fromkeys([*kinds, plain])]
+        chosen = [] if cells == plain_partition(effort, partitioner) else [cells]
+        if d > 1 and effort.cheap_steps(n_rows) >= ROUND_STEPS:
+            chosen.append(principal)
     else:
         # No round will move clusters to where the rows are dense, so seeds are tried there too.
         chosen = [replace(plain, max_steps=CELL_STEPS, spread=spread) for spread in (True, False)]
         cells = chosen[0]
     # A column that holds many clusters has a large scale, which would hide them among the others.
-    if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_MANY_MODES):
+    if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_UNEQUAL):
         chosen.append(replace(cells, view="modes"))
     # Among many columns that share a unit, scaling drowns the few that hold the clusters.
-    unequal = d >= _MANY_COLUMNS and scales.max() > _UNEQUAL_UNITS * np.median(scales)
+    unequal = d >= _MANY_COLUMNS and scales.max() > _UNEQUAL * np.median(scales)
     if unequal and plain.view != "raw":
         chosen.append(replace(plain, view="raw"))
     if d >= _MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
@@ -99,7 +91,7 @@ def partitions(effort: Effort, partitioner: Partitioner) -> tuple[list[Partition
     if d < effort.model.d:  # numbers may drown the clusters among the levels, and the reverse
         chosen.append(replace(plain, view="levels"))
         chosen += [replace(cells, view="numbers")] if d else []
-    return chosen, spares
+    return chosen
 
 
 def affords_a_round(effort: Effort, partitioner: Partitioner) -> bool:
@@ -109,7 +101,7 @@ def affords_a_round(effort: Effort, partitioner: Partitioner) -> bool:
 
 def _count_cells(effort: Effort, partitioner: Partitioner) -> int:
     k, batch = effort.k, partitioner.batch
-    wanted = min(max(3 * k, k + _SPARE_CELLS), k + 5 * _SPARE_CELLS)
+    wanted = min(max(3 * k, k + SPARE_CELLS), k + 5 * SPARE_CELLS)
     wanted -= wanted % 8  # so that a search's candidates share their cells
     supported = batch.counts.sum() // max(2 * effort.model.rows_needed, effort.judging_rows // 2)
     return int(min(wanted, supported, len(batch) // 2))

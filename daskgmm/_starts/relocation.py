@@ -7,15 +7,15 @@ halfway between the row and its old centre.
 
 from __future__ import annotations
 
+from itertools import count
+
 import numpy as np
 
 from daskgmm._starts.kmeans import nearest, one_hot
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
 
-_MOST_ROUNDS = 8
 _FAR_SHARE = 0.25  # new centres are drawn among this share of the rows, the farthest ones
 _LEAST_GAIN = 1e-3  # another round follows if one removes this share of the scatter
-_PAIRS = 2**21  # the most pairs of centres whose costs are held at once
 
 
 def relocated(
@@ -24,15 +24,13 @@ def relocated(
     """Each row's cell, of at most k, with no more scatter than `labels` leave."""
     norms = np.einsum("nd,nd->n", points, points)
     best, least = labels, np.inf
-    for attempt in range(_MOST_ROUNDS + 1):
+    for attempt in count():
         labels, _, centres = _cells(points, weights, labels)
         squares = norms + np.einsum("kd,kd->k", centres, centres)[labels]
         squares -= 2 * np.einsum("nd,nd->n", points, centres[labels])
         if (scatter := weights @ squares) > (1 - _LEAST_GAIN) * least:
             break
         best, least = labels, scatter
-        if attempt == _MOST_ROUNDS:
-            break
         # A cluster that was missed holds about 1/k of the rows, so late rounds look at fewer.
         n_far = int(len(points) * max(_FAR_SHARE / (attempt + 1), 1 / k)) + 1
         far = rng.permutation(np.argsort(-squares, kind="stable")[:n_far])[: k // 2 + 1]
@@ -69,7 +67,7 @@ def _cheapest_partners(sizes: FloatArray, centres: FloatArray) -> tuple[IntArray
     """For each centre, the other that adds the least scatter when merged with it, and how much."""
     norms, k = np.einsum("kd,kd->k", centres, centres), len(sizes)
     partners, least = np.empty(k, np.int64), np.empty(k)
-    for own in np.array_split(np.arange(k), k * k // _PAIRS + 1):
+    for own in np.array_split(np.arange(k), k * k // PIECE_VALUES + 1):
         costs = np.add.outer(norms[own], norms) - 2 * centres[own] @ centres.T
         costs /= np.add.outer(1 / sizes[own], 1 / sizes)
         costs[np.arange(len(own)), own] = np.inf

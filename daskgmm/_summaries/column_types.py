@@ -15,14 +15,12 @@ import numpy as np
 
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.heaps import heap_bound
-from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.sample import FEWEST_ROWS, SOME_ROWS, Sample
 from daskgmm._types import BoolArray, FloatArray
 
-SCALE_ROWS = 3000  # how many rows of the sample are looked at
-GRID_ROWS = 20  # fewer rows are no evidence that a column is discrete
 FINE = 1 / 20  # a step below this share of the scale is rounding, and not that of a count or a flag
 _REPEATS = 5  # so many rows on one value make it a level
-_FEW_LEVELS = 12  # in a column with no more distinct values, each of them is a level
+FEW_LEVELS = 12  # in a column with no more distinct values, each of them is a level
 _COMMON = 0.03  # a level with this share of the rows can set the step for its neighbours
 _VERY_FEW_LEVELS = 4  # so few levels are not a scale that clusters could lie along
 _BULK_SCALES = 3  # a column's sd may be this many times its scale before far values are blamed
@@ -46,8 +44,8 @@ class ColumnTypes:
 
     @classmethod
     def of(cls, sample: Sample, columns: Columns, logged: Collection[int] = ()) -> ColumnTypes:
-        if len(sample) > SCALE_ROWS:
-            sample = sample.thin(SCALE_ROWS, np.random.default_rng(0))
+        if len(sample) > SOME_ROWS:
+            sample = sample.thin(SOME_ROWS, np.random.default_rng(0))
         sds, constant = np.sqrt(columns.variance), columns.constant
         scale, step, uneven, heaps = sds.copy(), np.zeros(len(sds)), [], []
         ordered = np.sort(np.vstack([columns.low, sample.values, columns.high]).T, axis=1)
@@ -61,7 +59,7 @@ class ColumnTypes:
             if not repeats[i]:
                 continue
             counts = _counts(levels, sample, i)
-            step[i] = _grid_step(levels) if counts.sum() >= GRID_ROWS else 0.0
+            step[i] = _grid_step(levels) if counts.sum() >= FEWEST_ROWS else 0.0
             steps = np.maximum(_level_steps(levels, counts, scale[i]), step[i])
             if i in logged:  # a step of 1 from x is 1/x on a log scale, and not log(1 + 1/x)
                 steps = np.minimum(np.expm1(steps), steps / math.log(2))
@@ -170,9 +168,9 @@ def _grid_step(levels: FloatArray) -> float:
 
 def _level_steps(levels: FloatArray, counts: FloatArray, scale: float) -> FloatArray:
     """For each value that is a level, the gap to the nearest other level. For other values 0."""
-    is_level = (counts >= _REPEATS) | (len(levels) <= min(_FEW_LEVELS, counts.sum() / 4))
+    is_level = (counts >= _REPEATS) | (len(levels) <= min(FEW_LEVELS, counts.sum() / 4))
     between_levels = is_level[1:] & is_level[:-1]
-    if len(levels) > _FEW_LEVELS:  # a fill value such as -999 is not a step away from the others
+    if len(levels) > FEW_LEVELS:  # a fill value such as -999 is not a step away from the others
         between_levels &= np.diff(levels) <= _BULK_SCALES * scale
     if not between_levels.any():
         return np.zeros(len(levels))

@@ -31,6 +31,8 @@ class Columns:
     @classmethod
     def join(cls, parts: Sequence[Columns]) -> Columns:
         """Pool disjoint sets of rows: S = Σ Sᵢ + wᵢ(μᵢ - μ)²."""
+        if len(parts) == 1:
+            return parts[0]
         weights, means, scatters, lows, highs = np.array(
             [list(vars(part).values()) for part in parts]
         ).transpose(1, 0, 2)

@@ -13,28 +13,26 @@ import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._summaries.columns import Columns
-from daskgmm._types import FloatArray
+from daskgmm._summaries.sample import FEWEST_ROWS, SOME_ROWS
+from daskgmm._types import LAST_DIGITS, FloatArray
 
-_ROWS = 2048  # looking at more would find rarer values off the grid, but slow down small fits
-_FEW = 8  # this many rows already show that most continuous columns have no grid
 _FLAG_VARIANCE = 0.55  # in squared steps: the most that a flag has, plus the prior's bound
 _MOST_DECIMALS = 6
-_EXACT = 2.0**53  # floats hold every whole number up to here
-_ROUNDING = 4e-15  # the relative error of a value that has been through a logarithm and back
 
 
 def find_grids(
     samples: Sequence[FloatArray], dtypes: Sequence[Any], encoding: Encoding
 ) -> FloatArray:
     """By feature, from samples of a model's rows. A float32 column need be no more exact."""
-    stride = sum(map(len, samples)) // _ROWS + 1
+    stride = sum(map(len, samples)) // SOME_ROWS + 1
     values = encoding.decode(np.concatenate([own[::stride] for own in samples], dtype=float))
     first = values[np.isnan(values).argmin(axis=0), np.arange(values.shape[1])]
     values = np.where(np.isnan(values), first, values)
     singles = np.array([dtype.kind == "f" and dtype.itemsize == 4 for dtype in dtypes])
     grids = np.zeros((3, values.shape[1]))
     scales = 10.0 ** np.arange(_MOST_DECIMALS + 1)
-    left = np.flatnonzero(_are_whole(values[:_FEW, None], scales[:, None], singles).any(axis=0))
+    few = values[:FEWEST_ROWS, None]  # which already rule out most continuous columns
+    left = np.flatnonzero(_are_whole(few, scales[:, None], singles).any(axis=0))
     for scale in scales:
         if not len(left):
             break
@@ -47,10 +45,11 @@ def find_grids(
 
 
 def _are_whole(values: FloatArray, scale: float | np.ndarray, single: np.ndarray) -> np.ndarray:
-    numbers = np.rint(values * scale).clip(-_EXACT, _EXACT)
+    largest = 2 / np.finfo(float).eps  # floats hold every whole number up to here
+    numbers = np.rint(values * scale).clip(-largest, largest)
     nearest = numbers / scale
     gaps = np.where(single, nearest.astype(np.float32), nearest) - values
-    return (abs(gaps) <= _ROUNDING * abs(values)).all(axis=0)
+    return (abs(gaps) <= LAST_DIGITS * abs(values)).all(axis=0)
 
 
 def find_flags(
@@ -62,7 +61,7 @@ def find_flags(
     """
     own, (scales, _, steps) = columns[: encoding.n_numeric], grids[:, encoding.numeric]
     low, high = (np.where(own.constant, 0.0, ends) for ends in (own.low, own.high))
-    some = np.concatenate([each[:: len(each) // _ROWS + 1, : len(low)] for each in samples])
+    some = np.concatenate([each[:: len(each) // SOME_ROWS + 1, : len(low)] for each in samples])
     two_values = own.variance > (1 - 1e-9) * (own.mean - low) * (high - own.mean)
     two_values &= ~((low < some) & (some < high)).any(axis=0)
     steps = np.where(two_values, high - low, steps / scales.clip(min=1))

@@ -11,15 +11,12 @@ from daskgmm._encoding.encoding import Encoding, check_not_negative, fitted_leve
 from daskgmm._encoding.levels import Levels
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.nesting import implied_features
+from daskgmm._summaries.sample import FEWEST_ROWS, MANY_ROWS
 from daskgmm._summaries.survey import Census
 from daskgmm._types import FloatArray, Rows
 
 # `log_features="auto"` takes a column that is clearly right-skewed, or has a heap at 0.
-_JUDGED_ROWS = 2**14  # more rows of the sample would settle only borderline columns
-_FEWEST_ROWS = 20  # fewer show no shape
-_TRIMMED = (
-    0.002  # this share of the largest values is left out, since a few fill values are no skew
-)
+_TRIMMED = 0.002  # this share of the largest values is left out, since fill values are no skew
 _CLEAR_SKEW = 1.0  # an exponential distribution has 2
 _LOG_MUST_CUT = 0.75  # the logarithm may keep this share of the skew; a far cluster's would stay
 _ZERO_SHARE = 0.05  # zeros are a heap if they hold this share of the rows,
@@ -76,14 +73,14 @@ def right_skewed(
     values: FloatArray, weights: FloatArray, features: Iterable[int], least: float = _CLEAR_SKEW
 ) -> list[int]:
     """Those of some non-negative features that a log scale suits clearly better."""
-    stride = len(values) // _JUDGED_ROWS + 1
+    stride = len(values) // MANY_ROWS + 1
     return [i for i in features if _wants_log(values[::stride, i], weights[::stride], least)]
 
 
 def _wants_log(x: FloatArray, weights: FloatArray, least: float) -> bool:
     x, weights = x[x >= 0], weights[x >= 0]
     values, places = np.unique(x, return_inverse=True)
-    if len(x) < _FEWEST_ROWS or len(values) <= 2:  # a flag needs no logarithm
+    if len(x) < FEWEST_ROWS or len(values) <= 2:  # a flag needs no logarithm
         return False
     shares = np.bincount(places, weights) / weights.sum()
     if values[0] == 0 and shares[0] > max(_ZERO_SHARE, _ZERO_EXCESS * shares[1:].max()):

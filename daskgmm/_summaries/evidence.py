@@ -9,15 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from daskgmm._summaries.column_types import SCALE_ROWS
-from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.heaps import HEAP_SHARE
+from daskgmm._summaries.sample import SOME_ROWS, Sample
 
 # A row counts as at most this many, where it is not repeated by chance. Small whole weights then
 # act as repeated rows do in every formula, and large ones cannot pass noise off as evidence.
 MOST_REPEATS = 3.0
-_TYPICAL_SHARE = (
-    0.99  # the few rows that are heavier than this share of all are a heap, not a weight
-)
 
 
 def chance_repeats(sample: Sample) -> float:
@@ -25,14 +22,14 @@ def chance_repeats(sample: Sample) -> float:
 
     It is 1 if any column is continuous, and large in a table of a few flags or ratings.
     """
-    some, n_rows = sample.thin(SCALE_ROWS, np.random.default_rng(0)), sample.counts.sum()
+    some, n_rows = sample.thin(SOME_ROWS, np.random.default_rng(0)), sample.counts.sum()
     shares, others = some.weights / some.weight, float(n_rows)
     for column in some.values.T:
         levels, places = np.unique(column, return_inverse=True)
         if len(levels) == len(column) and some.values.shape[1] > 1:
             return 1.0
         others *= (np.bincount(places, shares) ** 2).sum()
-        if others < 1 - _TYPICAL_SHARE:
+        if others < HEAP_SHARE:
             break
     return 1 + others
 
@@ -42,6 +39,7 @@ def weight_of_a_row(sample: Sample) -> float:
     counts = sample.counts
     if counts.max() <= 1:
         return 1.0
-    typical = np.minimum(counts, np.quantile(counts, _TYPICAL_SHARE, method="lower"))
+    # The few heaviest rows are heaps, and say nothing of the weights.
+    typical = np.minimum(counts, np.quantile(counts, 1 - HEAP_SHARE, method="lower"))
     kish = typical @ typical / typical.sum()
     return max(float(kish / chance_repeats(sample)), 1.0) if kish > 1 else 1.0

@@ -12,8 +12,8 @@ import numpy as np
 from daskgmm._encoding.slots import Slots
 from daskgmm._types import FloatArray
 
-MOST_LEVEL_AXES = 32
-_POWER_STEPS = 3  # of subspace iteration
+MOST_AXES = 32  # on more principal axes, k-means would see little but noise
+POWER_STEPS = 3  # of the iteration that finds them
 
 
 def level_axes(slots: Slots, codes: FloatArray, weights: FloatArray) -> FloatArray:
@@ -26,11 +26,11 @@ def level_axes(slots: Slots, codes: FloatArray, weights: FloatArray) -> FloatArr
         return (axes - slots.totals(axes.T * slots.shares).T) * slots.informative[:, None]
 
     n_slots, indicators = len(slots.shares), slots.indicators(codes)
-    if slots.informative.sum() <= MOST_LEVEL_AXES:
+    if slots.informative.sum() <= MOST_AXES:
         axes = np.eye(n_slots)[:, slots.informative]
     else:
-        axes = np.random.default_rng(0).standard_normal((n_slots, MOST_LEVEL_AXES))
-        for _ in range(_POWER_STEPS):
+        axes = np.random.default_rng(0).standard_normal((n_slots, MOST_AXES))
+        for _ in range(POWER_STEPS):
             images = indicators.T @ (indicators @ centred(axes) * weights[:, None])
             axes = np.linalg.qr(images - slots.shares[:, None] * slots.totals(images.T).T)[0]
     scores = indicators @ centred(axes)

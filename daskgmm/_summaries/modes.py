@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from daskgmm._summaries.column_types import FEW_LEVELS
 from daskgmm._types import FloatArray
 
 _WINDOWS = 200
@@ -16,7 +17,6 @@ _LONG_WINDOW = 4  # windows with this many times the rows are tried too, to see 
 _PEAK = 1.4  # a window is in a mode if it exceeds the median width by fewer standard errors
 _VALLEY = 7.0  # and in a valley if it exceeds it by more
 _SEVERAL = 0.6  # a mode with a larger share is the only one, and the gaps in its tails are chance
-_FEW_LEVELS = 20  # a column with no more values is a flag or a count, whose levels are not modes
 
 
 def mode_shares(values: FloatArray) -> FloatArray:
@@ -26,7 +26,7 @@ def mode_shares(values: FloatArray) -> FloatArray:
 
 def _mode_share(column: FloatArray) -> float:
     levels, counts = np.unique(column, return_counts=True)
-    if len(levels) <= _FEW_LEVELS:
+    if len(levels) <= FEW_LEVELS:  # the levels of a flag or a count are not modes
         return 1.0
     # Interpolating spreads rounded values over their step. A heap counts as any common value.
     ranks = np.cumsum(np.minimum(counts, np.sort(counts)[len(counts) * 9 // 10]))

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from daskgmm._encoding.levels import Levels
+from daskgmm._summaries.sample import FEWEST_ROWS
 from daskgmm._types import FloatArray
 
 _MOST_COLUMNS = 200  # every pair is tried, so among more columns than these none is
 _FIRST_ROWS = 256  # rule out nearly all pairs, before the whole sample is tried on the rest
-_CHANCE_DISAGREEMENTS = 30  # that unrelated columns would have shown, for agreement to be evidence
 
 
 def implied_features(values: FloatArray, categories: Mapping[int, Levels]) -> tuple[int, ...]:
@@ -40,6 +40,7 @@ def implied_features(values: FloatArray, categories: Mapping[int, Levels]) -> tu
             ]
         for i in others:
             shares = categories[i].weights / categories[i].weight
-            if n_pairs[i] * (1 - shares @ shares) >= _CHANCE_DISAGREEMENTS:
+            # Agreement is evidence only if unrelated columns would often have disagreed.
+            if n_pairs[i] * (1 - shares @ shares) >= FEWEST_ROWS:
                 implied.add(i)
     return tuple(sorted(implied))

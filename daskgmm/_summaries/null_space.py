@@ -7,22 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr
+from scipy.linalg.lapack import dpotrf
 
 from daskgmm._summaries.column_types import FINE, ColumnTypes
-from daskgmm._summaries.sample import Sample
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._summaries.heaps import HEAP_SHARE
+from daskgmm._summaries.sample import FEWEST_ROWS, SOME_ROWS, Sample
+from daskgmm._types import ROUNDING, BoolArray, FloatArray
 
 # Variances here are in units of the squared column scales.
 _NO_VARIANCE = 1e-10  # anything less is rounding error, even in float32
 # Every cluster gets this variance in such a direction. With less, the rounding of its covariance
 # would decide where a row goes that is slightly off the constraint.
 _VARIANCE = 1e-5
-_STRICT_VARIANCE = 1e-9  # a detector gets less, so that it notices even a rounded total
-_INVOLVED = 1e-4  # a column with a larger share in such a direction takes part in the constraint
-_SPARE_ROWS = 20  # a constraint needs this many more rows than columns as evidence
 # A constraint still holds if a few rows break it, as with a mistyped total. More may be a cluster.
 _MOST_VIOLATIONS = 10
-_ROWS_A_VIOLATION = 100
 _MOST_WIDENING = 1000  # their errors may multiply `_VARIANCE` by this; more would blur other axes
 _VIOLATION = 40  # a row breaks a constraint if it lies this many squared sds out on the thin axes
 _DIGITS = np.arange(3, 7)  # how many significant digits a text file may have kept
@@ -55,10 +53,12 @@ class NullSpace:
             sample = sample[~np.isnan(sample.values).any(axis=1)]
         values, single = sample.values, sample.counts <= 1
         d = values.shape[1]
-        if d < 2 or len(values) < d + _SPARE_ROWS:
+        if d < 2 or len(values) < d + FEWEST_ROWS:
+            return None
+        if not strict and _varies_widely(values, types):
             return None
         squares = np.inf if strict else _MOST_WIDENING * _VARIANCE * len(values)
-        allowed = _Allowance(min(len(values) // _ROWS_A_VIOLATION, _MOST_VIOLATIONS), squares)
+        allowed = _Allowance(min(int(HEAP_SHARE * len(values)), _MOST_VIOLATIONS), squares)
         # Most tables have no constraint, which a few of their rows show cheaply.
         few = slice(None, None, max(len(values) // (4 * d + 200), 1))
         if few.step > 1 and not len(_flat_normals(values[few], single[few], types, allowed)):
@@ -71,7 +71,7 @@ class NullSpace:
         if strict:
             errors = abs(residuals - np.median(residuals, axis=0)).max(axis=1)
             residuals = residuals[np.argsort(errors)[: len(values) - allowed.rows]]
-        variances = residuals.var(axis=0) + (_STRICT_VARIANCE if strict else _VARIANCE)
+        variances = residuals.var(axis=0) + (ROUNDING if strict else _VARIANCE)
         origin = values[0] + residuals.mean(axis=0) @ (basis * types.scale)
         return cls(normals, basis * types.scale, origin, variances)
 
@@ -88,7 +88,7 @@ class NullSpace:
     @property
     def involves(self) -> BoolArray:
         """(d,): the columns that take part in a constraint."""
-        return self.shares > _INVOLVED
+        return self.shares > _VARIANCE
 
     def one_hot_variances(self, types: ColumnTypes) -> FloatArray:
         """(d,): what the columns of a one-hot block get in every cluster, whatever they have.
@@ -125,6 +125,17 @@ class NullSpace:
         covariances -= directions.T @ (normals @ covariances)
         covariances += self.covariance
         return means, (covariances + covariances.mT) / 2
+
+
+def _varies_widely(values: FloatArray, types: ColumnTypes) -> bool:
+    """Whether some rows vary more in every direction than rounding and allowed errors could."""
+    some = values[:: len(values) // SOME_ROWS + 1]
+    centred = (some - some[0]) / types.scale
+    totals = np.ones(len(some)) @ centred
+    scatter = centred.T @ centred
+    allowed = (_MOST_WIDENING * _VARIANCE + FINE**2) * len(values) + ROUNDING * scatter.trace()
+    scatter -= np.outer(totals, totals / len(some)) + allowed * np.eye(len(scatter))
+    return not dpotrf(scatter)[1]  # it fails unless the matrix is positive definite
 
 
 def _flat_normals(

@@ -11,17 +11,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._summaries.column_types import SCALE_ROWS
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.heaps import HEAP_SHARE
+from daskgmm._summaries.sample import SOME_ROWS
 from daskgmm._types import FloatArray
-
-_REFLECTIONS = 3  # a draw far outside a narrow range needs more than one
 
 
 def find_ranges(samples: Sequence[FloatArray], columns: Columns, encoding: Encoding) -> FloatArray:
     """From samples of a model's rows, and the exact statistics of its columns."""
-    d, stride = encoding.n_numeric, sum(map(len, samples)) // SCALE_ROWS + 1
+    d, stride = encoding.n_numeric, sum(map(len, samples)) // SOME_ROWS + 1
     some = np.concatenate([each[::stride, :d] for each in samples])
     ends = np.array([columns.low[:d], columns.high[:d]])
     on_ends = np.array([(some == end).sum(axis=0) for end in ends])
@@ -85,7 +83,9 @@ def within_range(
         return np.where(values > 0, mirrored.clip(low, high), 0.0)
     values = values.clip(low if low_is_heap else -np.inf, high if high_is_heap else np.inf)
     start, end = low - step / 2, high + step / 2
-    for _ in range(_REFLECTIONS):
-        below, above = np.flatnonzero(values < start), np.flatnonzero(values > end)
-        values[below], values[above] = 2 * start - values[below], 2 * end - values[above]
+    if period := 2 * (end - start):  # a far draw is mirrored at both ends in turn
+        for edge, inward in (start, 1), (end, -1):
+            beyond = np.flatnonzero((edge - values) * inward > 0)
+            excess = abs(values[beyond] - edge) % period
+            values[beyond] = edge + inward * np.minimum(excess, period - excess)
     return values.clip(low, high)

@@ -13,6 +13,9 @@ from daskgmm._kernels.projection import project
 from daskgmm._summaries.columns import Columns
 from daskgmm._types import FloatArray, Rows
 
+FEWEST_ROWS = 20  # fewer show nothing reliable of a distribution: no variance, grid or constraint
+SOME_ROWS = 3000  # so many show a column's scale and levels, and are quick to sort
+MANY_ROWS = 2**13  # so many also show tails and small groups
 _NEARLY_ALL = 1.4  # a sample with at most this many times the rows wanted is used whole
 
 

@@ -9,22 +9,21 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._summaries.column_types import SCALE_ROWS, ColumnTypes
+from daskgmm._summaries.column_types import ColumnTypes
 from daskgmm._summaries.columns import Columns
 from daskgmm._summaries.evidence import MOST_REPEATS, chance_repeats, weight_of_a_row
 from daskgmm._summaries.level_axes import level_axes
 from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.queries import Distinct, QueryBatch, Scannable, Selection
-from daskgmm._summaries.sample import Sample
+from daskgmm._summaries.sample import MANY_ROWS, SOME_ROWS, Sample
 from daskgmm._summaries.survey import SAMPLE_ROWS, Census, Survey
 from daskgmm._types import BoolArray, FloatArray
 
 _BINS = 2048  # a single column is fitted in bins, so fine that a scan or two corrects the rest
 _OVERSUPPLY = 1.5  # blocks offer this many times the sample, since some are smaller than others
 _RARE_SHARES = 0.25, 0.025, 0.0025  # columns that fewer rows have are fitted on their own rows
-_POOLED_ROWS = 2**14  # how many rows of all classes estimate their pooled covariance
-_SHRINK = 0.5  # that estimate gets this many imaginary, uncorrelated rows for each column
+_SHRINK = 0.5  # the classes' pooled covariance gets this many uncorrelated rows for each column
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class DataSummary:
     @cached_property
     def level_axes(self) -> FloatArray:
         """(slots, m): coordinates for the coded columns."""
-        sample = self.drawn.thin(max(SCALE_ROWS, 2 * self.d), np.random.default_rng(0))
+        sample = self.drawn.thin(max(SOME_ROWS, 2 * self.d), np.random.default_rng(0))
         codes = sample.values[:, self.encoding.n_numeric :]
         return level_axes(self.encoding.slot_table, codes, sample.weights / sample.weight)
 
@@ -150,7 +149,7 @@ class DataSummary:
         """Of the numeric columns: like the sd within one of a column's modes."""
         if not self.encoding.is_plain:
             return self.numeric.mode_scales
-        sample = self.drawn.thin(SCALE_ROWS, np.random.default_rng(0))
+        sample = self.drawn.thin(SOME_ROWS, np.random.default_rng(0))
         return self.types.scale * mode_shares(sample.values)
 
     @cached_property
@@ -257,7 +256,7 @@ class Pool:
 
     @cached_property
     def _samples(self) -> list[Sample]:
-        size = max(_POOLED_ROWS // len(self.classes), 2)
+        size = max(MANY_ROWS // len(self.classes), 2)
         return [each.sample.thin(size, np.random.default_rng(0)) for each in self.classes]
 
 

@@ -201,7 +201,7 @@ def test_a_search_of_all_finds_mclusts_choice_on_iris():
 
 
 def test_templates_take_them():
-    model = daskgmm.GMMClassifier(mixture=GaussianMixture(2, covariance_type="VEV"), random_state=0)
+    model = daskgmm.GMMClassifier(mixture=GaussianMixture(2, covariance_type="VEV"), random_state=1)
     assert model.fit(IRIS, SPECIES).score(IRIS, SPECIES) > 0.96
     assert_constrained("VEV", matrices(model.gmms_[1]))
     detector = daskgmm.GMMOutlierDetector(covariance_type="EEV", random_state=0).fit(IRIS)

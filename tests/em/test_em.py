@@ -13,8 +13,10 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 from benchmarks.data import blobs
-from daskgmm._em.accelerate import control_variate_step, evaluate, plain_steps, squarem
+from daskgmm import GaussianMixture
+from daskgmm._em.accelerate import Ascent, control_variate_step, converge, finish_all, plain_steps
 from daskgmm._em.fit import fit_many
+from daskgmm._em.iterate import can_share_steps, evaluate
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down, merged
 from daskgmm._model.codec import to_attributes
@@ -133,25 +135,52 @@ def test_a_results_figures_are_those_of_its_mixture_on_all_rows():
 
 
 @given(st.sampled_from(TYPES), st.integers(2, 4), st.integers(0, 999))
-def test_squarem_never_lowers_the_objective(covariance_type, k, seed):
+def test_momentum_never_lowers_the_objective(covariance_type, k, seed):
     m_step, sample = MStep(plain(covariance_type)), sample_of(X[:1000])
     resp = np.random.default_rng(seed).dirichlet(np.ones(k), len(sample)).T
     start = m_step.update_from(sample.values, resp)
-    path = [squarem(m_step, sample, start, 0, steps) for steps in range(0, 25, 3)]
+    path = [converge(m_step, sample, start, 0, steps) for steps in range(0, 25, 3)]
     objectives = [point.objective for point in path]
     assert np.diff(objectives).min() > -1e-12
     assert objectives[-1] == evaluate(m_step, sample, path[-1].mixture).objective > objectives[0]
 
 
 @pytest.mark.parametrize("covariance_type", TYPES)
-def test_squarem_reaches_the_optimum_of_em_sooner(covariance_type):
+def test_momentum_reaches_the_optimum_of_em_sooner(covariance_type):
     m_step, sample = MStep(plain(covariance_type)), sample_of(X[:1500])
     start = m_step.update(by_label(m_step.model, X, np.digitize(X @ [1, 2], [1, 5])))
     truth = optimum(start, sample.values)
-    assert_same_mixture(squarem(m_step, sample, start, 1e-13, 300).mixture, vars(truth), 1e-4)
+    assert_same_mixture(converge(m_step, sample, start, 1e-13, 300).mixture, vars(truth), 1e-4)
     slow = evaluate(m_step, sample, plain_steps(m_step, sample, start, 24))
-    fast = squarem(m_step, sample, start, 0, 18)  # at most 24 E-steps
+    fast = converge(m_step, sample, start, 0, 24)
     assert truth.lower_bound_ - fast.objective < (truth.lower_bound_ - slow.objective) / 2
+
+
+@given(st.sampled_from(TYPES), st.integers(12, 200), st.integers(0, 999))
+def test_mixtures_that_share_their_steps_end_as_they_would_alone(covariance_type, n, seed):
+    rng = np.random.default_rng(seed)
+    rows = X[rng.choice(len(X), n, replace=False)]
+    with surveyed(rows) as (_, summary):
+        m_step, sample = MStep(ModelType(covariance_type).for_rows(summary, 4)), summary.sample
+    assert can_share_steps(m_step, sample) == (covariance_type != "tied")
+    starts = [
+        m_step.update_from(sample.values, rng.dirichlet(np.full(k, 0.3), n).T) for k in (2, 4, 1, 3)
+    ]
+    ascents = [Ascent(evaluate(m_step, sample, start), 0, 2) for start in starts]
+    for start, end in zip(starts, finish_all(m_step, sample, ascents), strict=True):
+        alone = converge(m_step, sample, start, 0, 2)
+        assert_allclose(end.objective, alone.objective, rtol=1e-9)
+        assert_allclose(end.mixture.means, alone.mixture.means, rtol=1e-7, atol=1e-9)
+
+
+def test_a_table_that_its_sample_holds_needs_no_further_pass():
+    in_memory, lazy = (
+        GaussianMixture(3, random_state=1).fit(rows) for rows in (X, chunked(X, 700))
+    )
+    assert (in_memory.n_passes_, lazy.n_passes_) == (1, 2)
+    for model in in_memory, lazy:
+        assert model.converged_
+        assert_allclose(model.lower_bound_, model.score(X), rtol=1e-12)
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied"])
@@ -161,9 +190,9 @@ def test_the_control_variates_fixed_point_is_the_optimum_for_all_rows(covariance
     everything, few = sample_of(rows), sample_of(rows[:1000], len(rows))
     start = m_step.update(by_label(m_step.model, rows, labels))
     truth = optimum(start, rows)
-    mixture = squarem(m_step, few, start, 1e-12, 300).mixture
+    mixture = converge(m_step, few, start, 1e-12, 300).mixture
     assert abs(mixture.means - truth.means_).max() > 0.03  # the sample's own optimum is another
-    for _ in range(8):
+    for _ in range(12):
         scanned = evaluate(m_step, everything, mixture)
         predicted = control_variate_step(m_step, few, scanned, 1.0, 1e-14, 90)
         mixture = predicted.mixture

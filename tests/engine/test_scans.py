@@ -87,7 +87,7 @@ def test_a_stopped_fit_leaves_nothing(error):
 
     def fail_later(block):
         calls.append(None)
-        if len(calls) > 11:
+        if len(calls) > data.npartitions + 2:  # in the second pass, when some blocks are cached
             raise error
         return block
 

@@ -47,7 +47,9 @@ def test_search_is_not_fooled_by_integers():
 
 def test_search_in_batches(monkeypatch):
     def fit():
-        return GaussianMixtureSearch((2, 3, 4), covariance_type="full", random_state=0).fit(X)
+        return GaussianMixtureSearch((2, 3, 4), covariance_type="full", random_state=0).fit(
+            chunked(X, 1000)
+        )
 
     together = fit()
     monkeypatch.setattr(fitting, "BATCH_VALUES", 30)

@@ -103,7 +103,7 @@ def test_components_by_class(options):
 
 def test_passes_do_not_grow_with_classes():
     X = np.random.default_rng(0).normal(size=(30_000, 2))
-    assert GMMClassifier().fit(chunked(X, 5000), np.arange(len(X)) % 500).n_passes_ == 3
+    assert GMMClassifier().fit(chunked(X, 5000), np.arange(len(X)) % 500).n_passes_ == 2
 
 
 def test_weights():

@@ -47,6 +47,7 @@ class Categorical(Component):
 
     name = "categorical"
     codec = CategoricalCodec()
+    is_separable = True
 
     def log_prob(self, proba: FloatArray, codes: FloatArray) -> FloatArray:
         return CodedCells.of(codes, self.slots.log_proba(proba)).log_density

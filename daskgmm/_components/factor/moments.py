@@ -14,7 +14,7 @@ from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.moments import Moments
 from daskgmm._components.statistics import DegenerateError, Statistics
 from daskgmm._kernels.factors import probed_moments
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import BoolArray, Clusters, FloatArray
 
 _EMPTY = 1e-20  # the share of the weight below which a component's sums are rounding
 _FRAME_SHARE = 1e-9  # of a variance: the least uniqueness of a frame, which must be invertible
@@ -143,12 +143,6 @@ class FactorMoments(Statistics):
         )
         return replace(own, first=own.first * ~fixed[:, None], latent=own.latent * ~fixed[:, None])
 
-    def squared_size(self, parameters: Factors) -> FloatArray:
-        change = self.about(parameters)
-        by_column = change.first**2 + column_squares(change.cross)
-        by_column += change.second**2 / (2 * parameters.variances)
-        return change.weight**2 + (by_column / parameters.variances).sum(axis=1)
-
     @property
     def _sums(self) -> tuple[FloatArray, ...]:
         by_column = self.weight, self.first, self.second
@@ -160,7 +154,7 @@ class FactorMoments(Statistics):
     def __mul__(self, factor: float) -> FactorMoments:
         return _of([sums * factor for sums in self._sums], self.frame)
 
-    def __getitem__(self, components: np.ndarray) -> FactorMoments:
+    def __getitem__(self, components: Clusters) -> FactorMoments:
         return _of([sums[components] for sums in self._sums], self.frame[components])
 
     @classmethod

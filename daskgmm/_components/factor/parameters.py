@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._types import FloatArray
+from daskgmm._types import Clusters, FloatArray
 
 _LEAST_UNIQUE = 1e-3  # of a column's variance, so that no one column decides which factors stay
 
@@ -28,7 +28,7 @@ class Factors:
     def __reduce__(self) -> tuple[type[Factors], tuple[FloatArray, ...]]:
         return type(self), self._arrays  # without what is cached
 
-    def __getitem__(self, components: np.ndarray) -> Factors:
+    def __getitem__(self, components: Clusters) -> Factors:
         return Factors(*(array[components] for array in self._arrays))
 
     @classmethod

@@ -27,6 +27,10 @@ class Gaussian(Component):
 
     codec = GaussianCodec()
 
+    @property
+    def is_separable(self) -> bool:  # type: ignore[override]
+        return not self.structure.shared
+
     def log_prob(self, parameters: GaussianParameters, values: FloatArray) -> FloatArray:
         """Of complete rows. The sweep from `compile` takes missing values too."""
         whitened = self.structure.whiten(parameters.factors, _centred(values, parameters.means))

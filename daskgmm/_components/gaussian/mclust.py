@@ -32,6 +32,8 @@ SKLEARN_EQUIVALENTS = {"VII": SPHERICAL, "VVI": DIAGONAL, "EEE": TIED, "VVV": FU
 class Constrained(Gaussian):
     """Gaussians whose covariances share a volume, a shape or their axes, as the name says."""
 
+    is_separable = False
+
     def maximize(
         self, statistics: Moments, prior: Prior, previous: GaussianParameters | None
     ) -> GaussianParameters:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from daskgmm._components.gaussian.covariance import CovarianceStructure
-from daskgmm._components.statistics import EMPTY, ROUNDING, DegenerateError, Statistics
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._components.statistics import EMPTY, DegenerateError, Statistics
+from daskgmm._types import ROUNDING, BoolArray, Clusters, FloatArray
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Moments(Statistics):
         weight, first, second = self.weight, self.first, self.second
         total, least = weight.sum(), weight.min()
         if not least > EMPTY * total:
-            if not least > ROUNDING * total:
+            if not least > -ROUNDING * total:
                 raise DegenerateError
             filled = weight > EMPTY * total
             weight, first = np.where(filled, weight, EMPTY * total), first * filled[:, None]
@@ -63,11 +62,16 @@ class Moments(Statistics):
         sums = self.weight + other.weight, self.first + other.first, self.second + other.second
         return Moments(*sums, self.centre, self.structure)
 
+    def extrapolated(self, earlier: Moments) -> Moments:
+        earlier = earlier.about(self.centre)
+        weight, first = 2 * self.weight - earlier.weight, 2 * self.first - earlier.first
+        return Moments(weight, first, 2 * self.second - earlier.second, self.centre, self.structure)
+
     def __mul__(self, factor: float) -> Moments:
         scaled = self.weight * factor, self.first * factor, self.second * factor
         return Moments(*scaled, self.centre, self.structure)
 
-    def __getitem__(self, clusters: np.ndarray) -> Moments:
+    def __getitem__(self, clusters: Clusters) -> Moments:
         """Clusters take their share of a pooled scatter by their weight."""
         own = self.centred() if self.structure.shared else self
         weight = own.weight[clusters]
@@ -85,13 +89,6 @@ class Moments(Statistics):
         if structure.shared:
             second = second.sum(axis=0, keepdims=True)
         return cls(weight, first, second, centre, structure)
-
-    def squared_size(self, parameters: Any) -> FloatArray:
-        variances, change = parameters.variances, self.about(parameters.means)
-        squares = change.weight**2 + (change.first**2 / variances).sum(axis=1)
-        if not self.structure.shared:
-            squares += ((self.structure.diagonal(change.second) / variances) ** 2).sum(axis=1) / 2
-        return squares
 
     def with_fixed_means(self, means: FloatArray, fixed: BoolArray) -> Moments:
         """The M-step then gives the `fixed` clusters these means, and their scatter about them."""

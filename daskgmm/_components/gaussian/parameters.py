@@ -10,7 +10,7 @@ import numpy as np
 
 from daskgmm._components.gaussian.covariance import CovarianceStructure
 from daskgmm._components.gaussian.normals import Correlated, Uncorrelated
-from daskgmm._types import FloatArray
+from daskgmm._types import Clusters, FloatArray
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class GaussianParameters:
         # What is cached need not travel to workers.
         return type(self), (self.structure, self.means, self.covariances, self.factors)
 
-    def __getitem__(self, clusters: np.ndarray) -> GaussianParameters:
+    def __getitem__(self, clusters: Clusters) -> GaussianParameters:
         own = slice(None) if self.structure.shared else clusters
         return GaussianParameters(
             self.structure, self.means[clusters], self.covariances[own], self.factors[own]

@@ -9,9 +9,7 @@ import numpy as np
 from daskgmm._components.gaussian.covariance import CovarianceStructure
 from daskgmm._components.gaussian.parameters import GaussianParameters
 from daskgmm._components.prior import OWN_SHARE, Prior, rows_for_a_shape
-from daskgmm._types import FloatArray
-
-_ROUNDING = 1e-14  # the share of a variance that projecting a covariance may lose
+from daskgmm._types import LAST_DIGITS, FloatArray
 
 
 def regularized(
@@ -76,7 +74,7 @@ def bounded(
     else:
         added = np.maximum(lacking, null.one_hot_variances(prior.types))
         means, covariances = null.levelled(means, structure.widen(covariances, 0.0, added))
-        covariances = structure.widen(covariances, _ROUNDING, 0.0)
+        covariances = structure.widen(covariances, LAST_DIGITS, 0.0)
     return GaussianParameters.of(structure, means, covariances)
 
 
@@ -106,4 +104,4 @@ def where_rows_vary(
         axes, fixed = null.plane(varying), fixed + null.covariance
     changed = change(*(axes.T @ (each - fixed) @ axes for each in (own, start)))
     across = identity - axes @ axes.T
-    return structure.widen(across @ fixed @ across + axes @ changed @ axes.T, _ROUNDING, 0.0)
+    return structure.widen(across @ fixed @ across + axes @ changed @ axes.T, LAST_DIGITS, 0.0)

@@ -45,6 +45,7 @@ class Table:
         self.progress = progress
         self.n_blocks = len(source.blocks)
         self.n_passes = source.counting_passes
+        self.in_memory = not source.graph
         self._backend = backend
         self._graph = source.graph
         name = unique_name("block")

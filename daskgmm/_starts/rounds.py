@@ -1,0 +1,68 @@
+"""Rounds of splitting and merging, which lead a mixture out of a poor local optimum.
+
+Each round splits every cluster and merges back down, so clusters move to where they gain most. The
+batches grow from round to round, so that ever finer differences show.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskgmm._components.statistics import DegenerateError
+from daskgmm._em.effort import Effort
+from daskgmm._em.m_step import MStep
+from daskgmm._em.merging import merge_down
+from daskgmm._em.stepwise import BATCH_GROWTH
+from daskgmm._em.trials import ROUND_STEPS, TRIAL_TOL, Trial, tried
+from daskgmm._model.mixture import Mixture
+from daskgmm._starts.growth import grown
+from daskgmm._starts.partitioner import Partitioner
+from daskgmm._summaries.sample import Sample
+
+_CLEAR_GAIN = 0.03  # a round succeeds if it gains this share of the batch's sampling noise
+_MARKUP = 1.5  # after a success it must gain so many times more, since real data always can
+_DECISIVE_ROWS = 200  # for each cluster; with fewer, a round may fail for lack of a small one's
+
+
+@dataclass(frozen=True)
+class Rounds:
+    effort: Effort
+    partitioner: Partitioner
+    steps: int  # of EM, before a mixture and its rearrangement are compared
+    patience: int  # so many rounds may fail in a row, since the cuts and the probes are random
+
+    def improved(self, mixture: Mixture, size: float) -> Mixture:
+        """The first batch has about `size` rows."""
+        effort, summary = self.effort, self.partitioner.summary
+        allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * effort.k
+        rng = self.partitioner.rng("rounds", effort.k, self.patience)
+        previous, failures, share = None, 0, _CLEAR_GAIN
+        while failures < self.patience:
+            batch = summary.batch(int(size), rng)
+            if (allowance := allowance - ROUND_STEPS * effort.step_work(len(batch))) < 0:
+                break
+            if batch is not previous:
+                best, previous = tried(effort, batch, mixture, self.steps), batch
+            new = self._rearranged(batch, best, rng)
+            gain = new.objective - best.objective
+            best = new if gain > TRIAL_TOL else best
+            mixture = best.mixture
+            clear = max(share * effort.noise(batch.weight / summary.row_weight), TRIAL_TOL)
+            if gain > clear:
+                size, share, failures = size * BATCH_GROWTH, share * _MARKUP, 0
+            elif size < enough and len(batch) < len(summary.sample):
+                size, share = enough, share * _MARKUP
+            else:
+                failures += 1
+        return mixture
+
+    def _rearranged(self, batch: Sample, best: Trial, rng: np.random.Generator) -> Trial:
+        m_step = MStep(self.effort.model)
+        try:
+            larger = grown(m_step, batch, best.mixture, self.partitioner, rng)
+            merged = merge_down(m_step, batch, larger, self.effort.k)
+            return tried(self.effort, batch, merged, self.steps)
+        except DegenerateError:
+            return best
