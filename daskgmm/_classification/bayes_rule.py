@@ -107,10 +107,7 @@ class JoinedDensities(Mapping[Hashable, Density]):
 
     def scores(self, rows: Rows) -> FloatArray:
         """(classes, n): the log densities, up to a term that all classes share."""
-        model, joint = self.joined.model, self.joined.offsets[:, None]
-        blocks = zip(model.components, self.joined.parameters.blocks, model.blocks, strict=True)
-        for component, parameters, columns in blocks:
-            joint = joint + component.log_prob(parameters, rows.values[:, columns])
+        joint = self.joined.log_joint(rows)
         if len(joint) == len(self):
             return joint
         scores = np.empty((len(self), len(rows)))

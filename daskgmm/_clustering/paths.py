@@ -14,7 +14,7 @@ from functools import cached_property
 
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import converge
-from daskgmm._em.e_step import SparseResponsibilities
+from daskgmm._em.e_step import converted
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down
 from daskgmm._model.mixture import Mixture
@@ -149,11 +149,8 @@ class Paths:
 
     def _converted(self, mixture: Mixture, covariance_type: str) -> Mixture:
         """The same components with another type of covariance."""
-        model, density = self._model(covariance_type, mixture.k), mixture.density
-        resp = SparseResponsibilities.of(density, self.batch).matrix(mixture.k)
-        clusters = MStep(replace(model, background=None)).update_from(
-            self.batch.values, resp, density.impute(self.batch.rows)
-        )
+        model = self._model(covariance_type, mixture.k)
+        clusters = converted(MStep(replace(model, background=None)), self.batch, mixture)
         return clusters.with_noise(model, mixture.parameters.noise)
 
     def _settled(self, start: Mixture, steps: int, tol: float = _TOL) -> Fit:
