@@ -17,6 +17,7 @@ which is exact at θ₀, so its fixed point is the optimum for all rows. Trust 0
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -29,6 +30,9 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
 
+# Momentum would overshoot where each step of plain EM gains less than this share of the last.
+_FAST = 1 / 9
+
 
 class Ascent:
     """One mixture's way up. It ends when three steps together gain less than `tol` a row."""
@@ -38,6 +42,7 @@ class Ascent:
         self.point, self.steps_left, self.converged = start, max_steps, False
         self.earlier = start.statistics  # the same as the point's, while there is no momentum
         self._tol, self._share, self._objectives = tol, share, [start.objective]
+        self._plain_gain = math.inf  # of the last step, or 0 if that had momentum
 
     @property
     def goes_on(self) -> bool:
@@ -53,12 +58,20 @@ class Ascent:
         if self.has_momentum and not gain >= 0:
             self.earlier = self.point.statistics
             return
-        self.earlier, self.point = self.point.statistics, new
-        first, *recent = self._objectives[0], *self._objectives[-3:]
-        tol = max(self._tol, self._share * (new.objective - first))
-        slow = len(recent) == 3 and abs(new.objective - recent[0]) < tol
-        self.converged = slow or abs(gain) < self._tol / 100
+        is_fast = not self.has_momentum and abs(gain) < _FAST * self._plain_gain
+        self._plain_gain = 0.0 if self.has_momentum else abs(gain)
+        self.earlier, self.point = new.statistics if is_fast else self.point.statistics, new
         self._objectives.append(new.objective)
+        self.converged = self._has_converged(is_fast)
+
+    def _has_converged(self, is_fast: bool) -> bool:
+        path = self._objectives
+        if abs(path[-1] - path[-2]) < self._tol / 100:
+            return True
+        # Where the gains shrink fast, the last one bounds all that is left.
+        steps = 1 if is_fast else 3
+        tol = max(self._tol, self._share * (path[-1] - path[0]))
+        return len(path) > max(steps, 2) and abs(path[-1] - path[-1 - steps]) < tol
 
     def finish(self, m_step: MStep, e_step: Callable[[Mixture], Iterate]) -> Iterate:
         while self.goes_on:

@@ -12,7 +12,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from daskgmm._em.e_step import SparseResponsibilities
 from daskgmm._em.effort import Effort
@@ -92,8 +91,9 @@ def _candidates(mixture: Mixture, overlaps: FloatArray) -> tuple[IntArray, IntAr
         a, b = np.nonzero(own < own.T)
         return a, b
     means, variances, _ = mixture.model.moments(mixture.parameters)
-    typical = np.sort(variances, axis=0)[k // 2]
-    distances = squareform(pdist(means / np.sqrt(typical + np.finfo(float).tiny), "sqeuclidean"))
+    centre, typical = (np.partition(each, k // 2, axis=0)[k // 2] for each in (means, variances))
+    points = (means - centre) / np.sqrt(typical + np.finfo(float).tiny)
+    distances = np.einsum("kd,kd->k", points, points) - 2 * points @ points.T  # less each row's own
     wanted, shared = np.zeros((k, k), bool), overlaps + overlaps.T
     wanted[own, distances.argpartition(_PARTNERS, axis=1)[:, : 1 + _PARTNERS]] = True
     closest = (-shared).argpartition(_PARTNERS, axis=1)[:, :_PARTNERS]

@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._em.m_step import MStep
-from daskgmm._model.density import SMALL_WORK
 from daskgmm._model.mixture import Mixture
 from daskgmm._starts.kmeans import kmeans, membership
 from daskgmm._starts.principal import PrincipalAxes
@@ -99,10 +98,10 @@ class Partitioner:
             self._partitions[key] = kmeans(points, self.batch.weights, k, rng, max_steps, spread)
         return self._partitions[key]
 
-    def on_principal_axes(self, k: int) -> IntArray:
-        """Each row's group, by its numeric columns."""
+    def on_principal_axes(self, k: int, small: bool | None) -> IntArray:
+        """Each row's group, by its numeric columns. A `small` fit compiles nothing for it."""
         if (key := ("principal", k)) not in self._partitions:
-            self._partitions[key] = self._axes.partition(k, self.rng(*key))
+            self._partitions[key] = self._axes.partition(k, small, self.rng(*key))
         return self._partitions[key]
 
     def relocated(self, view: str, labels: IntArray, k: int) -> IntArray:
@@ -128,7 +127,7 @@ class Partitioner:
         types = self.summary.whole.types
         rows = replace(self.batch, values=self.points(self.batch.values, types.scale))
         steps = types.steps_at(self._medians[None]).ravel() / types.scale
-        return PrincipalAxes(rows, steps, small=self.summary.n_rows * self.summary.d <= SMALL_WORK)
+        return PrincipalAxes(rows, steps)
 
     @cached_property
     def _medians(self) -> FloatArray:

@@ -7,9 +7,9 @@ mixture does not, and on a few axes it needs few rows, however many the columns.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from daskgmm._components.prior import CONSTANT_VARIANCE, Prior
 from daskgmm._em.accelerate import plain_steps
@@ -30,7 +30,7 @@ _RIDGE = 1e-3  # added to the small mixture's variances
 class PrincipalAxes:
     """The rows on the axes that stand out from noise, each scaled to the width of its modes."""
 
-    def __init__(self, rows: Sample, steps: FloatArray, small: bool) -> None:
+    def __init__(self, rows: Sample, steps: FloatArray) -> None:
         """The rows are in their columns' scales, as are the `steps` between their levels."""
         n = len(rows)
         scores, sds, axes = _clear_axes(rows.values, rows.weights / rows.weight)
@@ -39,11 +39,11 @@ class PrincipalAxes:
         variances = (sds * mode_shares(scores[:: n // SOME_ROWS + 1])) ** 2 + least
         self.rows = Sample(scores / np.sqrt(variances), rows.weights, rows.counts)
         tied, prior = ModelType("tied").component(len(sds)), Prior(_RIDGE + least / 4 / variances)
-        self.m_step = MStep(Model((tied,), prior=prior, small=small))
+        self.model = Model((tied,), prior=prior)
 
-    def partition(self, k: int, rng: np.random.Generator) -> IntArray:
+    def partition(self, k: int, small: bool | None, rng: np.random.Generator) -> IntArray:
         """Each row's component."""
-        rows, m_step = self.rows, self.m_step
+        rows, m_step = self.rows, MStep(replace(self.model, small=small))
         n_cells = max(min(k + SPARE_CELLS, len(rows) // (2 * m_step.model.rows_needed)), k)
         labels = kmeans(rows.values, rows.weights, n_cells, rng, CELL_STEPS)
         cells = m_step.update_from(
@@ -60,7 +60,8 @@ def _clear_axes(
     (n, d), mean = values.shape, shares @ values
 
     def parts() -> Iterator[tuple[FloatArray, FloatArray]]:
-        for at in gen_batches(n, PIECE_VALUES // d + 1):
+        for first in range(0, n, size := PIECE_VALUES // d + 1):
+            at = slice(first, first + size)
             yield values[at] - mean, shares[at, None]
 
     if d <= MOST_AXES:

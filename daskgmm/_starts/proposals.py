@@ -43,7 +43,8 @@ class Partition:
     def __call__(self) -> Mixture:
         partitioner, k, m_step = self.partitioner, self.effort.k, MStep(self.effort.model)
         if self.view == PRINCIPAL:
-            return partitioner.mixture(m_step, partitioner.on_principal_axes(k), k)
+            labels = partitioner.on_principal_axes(k, m_step.model.small)
+            return partitioner.mixture(m_step, labels, k)
         labels = partitioner.kmeans(self.view, self.n_cells, self.max_steps, spread=self.spread)
         if self.relocated:
             labels = partitioner.relocated(self.view, labels, self.n_cells)
