@@ -26,7 +26,7 @@ OWN_SHARE = 1e-9
 _SCALE_SHARE = 1e-12
 CONSTANT_VARIANCE = 1e-6  # what every cluster gets in a constant column, which has no scale
 
-_IMAGINARY_ROWS = 2.0  # that a cluster without rows is given
+IMAGINARY_ROWS = 2.0  # that a cluster without rows is given
 _MOST_ROWS_A_COLUMN = 12  # with so many for each column, even a full covariance is given none
 # A cluster with few rows may not be much narrower than the others. That bound falls as this power
 # of its rows; a slower fall would widen real clusters.
@@ -97,7 +97,7 @@ class Prior:
 
     def imaginary_share(self, rows: FloatArray, enough: float) -> FloatArray:
         """(k,): the imaginary rows' share in clusters of so many real rows."""
-        imaginary = _IMAGINARY_ROWS * shortfall(rows, enough)
+        imaginary = IMAGINARY_ROWS * shortfall(rows, enough)
         return imaginary / (rows + imaginary)
 
     def round_variances(self, variances: FloatArray) -> FloatArray:

@@ -200,6 +200,15 @@ def test_a_fit_with_holes_is_at_an_optimum():
         setattr(model, name, own)
 
 
+@pytest.mark.parametrize("n", [400, 4000])
+def test_columns_without_noise_may_have_missing_values(n):
+    whole = drawn(analysers(3, 12, 2, noise=1e-14), n)[0]
+    rows = with_holes(whole, 0.1)
+    ours, best = (factor(3, 3, missing="marginalize").fit(each) for each in (rows, whole))
+    # A missing value passes its least variance on to the next step, which raises it by a ninth.
+    assert ours.score(rows) == pytest.approx(best.score(rows) - 6 * np.log(10 / 9), abs=0.1)
+
+
 def test_statistics_add_across_rotated_factors():
     own = TRUTH[np.array([0])]
     own = Factors(own.means, 100 * own.loadings, own.uniquenesses)

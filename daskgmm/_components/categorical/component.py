@@ -23,19 +23,18 @@ from daskgmm._components.component import (
     Responsibilities,
 )
 from daskgmm._components.conditional import CodedCells, Conditional
-from daskgmm._components.prior import Prior, shortfall
+from daskgmm._components.prior import IMAGINARY_ROWS, Prior, shortfall
+from daskgmm._components.statistics import EMPTY
 from daskgmm._encoding.slots import Slots
 from daskgmm._kernels.levels import padded
 from daskgmm._types import FloatArray, IntArray
 
 # More imaginary rows would steady predictions, but cost small, real classes their likelihood.
-_ROWS_IF_RARE = 2.0
 _ROWS_IF_COMMON = 0.015
 _COMMON_SHARE = 0.025  # a level is common if it has this share of all rows,
 _COMMON_COUNT = 5  # and if this many of a cluster's rows are expected to have it
 # A level keeps this fraction of its overall share, so it lowers a cluster's log-odds by 9 at most.
 _LEAST_RATIO = 1e-4
-_TRACE = 1e-10  # imaginary rows without a prior, since no probability may be exactly 0
 # This share of a start's counts is spread over all levels, because EM is slow to leave a 0.
 _START_SMOOTHING = 0.2
 _LEVEL_WORK = 4  # a lookup and a count cost about as much as this many multiplications
@@ -65,12 +64,12 @@ class Categorical(Component):
         self, statistics: LevelCounts, prior: Prior, previous: FloatArray | None
     ) -> FloatArray:
         slots, rows = self.slots, statistics.counts.clip(min=0) / prior.row_weight
-        expected, imaginary = slots.expected(rows), _TRACE
+        expected, imaginary = slots.expected(rows), EMPTY  # no probability may be exactly 0
         if prior.smooths_levels:
             rarity = np.maximum(
                 shortfall(slots.shares, _COMMON_SHARE), shortfall(expected, _COMMON_COUNT)
             )
-            imaginary = max(prior.level_rows, _ROWS_IF_COMMON) + _ROWS_IF_RARE * rarity**2
+            imaginary = max(prior.level_rows, _ROWS_IF_COMMON) + IMAGINARY_ROWS * rarity**2
             imaginary += (_LEAST_RATIO + prior.level_share) * expected
         return slots.normalized(slots.shares * (rows + imaginary) / (expected + imaginary))
 

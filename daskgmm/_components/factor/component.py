@@ -18,15 +18,13 @@ from daskgmm._components.factor.start import first_factors
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.regularization import regularized, with_ridge
 from daskgmm._components.normal.sweep import CompiledSweep
-from daskgmm._components.prior import OWN_SHARE, Prior, shortfall
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._components.prior import IMAGINARY_ROWS, OWN_SHARE, Prior, shortfall
+from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
 
 # A cluster is given imaginary rows until it has this many real ones for each factor. A larger
 # number would cost small, real clusters some of their likelihood.
 _ROWS_A_FACTOR = 20
-_ROWS_A_FACTOR_ALONE = 3  # the same for a single cluster, which competes with no other
-_UNCORRELATED_ROWS = 1.0  # imaginary rows that weaken the loadings of a cluster without rows
-_ROUND_ROWS = 10.0  # imaginary rows that even out its uniquenesses
+_ROUND_ROWS = 10.0  # imaginary rows that even out the uniquenesses of a cluster without rows
 
 
 def default_n_factors(d: int) -> int:
@@ -103,10 +101,12 @@ class FactorAnalyzer(Component):
         """½ (n log|Σ| - nₐ log|Σₐ| - n_b log|Σ_b|), from covariances that have had their prior."""
         sizes = statistics.nonzero_weight
         both, apart = sizes[a] + sizes[b], sizes * parameters.log_peaks
-        # About k pairs at a time take no more memory than a few mixtures do.
+        n_pieces = min(
+            len(a) * self.d * (2 * self.n_factors + 1) // PIECE_VALUES + 1, max(len(a), 1)
+        )
         peaks = [
             pooled(parameters[a[at]], parameters[b[at]], sizes[a[at]] / both[at]).log_peaks
-            for at in np.array_split(np.arange(len(a)), len(a) // max(len(sizes), 128) + 1)
+            for at in np.array_split(np.arange(len(a)), n_pieces)
         ]
         return apart[a] + apart[b] - both * np.concatenate(peaks)
 
@@ -123,18 +123,19 @@ class FactorAnalyzer(Component):
 def _with_imaginary_rows(own: Factors, rows: FloatArray, prior: Prior) -> Factors:
     """Widens clusters with few rows, which would fit those far better than they fit new ones.
 
-    Their uniquenesses also grow by the regression's error, which a new row meets twice: once in the
-    estimate of the loadings, and once in its own residual.
+    Imaginary rows without correlations weaken the loadings, and round ones even out the
+    uniquenesses. Those also grow by the regression's error, which a new row meets twice: once in
+    the estimate of the loadings, and once in its own residual.
     """
     n_slopes = own.loadings.shape[1] + 1
-    enough = n_slopes * (_ROWS_A_FACTOR if len(rows) > 1 else _ROWS_A_FACTOR_ALONE)
+    enough = n_slopes * _ROWS_A_FACTOR
     if rows.min() >= enough:
         return own
     rows = np.maximum(rows, 1.0)[:, None]
     lacking = shortfall(rows, enough) ** 2
     uncorrelated, round_share = (
         imaginary * lacking / (rows + imaginary * lacking)
-        for imaginary in (_UNCORRELATED_ROWS, _ROUND_ROWS)
+        for imaginary in (IMAGINARY_ROWS, _ROUND_ROWS)
     )
     uniquenesses = own.uniquenesses + uncorrelated * column_squares(own.loadings)
     uniquenesses *= 1 + 2 * n_slopes * lacking / np.maximum(rows - n_slopes, n_slopes)

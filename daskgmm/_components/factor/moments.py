@@ -12,13 +12,12 @@ from scipy.sparse import csr_array
 from daskgmm._components.factor.parameters import Factors, column_squares, pooled, positive
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.moments import Moments
-from daskgmm._components.statistics import DegenerateError, Statistics
+from daskgmm._components.prior import OWN_SHARE
+from daskgmm._components.statistics import EMPTY, DegenerateError, Statistics
 from daskgmm._kernels.factors import probed_moments
 from daskgmm._types import BoolArray, Clusters, FloatArray
 
-_EMPTY = 1e-20  # the share of the weight below which a component's sums are rounding
-_FRAME_SHARE = 1e-9  # of a variance: the least uniqueness of a frame, which must be invertible
-_OVERSHOOT = 1e-6  # of a variance: a uniqueness further below 0 is no rounding
+_OVERSHOOT = 1e-6  # of a variance: a uniqueness that is further below 0 is no rounding error
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class FactorMoments(Statistics):
     def expected(cls, own: Factors, weight: FloatArray) -> FactorMoments:
         """What this weight of rows from each component would give. `estimate` undoes it."""
         k, q, d = own.loadings.shape
-        least = positive(_FRAME_SHARE * own.variances)
+        least = positive(OWN_SHARE * own.variances)  # a frame must be invertible
         frame = replace(own, uniquenesses=np.maximum(own.uniquenesses, least))
         each = weight[:, None, None]
         sums = np.zeros((k, d)), weight[:, None] * own.variances, np.zeros((k, q)), each * np.eye(q)
@@ -98,7 +97,7 @@ class FactorMoments(Statistics):
         The second part (parameter expansion; Liu, Rubin and Wu, 1998) saves EM many slow steps.
         """
         columns = self.columns.centred()
-        filled = self.weight > _EMPTY * self.weight.sum()
+        filled = self.weight > EMPTY * self.weight.sum()
         per_row = np.where(filled, 1 / columns.weight, 0.0)
         latent = self.latent * per_row[:, None]
         covariances = self.latent_second * per_row[:, None, None] - _outer(latent, latent)
@@ -111,10 +110,8 @@ class FactorMoments(Statistics):
         whitening = (axes * (per_row[:, None] / np.sqrt(spreads))[:, None]) @ axes.mT
         loadings = whitening @ (self.cross - _outer(latent, self.first))
         uniquenesses = columns.second * per_row[:, None] - column_squares(loadings)
-        if (
-            uniquenesses
-            < -_OVERSHOOT * (self.frame.variances + abs(self.second) * per_row[:, None])
-        ).any():
+        scales = self.frame.variances + abs(self.second) * per_row[:, None]
+        if (uniquenesses < -_OVERSHOOT * scales).any():
             raise DegenerateError
         return Factors(columns.centre, loadings, uniquenesses.clip(min=0))
 

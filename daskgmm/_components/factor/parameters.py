@@ -16,7 +16,9 @@ import numpy as np
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._types import Clusters, FloatArray
 
-_LEAST_UNIQUE = 1e-3  # of a column's variance, so that no one column decides which factors stay
+# When factors are chosen, a factor and a column's own noise each get at least this share of the
+# other's variance. EM is slow to leave a smaller one, and never leaves 0.
+LEAST_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def pooled(a: Factors, b: Factors, share: FloatArray) -> Factors:
     factors = np.concatenate([part * np.sqrt(weight)[:, None] for part, weight in parts], axis=1)
     uniquenesses = own * a.uniquenesses + (1 - own) * b.uniquenesses
     common = column_squares(factors)
-    units = positive(uniquenesses + _LEAST_UNIQUE * common)
+    units = positive(uniquenesses + LEAST_SHARE * common)  # so that no one column decides
     axes = np.linalg.eigh((factors / units[:, None]) @ factors.mT)[1][:, :, -q:]
     # Of all rotations of the factors, the nearest to a's own lets statistics of the two still add.
     left, _, right = np.linalg.svd(axes[:, :q])

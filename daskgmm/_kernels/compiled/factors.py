@@ -248,7 +248,7 @@ class FactorSweeper(BaseSweeper):
     ):
         k, q, d = self.shape = loadings.shape
         self.k, self.d = k, d
-        self.for_missing = constants, means, loadings, uniquenesses, latent_log_dets
+        self.for_missing = constants, means, loadings, uniquenesses, probes, latent_log_dets
         matrices = means, probes.reshape(k * q, d), loadings.reshape(k * q, d), 1 / uniquenesses
         self.exact = Exact._make([constants.astype(float), *(padded_rows(a, d) for a in matrices)])
         bounded = slice(k if k >= _SCREENED_FROM else 0)

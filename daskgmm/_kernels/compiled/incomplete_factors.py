@@ -40,6 +40,7 @@ class Analysers(NamedTuple):
     constants: Floats1  # (k,)
     means: Floats2  # (k, d)
     loadings: Floats3  # (k, d, q + PANEL): Λ, padded with zeros
+    probes: Floats3  # (k, q, d): B, with E[z] = B(x̂ - μ)
     precisions: Floats2  # (k, d): 1/ψ
     latent_log_dets: Floats1  # (k,): -log|A₀|
 
@@ -110,6 +111,12 @@ def _add_moments(own: Analysers, j: int, room: Room, first: FloatArray, second: 
     """Add Σ r E[u] to `first`, and Σ r E[z uᵀ] and a row of Σ r E[u²] to `second`."""
     tile, observed, _, matrix, _, _, latent, found = room
     loadings, q, shares = own.loadings[j], len(latent), load(found, _SHARE, 0)
+    # The M-step takes z to be B(x̂ - μ). If ψ is tiny, even the solution's rounding would upset it.
+    for f in range(q):
+        z, probe = splat(0.0), own.probes[j, f]
+        for i in range(len(probe)):
+            z += load(tile, i, 0) * probe[i]
+        store(latent, f, 0, z)
     for i in range(len(loadings)):
         weighted = shares * load(tile, i, 0)
         lacking = where_less(0.0, load(observed, i, 0), 0.0, shares)
@@ -183,13 +190,14 @@ class FactorBounds(Ceilings):
         means: FloatArray,
         loadings: FloatArray,
         uniquenesses: FloatArray,
+        probes: FloatArray,
         latent_log_dets: FloatArray,
     ):
         k, self.q, self.d = loadings.shape
         super().__init__(constants, uniquenesses**-0.5, self.d)
         by_feature = np.zeros((k, self.d, self.q + PANEL))
         by_feature[:, :, : self.q] = loadings.mT
-        arrays = constants, means, by_feature, 1 / uniquenesses, latent_log_dets
+        arrays = constants, means, by_feature, probes, 1 / uniquenesses, latent_log_dets
         self.analysers = Analysers._make(np.array(each, float, order="C") for each in arrays)
 
     def model(
