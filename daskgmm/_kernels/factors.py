@@ -10,33 +10,19 @@ from scipy.sparse import csr_array
 
 from daskgmm._kernels.launch import BaseKernel, centred_members
 from daskgmm._kernels.loader import compiled
+from daskgmm._kernels.sweep import FactorDensity
 from daskgmm._types import FloatArray
 
 
 class FactorKernel(BaseKernel):
     """Its `second` moments are (k, q + 1, d): Σ r z uᵀ, and then a row of Σ r u²."""
 
-    def __init__(
-        self,
-        constants: FloatArray,
-        means: FloatArray,
-        loadings: FloatArray,
-        uniquenesses: FloatArray,
-        probes: FloatArray,
-        explained: FloatArray,
-        latent_log_dets: FloatArray,
-    ):
-        """`constants` are the log joint densities at the means, and `explained` is V.
-
-        With it, Σ⁻¹ = Ψ⁻¹ - VᵀV. `latent_log_dets` are log|Cov(z | x)| for a complete row.
-        """
-        self.k, _, self.d = loadings.shape
-        shapes = constants.shape, means.shape, uniquenesses.shape, probes.shape, explained.shape
-        if shapes != ((self.k,), *[(self.k, self.d)] * 2, *[loadings.shape] * 2):
-            raise ValueError(f"Loadings of shape {loadings.shape} do not fit the shapes {shapes}.")
-        self._sweeper = compiled().FactorSweeper(
-            constants, means, loadings, uniquenesses, probes, explained, latent_log_dets
-        )
+    def __init__(self, density: FactorDensity):
+        k, q, d = density.loadings.shape
+        shapes = [array.shape for array in density]
+        if shapes != [(k,), (k, d), (k, q, d), (k, d), (k, q, d), (k, q, d), (k,)]:
+            raise ValueError(f"Loadings of shape {(k, q, d)} do not fit the shapes {shapes}.")
+        self.k, self.d, self._sweeper = k, d, compiled().FactorSweeper(density)
 
 
 def probed_moments(

@@ -55,7 +55,7 @@ class BaseKernel:
         offsets, and counts the levels.
         """
         margin = _ROUGH_MARGIN if rough else exact_margin(self.k)
-        wanted = Wanted(moments or impute, scores or proba, proba, impute)
+        wanted = Wanted(moments, scores or proba, proba, impute)
         return self._sweep(rows, wanted, margin, rough, lookup)
 
     def labels(self, rows: Rows) -> IntArray:

@@ -69,7 +69,3 @@ def moments(name, X, resp, centres):
     centred = X - centres[:, None]
     weighted = resp.T[:, :, None] * centred
     return resp.sum(axis=0), weighted.sum(axis=1), in_layout(name, weighted.mT @ centred)
-
-
-def with_holes(X, share):
-    return np.where(np.random.default_rng(0).random(X.shape) < share, np.nan, X)

@@ -16,7 +16,8 @@ from daskgmm._kernels.compiled.job import Job
 from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.levels import Lookup, padded
 from daskgmm._types import Rows
-from tests.kernels.kernel_truth import FORMS, Gaussians, moments, with_holes
+from tests.helpers import with_holes
+from tests.kernels.kernel_truth import FORMS, Gaussians, moments
 
 SCREENED = ["full", "diag", "spherical"]
 
@@ -258,8 +259,8 @@ def test_rows_that_share_a_pattern_sum_as_they_do_alone(name):
     mixture = Gaussians.random(rng, name, 5, 18)
     X, kernel = mixture.draw(rng, 150), mixture.kernel()
     X[:100, 3:12], X[60:140, 0] = np.nan, np.nan
-    together = kernel(Rows(X, None, True), impute=True)
-    alone = [kernel(Rows(x[None], None, True), impute=True) for x in X]
+    together = kernel(Rows(X, None, True), moments=True, impute=True)
+    alone = [kernel(Rows(x[None], None, True), moments=True, impute=True) for x in X]
     assert_allclose(together.second, sum(each.second for each in alone), atol=1e-9)
     assert_allclose(together.imputed, [each.imputed[0] for each in alone], atol=1e-9)
 

@@ -16,7 +16,8 @@ from scipy.stats import multivariate_normal
 
 from daskgmm._kernels.launch import Kernel, weighted_moments
 from daskgmm._types import Rows
-from tests.kernels.kernel_truth import FORMS, Gaussians, in_layout, moments, with_holes
+from tests.helpers import with_holes
+from tests.kernels.kernel_truth import FORMS, Gaussians, in_layout, moments
 
 EDGES = st.sampled_from([1, 2, 7, 8, 9, 31, 32, 33, 255, 256, 257, 513])
 

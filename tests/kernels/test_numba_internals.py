@@ -12,7 +12,7 @@ import numba
 import numpy as np
 import pytest
 from numba import types
-from numba.core import base, cgutils, codegen
+from numba.core import cgutils, codegen, lowering, typed_passes
 
 import daskgmm
 from daskgmm._kernels.compiled import compiler
@@ -34,10 +34,26 @@ def test_linking_gives_a_block_no_machine_code_and_one_version_for_all_constants
         assert hasattr(codegen.JITCodeLibrary, name)
 
 
+def test_linking_lowers_a_kernel_without_clearing_its_variables():
+    assert "lowering_class" in vars(typed_passes.NativeLowering)
+    assert list(inspect.signature(lowering.Lower.delvar).parameters) == ["self", "name"]
+    halve = compiler.block(lambda x: x / 2)
+    halve.compile((types.float64,))
+    (steps,) = halve.get_metadata(halve.signatures[0])["pipeline_times"].values()
+    assert any(name.endswith("daskgmm_lowering") for name in steps)
+
+
 def test_vectors_find_the_address_of_an_item():
-    assert list(inspect.signature(base.BaseContext.make_array).parameters) == ["self", "typ"]
-    parameters = inspect.signature(cgutils.get_item_pointer).parameters
-    assert list(parameters)[:5] == ["context", "builder", "aryty", "ary", "inds"]
+    parameters = inspect.signature(cgutils.get_item_pointer2).parameters
+    assert list(parameters)[:7] == [
+        "context",
+        "builder",
+        "data",
+        "shape",
+        "strides",
+        "layout",
+        "inds",
+    ]
     assert parameters["wraparound"].default is False
 
 

@@ -14,7 +14,8 @@ from daskgmm._kernels.cholesky import factorize
 from daskgmm._kernels.columns import add_power_sums, describe
 from daskgmm._kernels.merging import add_overlaps
 from daskgmm._kernels.projection import project
-from tests.kernels.kernel_truth import Gaussians, with_holes
+from tests.helpers import with_holes
+from tests.kernels.kernel_truth import Gaussians
 
 IMPORT_ALL = """
 import importlib, pkgutil, sys

@@ -20,14 +20,10 @@ from daskgmm import (
     GMMOutlierDetector,
 )
 from daskgmm._questions.distributions import Numbers
-from tests.helpers import TYPES, counted, frame, write_parts
+from tests.helpers import TYPES, counted, frame, with_holes, write_parts
 from tests.mixture_truth import by_hand, conditionals
 
 KINDS = [*TYPES, "factor"]
-
-
-def with_holes(X, share, seed=0):
-    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from daskgmm._components.factor.parameters import Factors
 from daskgmm._components.normal.conditioning import Completion, Links, Normals
 from daskgmm._components.normal.patterns import Batch
 from daskgmm._kernels.factors import FactorKernel
+from daskgmm._kernels.sweep import FactorDensity
 from daskgmm._types import FloatArray
 
 
@@ -70,7 +71,7 @@ class LowRank(Normals):
     def kernel(self, constants: FloatArray) -> FactorKernel:
         own = self.own
         arrays = own.means, own.loadings, own.uniquenesses, own.probes, own.woodbury_factor
-        return FactorKernel(constants, *arrays, own.latent_log_dets)
+        return FactorKernel(FactorDensity(constants, *arrays, own.latent_log_dets))
 
     @property
     def _inverse_sds(self) -> FloatArray:

@@ -55,6 +55,7 @@ from daskgmm._kernels.compiled.vectors import (
     zeros_for,
 )
 from daskgmm._kernels.layout import PANEL
+from daskgmm._kernels.sweep import FactorDensity
 from daskgmm._types import FloatArray, IntArray
 
 _SCREENED_FROM = 4  # components; with fewer, evaluating all pairs costs less than choosing
@@ -236,19 +237,10 @@ class FactorSweeper(BaseSweeper):
 
     dense, screened_sweeps = True, _SWEEPS
 
-    def __init__(
-        self,
-        constants: FloatArray,
-        means: FloatArray,
-        loadings: FloatArray,
-        uniquenesses: FloatArray,
-        probes: FloatArray,
-        explained: FloatArray,
-        latent_log_dets: FloatArray,
-    ):
+    def __init__(self, density: FactorDensity):
+        constants, means, loadings, uniquenesses, probes, explained, _ = self.density = density
         k, q, d = self.shape = loadings.shape
         self.k, self.d = k, d
-        self.for_missing = constants, means, loadings, uniquenesses, probes, latent_log_dets
         matrices = means, probes.reshape(k * q, d), loadings.reshape(k * q, d), 1 / uniquenesses
         self.exact = Exact._make([constants.astype(float), *(padded_rows(a, d) for a in matrices)])
         bounded = slice(k if k >= _SCREENED_FROM else 0)
@@ -285,7 +277,7 @@ class FactorSweeper(BaseSweeper):
 
     @cached_property
     def _missing_bounds(self) -> FactorBounds:
-        return FactorBounds(*self.for_missing)
+        return FactorBounds(self.density)
 
     def _trimmed(self, sums: Sums) -> tuple[FloatArray, FloatArray]:
         return sums.first[:, : self.d], sums.second[:, :, : self.d]

@@ -6,11 +6,13 @@
 from __future__ import annotations
 
 from daskgmm._kernels.compiled import distances, scatter
+from daskgmm._kernels.compiled.compiler import block
 from daskgmm._kernels.compiled.layout import Buffers, Components, Sums
 from daskgmm._kernels.compiled.softmax import WEIGHT
 from daskgmm._kernels.compiled.vectors import WIDTH, store, width_for, zeros_for
 from daskgmm._kernels.layout import PANEL
-from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
+from daskgmm._kernels.sweep import TRIANGULAR
+from daskgmm._types import FloatArray
 
 # Below this share of a component's weight in a tile, a row is lost in the rounding of its sums.
 _NEGLIGIBLE = 1e-17
@@ -66,36 +68,47 @@ class Triangular(Components):
                 scatter.add_dense(rows, count, resp, mean, spare, sums.first[j], sums.second[j])
 
 
-class Shared(Components):
-    def log_joint(self, n: int, buffers: Buffers) -> None:
-        constants, means, panels, scales, origin, white_means, _ = self
-        distances.whiten(buffers.tile, n, means[origin], panels[0], buffers.spare)
-        distances.isotropic(buffers.spare, n, white_means, scales, constants, buffers.joint)
-
-    def add_moments(self, n: int, buffers: Buffers, sums: Sums) -> None:
-        tile, spare, _, _, joint, _, _ = buffers
-        weight, first, second = sums.weight, sums.first, sums.second[0]
-        for j in range(len(joint)):
-            weight[j] += scatter.row_sum(joint, n, j)
-        scatter.add_pooled(tile, n, joint, self.means, self.origin, spare, first, second)
-
-
 class Diagonal(Components):
+    """Diagonal or isotropic factors."""
+
     def log_joint(self, n: int, buffers: Buffers) -> None:
-        distances.diagonal(buffers.tile, n, self.means, self.scales, self.constants, buffers.joint)
+        _scaled_distances(self, buffers.tile, n, buffers.joint)
 
     def add_moments(self, n: int, buffers: Buffers, sums: Sums) -> None:
-        for j in range(len(sums.weight)):
-            sums.weight[j] += scatter.row_sum(buffers.joint, n, j)
+        scatter.add_weights(buffers.joint, n, sums.weight)
         scatter.add_diagonal(buffers.tile, n, buffers.joint, self.means, sums.first, sums.second[0])
 
 
-class Isotropic(Diagonal):
+class SharedOrDiagonal(Components):
+    """One dense factor for all, or as above. The start of most fits needs both, in one kernel."""
+
     def log_joint(self, n: int, buffers: Buffers) -> None:
-        distances.isotropic(buffers.tile, n, self.means, self.scales, self.constants, buffers.joint)
+        rows = buffers.tile
+        if len(self.panels):
+            distances.whiten(rows, n, self.means[self.origin], self.panels[0], buffers.spare)
+            rows = buffers.spare
+        _scaled_distances(self, rows, n, buffers.joint)
+
+    def add_moments(self, n: int, buffers: Buffers, sums: Sums) -> None:
+        tile, spare, _, _, joint, _, _ = buffers
+        first, second = sums.first, sums.second[0]
+        scatter.add_weights(joint, n, sums.weight)
+        if len(self.panels):
+            scatter.add_pooled(tile, n, joint, self.means, self.origin, spare, first, second)
+        else:
+            scatter.add_diagonal(tile, n, joint, self.means, first, second)
+
+
+@block
+def _scaled_distances(components: Components, rows: FloatArray, n: int, joint: FloatArray) -> None:
+    constants, means, _, scales, _, white_means, _ = components
+    if len(white_means):
+        distances.isotropic(rows, n, white_means, scales, constants, joint)
+    else:
+        distances.diagonal(rows, n, means, scales, constants, joint)
 
 
 def class_of(form: int, d: int) -> type[Components]:
     if form == TRIANGULAR:
         return Narrow if 0 < d <= PANEL else Triangular
-    return {SHARED: Shared, DIAGONAL: Diagonal, ISOTROPIC: Isotropic}[form]
+    return SharedOrDiagonal

@@ -30,6 +30,7 @@ from daskgmm._kernels.compiled.screened import Screen
 from daskgmm._kernels.compiled.terms import add_table_rows
 from daskgmm._kernels.compiled.vectors import WIDTH, load, splat, store, total, where_less
 from daskgmm._kernels.layout import PANEL, aligned, width_of
+from daskgmm._kernels.sweep import FactorDensity
 from daskgmm._types import FloatArray, IntArray
 
 # Rows of `Room.found`.
@@ -171,12 +172,13 @@ class IncompleteFactorPairs(NamedTuple):
     ) -> None:
         own, room = self.analysers, self.room
         add_entropy(self.patterns, listed, resp, start)
-        while len(listed) and len(sums.weight):
+        while len(listed) and (len(sums.weight) or len(self.patterns.imputed)):
             j, run = component_of(listed[0]), listed[: run_length(listed[:WIDTH])]
             _condition(own, j, rows, run, own.means.shape[1], room)
             for p in range(WIDTH):
                 room.found[_SHARE, p] = resp[p] if p < len(run) else 0.0
-            _add_moments(own, j, room, sums.first[j], sums.second[j])
+            if len(sums.weight):
+                _add_moments(own, j, room, sums.first[j], sums.second[j])
             add_imputed(self.patterns, run, resp, start, own.means[j], room.tile)
             listed, resp = listed[len(run) :], resp[len(run) :]
 
@@ -184,15 +186,8 @@ class IncompleteFactorPairs(NamedTuple):
 class FactorBounds(Ceilings):
     """The part of an `IncompleteFactorPairs` that all sweeps with one density share."""
 
-    def __init__(
-        self,
-        constants: FloatArray,
-        means: FloatArray,
-        loadings: FloatArray,
-        uniquenesses: FloatArray,
-        probes: FloatArray,
-        latent_log_dets: FloatArray,
-    ):
+    def __init__(self, density: FactorDensity):
+        constants, means, loadings, uniquenesses, probes, _, latent_log_dets = density
         k, self.q, self.d = loadings.shape
         super().__init__(constants, uniquenesses**-0.5, self.d)
         by_feature = np.zeros((k, self.d, self.q + PANEL))

@@ -30,7 +30,7 @@ from daskgmm._kernels.compiled.sweeper import BaseSweeper
 from daskgmm._kernels.compiled.terms import NoTerms, terms_of
 from daskgmm._kernels.layout import PANEL, in_panels, width_of
 from daskgmm._kernels.levels import NO_LOOKUP
-from daskgmm._kernels.sweep import SHARED, TRIANGULAR
+from daskgmm._kernels.sweep import ISOTROPIC, SHARED, TRIANGULAR
 from daskgmm._types import BoolArray, FloatArray
 
 _NO_MATRIX, _NO_PANELS = np.empty((0, 0)), np.empty((0, 0, 0, PANEL))
@@ -59,6 +59,8 @@ class Sweeper(BaseSweeper):
             scales = np.ones((k, 1))
             white_means = padded_rows((means - means[origin]) @ self.factors[0], d)
         constants, means = constants.astype(float), padded_rows(means, d)
+        if form == ISOTROPIC:
+            white_means = means
         fields = constants, means, panels, scales, origin, white_means, np.zeros(d)
         self.components = class_of(form, d)(*fields)
 

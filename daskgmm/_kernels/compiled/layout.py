@@ -54,7 +54,7 @@ class Components(NamedTuple):
     panels: Floats4  # (k or 1, width / PANEL, d, PANEL): a dense U, PANEL columns at a time
     scales: Floats2  # (k, pitch): a diagonal U; (k, 1): an isotropic one
     origin: Integer  # the component with the largest constant; a shared U whitens about its mean
-    white_means: Floats2  # (k, pitch): the means, whitened by a shared U
+    white_means: Floats2  # (k, pitch): whitened by a shared U, plain for an isotropic one, or none
     centre: Floats1  # (d,) or longer: what was taken from the means, and must be from the rows
 
 

@@ -14,6 +14,10 @@ import llvmlite.binding as llvm
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _Library(JITCodeLibrary):
@@ -43,6 +47,17 @@ class _KernelLibrary(_Library):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
+class _Lower(Lower):
+    def delvar(self, name: str) -> None:
+        """Kernels count no references, so a variable need not be cleared after its last use."""
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(NativeLowering):
+    _name = "daskgmm_lowering"
+    lowering_class = _Lower
+
+
 class KernelCompiler(Compiler):
     library: type[_Library] = _KernelLibrary
 
@@ -50,7 +65,14 @@ class KernelCompiler(Compiler):
         state = self.state
         state.library = self.library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        return super().define_pipelines()
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [
+            (_Lowering if step is NativeLowering else step, text)
+            for step, text in pipeline.passes
+            if step is not InlineClosureLikes  # kernels have no closures
+        ]
+        pipeline.finalize()
+        return [pipeline]
 
 
 class BlockCompiler(KernelCompiler):

@@ -197,15 +197,17 @@ class DensePairs(NamedTuple):
         tile, spare, _, _, shares, _, _ = self.buffers
         counts = self.patterns.counts[0]
         add_entropy(self.patterns, listed, resp, start)
-        while len(listed) and len(sums.weight):
+        summed = len(sums.weight) > 0
+        while len(listed) and (summed or len(self.patterns.imputed)):
             j, run = component_of(listed[0]), listed[: run_length(listed)]
             own = min(j, len(self.precisions) - 1)
             mean, precision = self.components.means[j:], self.precisions[own]
-            second = sums.second[own]
-            n = complete(self.space, mean, precision, counts, rows, run, tile, resp, second)
-            for p in range(n):
-                shares[0, p] = resp[p] if p < len(run) else 0.0
-            scatter.add_dense(tile, n, shares, self.origin, spare, sums.first[j], second)
+            second, own_resp = (sums.second[own], resp) if summed else (tile, resp[:0])
+            n = complete(self.space, mean, precision, counts, rows, run, tile, own_resp, second)
+            if summed:
+                for p in range(n):
+                    shares[0, p] = resp[p] if p < len(run) else 0.0
+                scatter.add_dense(tile, n, shares, self.origin, spare, sums.first[j], second)
             add_imputed(self.patterns, run, resp, start, mean[0], tile)
             listed, resp = listed[len(run) :], resp[len(run) :]
 
@@ -253,14 +255,14 @@ class IndependentPairs(NamedTuple):
         _, _, _, features, counts, _, _, _, _, imputed = self.patterns
         means, scales = self.components.means, self.components.scales
         add_entropy(self.patterns, listed, resp, start)
-        if not len(sums.weight):
-            return
-        pairs.add_diagonal(rows, listed, resp, means, sums)
-        for p in range(len(listed)):
+        if len(sums.weight):
+            pairs.add_diagonal(rows, listed, resp, means, sums)
+        for p in range(len(listed) if len(sums.weight) or len(imputed) else 0):
             j, t = component_of(listed[p]), row_of(listed[p])
             for a in range(counts[0, t]):
                 i = features[t, a] & NOT_NEGATIVE
-                sums.second[0, j, i] += resp[p] / (scales[j, i] * scales[j, i])
+                if len(sums.weight):
+                    sums.second[0, j, i] += resp[p] / (scales[j, i] * scales[j, i])
                 if len(imputed):
                     imputed[start + t, i] += resp[p] * means[j, i]
 

@@ -19,7 +19,7 @@ from daskgmm._kernels.compiled.bits import bits_at_most
 from daskgmm._kernels.compiled.compiler import given, inlined, kernel, written
 from daskgmm._kernels.compiled.softmax import exp
 from daskgmm._kernels.compiled.vectors import WIDTH, Vector, load, splat, store, where_less
-from daskgmm._kernels.quantiles import MOST_STEPS, PEAK, SETTLED, UNIFORM_PEAK
+from daskgmm._kernels.newton import MOST_STEPS, PEAK, SETTLED, UNIFORM_PEAK
 from daskgmm._types import FloatArray
 
 _KNEE = 5.0  # c

@@ -20,7 +20,7 @@ import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, written
-from daskgmm._kernels.compiled.forms import Shared
+from daskgmm._kernels.compiled.forms import Diagonal
 from daskgmm._kernels.compiled.layout import Components, Sums, pitch_of
 from daskgmm._kernels.compiled.vectors import LANES, load_register, store
 from daskgmm._kernels.layout import PANEL
@@ -38,7 +38,8 @@ _LEAST_CELLS = 50_000  # n k d, from which the gain repays the check
 def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> Components | None:
     """The components in float32, unless that would be too coarse or gain nothing."""
     constants, means, panels, scales, origin, white_means, _ = components
-    if isinstance(components, Shared) or n * len(means) * d < _LEAST_CELLS:
+    shared = len(panels) and len(white_means)
+    if shared or n * len(means) * d < _LEAST_CELLS:
         return None
     if panels.size and n < _LEAST_ROWS_A_FEATURE * d:
         return None
@@ -48,10 +49,12 @@ def in_float32(components: Components, n: int, d: int, weights: FloatArray) -> C
     if not _is_accurate(Components(*components), d, spare):
         return None
     centre = means[origin]
-    exact = constants, means - centre, panels, scales, white_means
+    means = means - centre
+    exact = constants, means, panels, scales, means[: len(white_means)]
     rounded: list[Any] = [each.astype(np.float32) for each in exact]
     constants, means, panels, scales, white_means = rounded
-    return type(components)(constants, means, panels, scales, origin, white_means, centre)
+    form = type(components) if len(panels) else Diagonal
+    return form(constants, means, panels, scales, origin, white_means, centre)
 
 
 def finish_roughly(components: Components, sums: Sums) -> bool:

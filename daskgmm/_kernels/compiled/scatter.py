@@ -36,6 +36,12 @@ def row_sum(resp: FloatArray, n: int, j: int) -> float:
 
 
 @block
+def add_weights(resp: FloatArray, n: int, weight: FloatArray) -> None:
+    for j in range(len(weight)):
+        weight[j] += row_sum(resp, n, j)
+
+
+@block
 def list_significant(
     resp: FloatArray, n: int, weights: FloatArray, share: float, negligible: float, places: IntArray
 ) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from daskgmm._kernels.compiled.compiler import block, grouped, kernel, method
-from daskgmm._kernels.compiled.forms import Diagonal, Isotropic, Narrow, Shared, Triangular
+from daskgmm._kernels.compiled.forms import Diagonal, Narrow, SharedOrDiagonal, Triangular
 from daskgmm._kernels.compiled.layout import (
     OVERHANG,
     ROWS,
@@ -114,9 +114,8 @@ def _kernel(form: type, terms: type, in_float32: bool) -> Callable[..., None]:
 
 
 # A kernel for each form, kind of terms and precision, so that a fit compiles only what it uses.
-_ROUGH_FORMS = Narrow, Triangular, Diagonal, Isotropic
 _VARIANTS: list[tuple[type, type, bool]] = [
-    *product((*_ROUGH_FORMS, Shared), (NoTerms, Terms), [False]),
-    *product(_ROUGH_FORMS, [NoTerms], [True]),
+    *product((Narrow, Triangular, SharedOrDiagonal), (NoTerms, Terms), [False]),
+    *product((Narrow, Triangular, Diagonal), [NoTerms], [True]),
 ]
 SWEEPS = {variant: _kernel(*variant) for variant in _VARIANTS}

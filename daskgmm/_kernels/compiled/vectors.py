@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils  # private, like `context.make_array`: used in this file alone
+from numba.core import cgutils  # private, like a context's data models: used in this file alone
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from daskgmm._kernels.compiled.cache import FEATURES
@@ -77,11 +77,19 @@ def _widen(builder: Any, value: Any, kind: Any) -> Any:
     return _pick(builder, [0] * kind.count, lone)
 
 
+def _field(context: Any, builder: Any, kind: Any, array: Any, name: str) -> Any:
+    """Numba's own view of an array would copy all its fields, which takes longer to compile."""
+    return context.data_model_manager[kind].get(builder, array, name)
+
+
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
-    view = context.make_array(kind)(context, builder, array)
-    item = cgutils.get_item_pointer(context, builder, kind, view, index)
+    data, *extents = (
+        _field(context, builder, kind, array, n) for n in ("data", "shape", "strides")
+    )
+    shape, strides = (cgutils.unpack_tuple(builder, each) for each in extents)
+    address = cgutils.get_item_pointer2(context, builder, data, shape, strides, kind.layout, index)
     return builder.bitcast(
-        item, ir.VectorType(context.get_value_type(kind.dtype), count).as_pointer()
+        address, ir.VectorType(context.get_value_type(kind.dtype), count).as_pointer()
     )
 
 
@@ -189,7 +197,7 @@ def load_down(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _pointer(context, builder, matrix, args[0], args[1:], 1)
-        strides = context.make_array(matrix)(context, builder, args[0]).strides
+        strides = _field(context, builder, matrix, args[0], "strides")
         stride, values = builder.extract_value(strides, 0), ir.Constant(kind.llvm, None)
         for lane in range(kind.count):
             item = cgutils.pointer_add(builder, first, builder.mul(stride, stride.type(lane)))
