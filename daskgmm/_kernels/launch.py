@@ -16,13 +16,14 @@ from daskgmm._kernels.loader import compiled
 from daskgmm._kernels.results import SweepResult, Wanted
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC, SHARED, TRIANGULAR
 from daskgmm._kernels.vectors import LANES
-from daskgmm._types import FloatArray, IntArray, Rows
+from daskgmm._types import PIECE_VALUES, FloatArray, IntArray, Rows
 
 # A component may be left out if its log joint density is more than a margin below the best.
 _ROUGH_MARGIN = math.log(1e3)
 _NEGLIGIBLE = 1e-10  # of a row: the most that those left out of an exact E-step hold together
 
 _PIECE_VALUES = 2**16  # are centred at a time, so that their copy stays in the cache
+_PRODUCTS_A_CALL = 10_000  # take about as long as the NumPy calls for one component
 _LEAST_PIECE_ROWS = 512  # fewer would slow the matrix products of wide rows
 
 
@@ -97,6 +98,10 @@ def weighted_moments(
     weight, first = resp @ np.ones(len(values)), np.zeros((k, d))
     dense = form in (TRIANGULAR, SHARED)
     second = np.zeros((1 if form == SHARED else k, d, d) if dense else (k, d))
+    n_products = resp.nnz * (d * d if dense else 4 * d)
+    if 0 < n_products <= min(_PRODUCTS_A_CALL * k, 4 * PIECE_VALUES):
+        _add_moments_together(values, resp, centres, first, second)
+        return weight, first, second
     for j, shares, centred in centred_members(values, resp, centres):
         first[j] += shares @ centred
         if dense:
@@ -105,6 +110,27 @@ def weighted_moments(
         else:
             second[j] += shares @ np.square(centred, out=centred)
     return weight, first, second
+
+
+def _add_moments_together(
+    values: FloatArray, resp: csr_array, centres: FloatArray, first: FloatArray, second: FloatArray
+) -> None:
+    """For many small components, with a few NumPy calls for each feature instead."""
+    lengths = np.diff(resp.indptr)
+    filled = np.flatnonzero(lengths)
+    starts, centred = resp.indptr[filled], centres.T.repeat(lengths, axis=1)
+    np.subtract(rows_at(values, resp.indices).T, centred, out=centred)
+    weighted = centred * resp.data
+    first[filled] = np.add.reduceat(weighted, starts, axis=1).T
+    if second.ndim == 2:
+        second[filled] = np.add.reduceat(weighted * centred, starts, axis=1).T
+    elif len(second) < len(first):
+        products = weighted @ centred.T
+        second[0] = (products + products.T) / 2
+    else:
+        for a, column in enumerate(weighted):
+            sums = np.add.reduceat(centred[: a + 1] * column, starts, axis=1).T
+            second[filled, a, : a + 1] = second[filled, : a + 1, a] = sums
 
 
 def centred_members(

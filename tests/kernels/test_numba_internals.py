@@ -76,7 +76,7 @@ def test_compiler_describes_a_named_tuple_as_numba_does():
 
 
 def test_cache_reads_the_settings_and_a_dispatchers_statistics():
-    assert {"CPU_FEATURES", "CPU_NAME", "ENABLE_AVX"} <= vars(numba.config).keys()
+    assert {"CPU_FEATURES", "CPU_NAME", "ENABLE_AVX", "OPT"} <= vars(numba.config).keys()
     dispatcher = numba.njit(lambda: 0)
     assert {"cache_path", "cache_misses"} <= set(dispatcher.stats._fields)
     assert callable(dispatcher.disable_compile)

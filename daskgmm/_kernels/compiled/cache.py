@@ -37,7 +37,8 @@ def _features() -> str:
 
 FEATURES = _features()
 _PROCESSOR = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-_TARGET = repr((_PROCESSOR, FEATURES, numba.__version__, sys.version)).encode()
+_COMPILER = numba.__version__, int(numba.config.OPT), sys.version
+_TARGET = repr((_PROCESSOR, FEATURES, _COMPILER)).encode()
 
 # Read on import: a process that outlives an upgrade still holds the old code.
 # The folder above holds constants that are compiled into the kernels.
