@@ -23,7 +23,7 @@ _ROUGH_MARGIN = math.log(1e3)
 _NEGLIGIBLE = 1e-10  # of a row: the most that those left out of an exact E-step hold together
 
 _PIECE_VALUES = 2**16  # are centred at a time, so that their copy stays in the cache
-_PRODUCTS_A_CALL = 10_000  # take about as long as the NumPy calls for one component
+_PRODUCTS_A_CALL = 8000  # take about as long as the NumPy calls for one component
 _LEAST_PIECE_ROWS = 512  # fewer would slow the matrix products of wide rows
 
 

@@ -39,9 +39,9 @@ def model():
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical", "VEV", "EEI", "factor"])
-@pytest.mark.parametrize("holes", [False, True])
-def test_scores_follow_from_the_attributes(kind, holes):
-    table = punched(TABLE, 0.1 * holes)
+@pytest.mark.parametrize("missing_values", [False, True])
+def test_scores_follow_from_the_attributes(kind, missing_values):
+    table = punched(TABLE, 0.1 * missing_values)
     model = GaussianMixture(3, covariance_type=kind, missing="marginalize", random_state=0)
     assert adjusted_rand_score(LABELS, model.fit_predict(table)) > 0.9
     joint = log_joint(model, table[:60])
@@ -223,7 +223,7 @@ def test_weights_count_as_rows():
     assert_allclose(weighted.category_proba_["plan"], repeated.category_proba_["plan"], atol=1e-6)
 
 
-def test_a_missing_level_is_a_hole():
+def test_a_missing_level_is_a_missing_value():
     table = TEXT.copy()
     table.loc[:9, "plan"] = None
     table.loc[10, ["plan", "age"]] = "only here", np.nan
@@ -401,7 +401,7 @@ def test_a_single_level_is_called_constant_and_sklearn_has_no_equivalent(model):
         model.to_sklearn()
 
 
-def test_nulls_in_an_arrow_dictionary_are_holes():
+def test_nulls_in_an_arrow_dictionary_are_missing_values():
     table = punched(TABLE, 0.2)
     ours, theirs = (GaussianMixture(missing="marginalize").fit(t) for t in (table, pa.table(table)))
     assert_allclose(theirs.category_proba_["plan"], ours.category_proba_["plan"])

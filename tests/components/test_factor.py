@@ -175,7 +175,7 @@ def test_weights_are_repeats():
     assert_allclose(dense(weighted), dense(repeated), atol=1e-3)
 
 
-def test_holes_are_marginalised_and_filled_as_in_the_dense_model():
+def test_missing_values_are_marginalised_and_filled_as_in_the_dense_model():
     rows = with_holes(X[:300], 0.3)
     rows[0], rows[1] = np.nan, X[1]
     ours = by_hand(analysers(4, 14, 2, apart=0.3))
@@ -187,7 +187,7 @@ def test_holes_are_marginalised_and_filled_as_in_the_dense_model():
     assert_allclose(*scores, atol=1e-8)
 
 
-def test_a_fit_with_holes_is_at_an_optimum():
+def test_a_fit_with_missing_values_is_at_an_optimum():
     rows = with_holes(X[:1200], 0.25)
     model = factor(missing="marginalize", tol=1e-8).fit(rows)
     best = model.score(rows)

@@ -50,7 +50,7 @@ def test_sweep(name, n, d, k, order):
 
 @pytest.mark.parametrize("name", FORMS)
 @given(n=EDGES, d=st.integers(1, 7), k=st.integers(1, 3), share=st.sampled_from([0.05, 0.5]))
-def test_sweep_with_holes(name, n, d, k, share):
+def test_sweep_with_missing_values(name, n, d, k, share):
     rng = np.random.default_rng((n, d, k))
     mixture = Gaussians.random(rng, name, k, d)
     X = with_holes(rng.normal(size=(n, d)), share)

@@ -1,4 +1,4 @@
-"""Synthetic rows and drawn holes."""
+"""Synthetic rows and drawn missing values."""
 
 import dask
 import dask.array as da
@@ -52,18 +52,18 @@ def assert_follows(draws, weights, means, covariances):
 @pytest.mark.parametrize("kind", KINDS)
 def test_draws_follow_the_conditional_distribution(kind):
     model, covariances = by_hand(kind, 3, 5, seed=2)
-    row, holes = model.means_[0] * 1.5, [0, 2, 4]
-    row[holes] = np.nan
+    row, missing = model.means_[0] * 1.5, [0, 2, 4]
+    row[missing] = np.nan
     truth = given_cells(model, covariances, row)
     rows, labels = model.sample(20_000, given={1: row[1], "x3": row[3]}, random_state=0)
     assert (rows[:, [1, 3]] == row[[1, 3]]).all()
-    assert_follows(rows[:, holes], *truth)
+    assert_follows(rows[:, missing], *truth)
     np.testing.assert_allclose(np.bincount(labels, minlength=3) / 20_000, truth[0], atol=0.012)
     X = np.tile(row, (40_000, 1))
     X[1::2] = model.means_[1] * [np.nan, np.nan, 1, np.nan, 1]
     filled = model.impute(X, draw=True, random_state=0)
     assert (filled == X)[~np.isnan(X)].all()
-    assert_follows(filled[::2][:, holes], *truth)
+    assert_follows(filled[::2][:, missing], *truth)
     assert_follows(filled[1::2][:, [0, 1, 3]], *given_cells(model, covariances, X[1]))
 
 
@@ -174,7 +174,7 @@ def test_the_classifier_samples_by_bayes_rule(chunks, tmp_path):
         model.sample(given={"sort": "rare"})
 
 
-def test_drawn_holes_repeat_anywhere_and_differ_between_equal_blocks(client, tmp_path):
+def test_drawn_missing_values_repeat_anywhere_and_differ_between_equal_blocks(client, tmp_path):
     model = GaussianMixture(3, random_state=0).fit(frame()[0])
     same = pd.DataFrame({"a": np.full(60, 4.0), "b": np.nan})
     grid = xr.Dataset({name: (("y", "x"), same[name].to_numpy().reshape(6, 10)) for name in same})
@@ -251,12 +251,12 @@ def test_flags_are_drawn_on_their_levels_and_as_often(flagged, covariance_type, 
     assert abs(rows.member.mean() - 0.6) < 0.05
 
 
-def test_flags_of_classes_and_in_holes(flagged):
+def test_flags_of_classes_and_in_missing_values(flagged):
     classifier = GMMClassifier(random_state=0).fit(flagged, flagged.x > 3.5)
     assert_same_flags(classifier.sample(50_000, as_frame=True)[0], flagged)
-    holes = pd.concat([flagged[["x"]]] * 10).reindex(columns=flagged.columns)
+    missing = pd.concat([flagged[["x"]]] * 10).reindex(columns=flagged.columns)
     model = GaussianMixture(2, random_state=0).fit(flagged)
-    assert_same_flags(model.impute(holes, draw=True), flagged)
+    assert_same_flags(model.impute(missing, draw=True), flagged)
 
 
 def test_flags_that_other_columns_imply(flagged):

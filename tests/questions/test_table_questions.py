@@ -1,4 +1,4 @@
-"""Conditionals and synthetic rows with categories and amounts, against sums and integrals."""
+"""Questions about categories and log-scaled columns, against sums and integrals."""
 
 import dask.dataframe as dd
 import numpy as np
@@ -12,7 +12,7 @@ from daskgmm import BayesianGaussianMixture, GaussianMixture, GMMClassifier, GMM
 from tests.tables import PLANS, customers, punched
 
 TABLE, LABELS = customers()
-HOLES = punched(TABLE[:400], 0.2)
+INCOMPLETE = punched(TABLE[:400], 0.2)
 OPTIONS = {"log_features": ["spend"], "missing": "marginalize", "random_state": 0}
 
 
@@ -23,46 +23,51 @@ def model(request):
 
 def along(model, row, name, values):
     """The log density of one row, with each of some values in a column."""
-    return model.score_samples(HOLES.iloc[[row] * len(values)].assign(**{name: values}))
+    return model.score_samples(INCOMPLETE.iloc[[row] * len(values)].assign(**{name: values}))
 
 
 def test_a_category_given_the_others(model):
-    found = model.predict_column(HOLES.drop(columns="plan"), "plan")
-    expected = softmax([model.score_samples(HOLES.assign(plan=plan)) for plan in PLANS], axis=0).T
+    found = model.predict_column(INCOMPLETE.drop(columns="plan"), "plan")
+    expected = softmax(
+        [model.score_samples(INCOMPLETE.assign(plan=plan)) for plan in PLANS], axis=0
+    ).T
     assert list(found) == ["plan", "plan_proba_basic", "plan_proba_pro", "plan_proba_team"]
     assert_allclose(found.iloc[:, 1:], expected, atol=1e-9)
     assert found.plan.dtype == TABLE.plan.dtype
     assert_array_equal(found.plan, PLANS[expected.argmax(axis=1)])
     with pytest.raises(ValueError, match="no quantiles"):
-        model.predict_column(HOLES, "plan", [0.5])
+        model.predict_column(INCOMPLETE, "plan", [0.5])
 
 
-def test_an_amount_and_a_number_given_the_others(model):
-    amounts = model.predict_column(HOLES, "spend", [0.1, 0.5, 0.9])
-    ages = model.predict_column(HOLES, "age")
+def test_a_log_scaled_column_and_a_number_given_the_others(model):
+    spending = model.predict_column(INCOMPLETE, "spend", [0.1, 0.5, 0.9])
+    ages = model.predict_column(INCOMPLETE, "age")
     logs, step = np.linspace(-2, 13, 6001, retstep=True)
     x, years = np.append(0, np.exp(logs)), np.linspace(0, 70, 1401)
     for row in range(8):
         mass = softmax(along(model, row, "spend", x) + np.append(0, logs + np.log(step)))
         mean, quantiles = mass @ x, x[np.searchsorted(mass.cumsum(), [0.1, 0.5, 0.9])]
-        assert_allclose(amounts.iloc[row, :2], [mean, np.sqrt(mass @ (x - mean) ** 2)], rtol=1e-6)
-        assert_allclose(amounts.iloc[row, 2:], quantiles, rtol=3e-3)
+        assert_allclose(spending.iloc[row, :2], [mean, np.sqrt(mass @ (x - mean) ** 2)], rtol=1e-6)
+        assert_allclose(spending.iloc[row, 2:], quantiles, rtol=3e-3)
         assert_allclose(ages.age_mean[row], softmax(along(model, row, "age", years)) @ years)
 
 
 def test_explanations_agree_with_predictions_and_imputations(model):
-    found = model.explain(dd.from_pandas(HOLES, 3)).compute()
-    filled = model.impute(dd.from_pandas(HOLES, 3)).compute()
-    assert filled.dtypes.equals(HOLES.dtypes)
-    pd.testing.assert_frame_equal(filled.mask(HOLES.isna()), HOLES)
+    found = model.explain(dd.from_pandas(INCOMPLETE, 3)).compute()
+    filled = model.impute(dd.from_pandas(INCOMPLETE, 3)).compute()
+    assert filled.dtypes.equals(INCOMPLETE.dtypes)
+    pd.testing.assert_frame_equal(filled.mask(INCOMPLETE.isna()), INCOMPLETE)
     for name in TABLE:
-        expected, holes = model.predict_column(HOLES, name).iloc[:, 0], HOLES[name].isna()
+        expected, missing = (
+            model.predict_column(INCOMPLETE, name).iloc[:, 0],
+            INCOMPLETE[name].isna(),
+        )
         pd.testing.assert_series_equal(found[f"{name}_expected"], expected, check_names=False)
-        pd.testing.assert_series_equal(filled[name][holes], expected[holes], check_names=False)
-        assert_array_equal(found[f"{name}_surprise"].isna(), holes)
-    proba = model.predict_column(HOLES, "plan").iloc[:, 1:].to_numpy()
-    own = proba[np.arange(len(HOLES)), HOLES.plan.cat.codes]
-    has = HOLES.plan.notna()
+        pd.testing.assert_series_equal(filled[name][missing], expected[missing], check_names=False)
+        assert_array_equal(found[f"{name}_surprise"].isna(), missing)
+    proba = model.predict_column(INCOMPLETE, "plan").iloc[:, 1:].to_numpy()
+    own = proba[np.arange(len(INCOMPLETE)), INCOMPLETE.plan.cat.codes]
+    has = INCOMPLETE.plan.notna()
     assert_allclose(found.plan_surprise[has], np.log(proba.max(axis=1) / own)[has], atol=1e-9)
 
 
@@ -106,7 +111,7 @@ def test_arrays_of_rows_have_the_users_levels(model):
 
 
 @pytest.mark.parametrize("known", [{"plan": "pro", "age": 27.5}, {"spend": 0}, {"spend": 150.0}])
-def test_rows_given_levels_and_amounts(model, known):
+def test_rows_given_levels_and_log_scaled_values(model, known):
     rows, _ = model.sample(30_000, given=known, as_frame=True, random_state=1)
     row = pd.DataFrame({name: [known.get(name, np.nan)] for name in TABLE})
     for name in TABLE:
@@ -130,13 +135,13 @@ def test_impossible_givens(model, known, message):
         model.sample(given=known)
 
 
-def test_drawn_holes_follow_their_rows(model):
+def test_drawn_missing_values_follow_their_rows(model):
     table = TABLE.astype({"plan": object}).assign(plan=None, spend=np.nan)
     filled = model.impute(table, draw=True, random_state=0)
     assert_allclose((filled.plan == PLANS[LABELS]).mean(), 0.8, atol=0.03)
     assert_allclose((filled.spend == 0).groupby(LABELS).mean(), [0.6, 0.3, 0.05], atol=0.06)
-    polars = model.impute(pl.from_pandas(HOLES.astype({"region": float})))
-    assert polars["plan"].to_list() == model.impute(HOLES).plan.tolist()
+    polars = model.impute(pl.from_pandas(INCOMPLETE.astype({"region": float})))
+    assert polars["plan"].to_list() == model.impute(INCOMPLETE).plan.tolist()
 
 
 def test_the_classifier_and_latent_classes_draw_too():
