@@ -43,7 +43,7 @@ def screening():
     incomplete = [np.where(rng.random(X.shape) < share, np.nan, X) for share in (0.001, 0.1)]
     frame = pd.DataFrame(X).add_prefix("pixel ").assign(shade=pd.qcut(X[:, 0], 5, list("abcde")))
     header("Model", "Complete", "0.1% missing", "10% missing", "A category")
-    for kind, k in ("diag", 256), ("full", 64):
+    for kind, k in ("diag", 256), ("full", 64), ("factor", 64):
         make = partial(GaussianMixture, k, covariance_type=kind, random_state=0)
         plain, mixed = make(missing="marginalize").fit(X), make().fit(frame)
         jobs = [partial(plain.predict, rows) for rows in (X, *incomplete)]
