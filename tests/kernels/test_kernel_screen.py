@@ -29,6 +29,7 @@ def screen_forced():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screening, "_LEAST_ROWS", 0)
         patch.setattr(screening, "_LEAST_COST", 0)
+        patch.setattr(screening, "_LEAST_COST_OF_ONE", 0)
         patch.setattr(
             screening.Costs, "limits", lambda *given: real(*given)._replace(most_spent=np.inf)
         )

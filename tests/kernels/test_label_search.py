@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskgmm._kernels.compiled import label_search
+from daskgmm._kernels.compiled import label_search, launch
 from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.sweep import DIAGONAL, ISOTROPIC
 from daskgmm._types import Rows
@@ -30,6 +30,8 @@ def share_searched(log_weights, means, sds, X, **settings):
     kernel = Kernel(DIAGONAL if sds.shape[1] > 1 else ISOTROPIC, constants, means, 1 / sds)
     real, left = label_search.LabelSearch.label, [np.arange(len(X))]
     with pytest.MonkeyPatch.context() as patch:
+        if settings:
+            patch.setattr(launch, "_LEAST_SPREAD", 0)
         for name, value in settings.items():
             patch.setattr(label_search, name, value)
         patch.setattr(
@@ -40,7 +42,7 @@ def share_searched(log_weights, means, sds, X, **settings):
     return 1 - len(left[-1]) / len(X)
 
 
-FORCED = {"LEAST_COMPONENTS": 1, "LEAST_ROWS": 1, "_LEAST_SPREAD": 0}
+FORCED = {"LEAST_COMPONENTS": 1, "LEAST_ROWS": 1}
 
 
 @given(

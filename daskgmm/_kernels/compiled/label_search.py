@@ -76,7 +76,6 @@ LEAST_FEATURES = 16  # with fewer, an ordinary sweep's bounds are as cheap
 LEAST_ROWS = 2048  # with fewer, the rows of a vector are too far apart
 
 _MOST_ROWS = 2**pairs.ROW_BITS  # that are sorted together
-_LEAST_SPREAD = 0.5  # the share of the means' scatter that the first few sums must hold
 _RECENT = 32  # rows whose labels set the next vector's floors
 _MORE_SUMS = 16
 _TOGETHER = 32  # components: more keep the processor busy, and fewer raise the floors sooner
@@ -103,17 +102,13 @@ class LabelSearch(NamedTuple):
     shifts: Singles2
 
     @classmethod
-    def of(cls, components: Components, d: int) -> LabelSearch | None:
-        """None unless a few sums of features tell the components apart."""
+    def of(cls, components: Components, d: int) -> LabelSearch:
         frame = frame_of(components.means, components.scales, d)
-        (origin, units), k, m = frame[:, :d], len(components.means), PANEL
+        (origin, units), k = frame[:, :d], len(components.means)
         with np.errstate(all="ignore"):  # a component beyond float32 gets an infinite ceiling
             means = (components.means[:, :d] - origin) * units
-            sums = np.add.reduceat(means, np.arange(m) * d // m, axis=1)
-            if not sums.var(axis=0).sum() * m / d >= _LEAST_SPREAD * means.var(axis=0).sum():
-                return None
             variances = (units / components.scales[:, :d]) ** 2
-            kinds = (m, ETA), (_MORE_SUMS, ETA), (d, _FINE_ETA)
+            kinds = (PANEL, ETA), (_MORE_SUMS, ETA), (d, _FINE_ETA)
             first, second, whole = (Head.of(components, means, variances, *kind) for kind in kinds)
         columns = singles(first.table.shape[1], k + -k % SINGLE_WIDTH)
         columns[:, :k] = first.table.T

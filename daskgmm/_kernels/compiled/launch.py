@@ -35,6 +35,8 @@ from daskgmm._types import BoolArray, FloatArray
 
 _NO_MATRIX, _NO_PANELS = np.empty((0, 0)), np.empty((0, 0, 0, PANEL))
 _MOST_COPIED = 2**14  # values; larger matrices are made symmetric in place, which takes more calls
+_SOME_MEANS = 32  # are enough to tell along which directions all of them spread
+_LEAST_SPREAD = 0.5  # the share of their scatter that a few sums must hold
 
 _MODELS = TriangularPairs, DiagonalPairs, DensePairs, IndependentPairs
 SCREENED_SWEEPS = {model: sweep_of(model) for model in _MODELS}
@@ -76,19 +78,33 @@ class Sweeper(BaseSweeper):
 
     @cached_property
     def _search(self) -> label_search.LabelSearch | None:
-        suits = not self.dense and self.d >= label_search.LEAST_FEATURES
+        suits = not self.dense and self.d >= label_search.LEAST_FEATURES and self._differ_in_sums()
         return label_search.LabelSearch.of(self.components, self.d) if suits else None
+
+    def _differ_in_sums(self) -> bool:
+        """Whether a few sums of neighbouring features hold most of the means' scatter."""
+        some = np.s_[:: self.k // _SOME_MEANS + 1]
+        means, scales = self.components.means[some], self.components.scales[some]
+        with np.errstate(all="ignore"):
+            gaps = ((means - means.mean(axis=0)) * scales.min(axis=0))[:, : self.d]
+            sums = np.add.reduceat(gaps, np.arange(PANEL) * self.d // PANEL, axis=1)
+            return bool(np.vdot(sums, sums) * PANEL / self.d >= _LEAST_SPREAD * np.vdot(gaps, gaps))
 
     def _sweep_in_order(self, job: Job, rough: bool) -> None:
         """The screen takes the leading rows while it pays, and a plain sweep takes the rest."""
         n, k, d, sums = len(job), self.k, self.d, job.sums
         rough = rough and job.lookup is NO_LOOKUP  # the sweeps in float32 take no terms
         costs = partial(screening.Costs, self.form, k, d, n, len(sums.weight) > 0)
-        done, rounded = self._sweep_screened(job, costs(rough).attempts(), self._model), None
+        done, rounded = (
+            self._sweep_screened(job, costs(rough).attempts(self._differ_in_sums), self._model),
+            None,
+        )
         if rough and done < n:
             rounded = in_float32(self.components, n - done, d, job.weights)
             if rounded is None and not done:  # against float64, the screen may pay after all
-                done = self._sweep_screened(job, costs(False).attempts(), self._model)
+                done = self._sweep_screened(
+                    job, costs(False).attempts(self._differ_in_sums), self._model
+                )
         if done == n:
             return
         if rounded is None:

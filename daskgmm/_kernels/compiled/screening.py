@@ -7,7 +7,7 @@ and an error in them costs only time.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -27,6 +27,8 @@ NO_LIMITS = Limits(1.0, math.inf, math.inf)
 # Smaller jobs would feel the preparation and the trial batch, should these prove wasted.
 _LEAST_ROWS = 400
 _LEAST_COST = 3e7
+# A smaller job still gets one attempt, with a few sums, if the means promise that it will pay.
+_LEAST_COST_OF_ONE = 1e7
 _SURE_GAIN = 0.85  # of the plain sweep's cost: nearer to it, errors in the costs would decide
 FEW = 2.0  # pairs a row that the screen must be able to afford, to be worth a trial
 _RUN_SHARE = 8  # a typical run has this many times a component's own share of the rows
@@ -67,17 +69,17 @@ class Costs:
         self.kept = exact + (pair_scatter if moments else 0)
         self.by_row = 8 * d + 300  # for its copy, and the bookkeeping
 
-    def attempts(self) -> Iterator[Attempt]:
+    def attempts(self, differ_in_sums: Callable[[], bool]) -> Iterator[Attempt]:
         """Longer and longer heads, to be tried in turn."""
-        too_small = self.n < _LEAST_ROWS or self.n * self.plain < _LEAST_COST
-        if too_small or self.form == SHARED or not self.d:
+        d, triangular, cost = self.d, self.form == TRIANGULAR, self.n * self.plain
+        if self.n < _LEAST_ROWS or cost < _LEAST_COST_OF_ONE or self.form == SHARED or not d:
             return
-        d, triangular = self.d, self.form == TRIANGULAR
         enough = max(_ENOUGH_FEATURES, d / 4) if triangular else _ENOUGH_SUMS
         head = whole_panels(min(d * _HEAD, enough))
-        if not triangular and head == _ENOUGH_SUMS:
+        ample = cost >= _LEAST_COST
+        if not triangular and head == _ENOUGH_SUMS and (ample or differ_in_sums()):
             yield (_FEW_SUMS, head), self.limits(_FEW_SUMS, head)
-        while True:
+        while ample:
             longer = min(whole_panels(head * _GROWTH), whole_panels(d))
             yield (head,) if triangular else (min(head, d), 0), self.limits(head, longer)
             if head >= d:
