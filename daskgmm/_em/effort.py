@@ -25,6 +25,8 @@ _CHEAP_FITS = 4  # so many classes or columns may each spend that; more share it
 _TINY_STEPS = 120  # a table is tiny if this many steps on it are cheap
 AMPLE_WORK = 3e10  # about a second, which any stage on the driver may take
 STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many passes
+# A gain below this share of a fit's own sampling noise is negligible, since it helps no new row.
+_NOISE_SHARE = 0.03
 _MOST_SLICES = 8  # that an E-step on the driver is cut into, for threads to share
 _SLIGHT_OVERFIT = 8.0  # log-likelihood; charging small clusters for less would lose real ones
 
@@ -102,6 +104,10 @@ class Effort:
     def noise(self, n_rows: float) -> float:
         """The log-likelihood per row that a fit of so many rows gains by chance: p / 2n."""
         return self._n_parameters / (2 * n_rows)
+
+    def negligible(self, n_rows: float) -> float:
+        """A gain in log-likelihood per row that is not worth more steps on so many rows."""
+        return _NOISE_SHARE * self.noise(n_rows)
 
     def overfit(self, rows: FloatArray) -> FloatArray:
         """The log-likelihood that clusters of so few rows gain by chance, beyond `noise`.

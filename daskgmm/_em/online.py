@@ -30,6 +30,7 @@ from daskgmm._model import codec
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.values import ModelStatistics
+from daskgmm._summaries.column_types import FINE
 from daskgmm._summaries.queries import QueryBatch, Selection
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary, summarize
@@ -39,7 +40,6 @@ from daskgmm._types import NO_CLASS, FloatArray
 _FEWEST_ROWS = 10  # fewer unusual rows are outliers, and not a new cluster
 _UNUSUAL = 0.02  # a row is unusual if at most this share of any cluster's own rows score so low
 _FALLING = 0.97  # a variance bound is being let go if one batch takes it below this share of itself
-_SHAPING = 0.1  # it may have shaped a cluster while it is at least this share of the cluster's sd
 _ALIKE = 0.3  # a batch looks like the stream if its means and sds are within this many sds
 
 NewStart: TypeAlias = Callable[[DataSummary], Start]
@@ -109,7 +109,7 @@ def _has_outgrown_its_bound(mixture: Mixture, model: Model, batch: DataSummary) 
         return False
     means, weights, columns = mixture.means, mixture.weights, batch.numeric.columns
     old, new = before.resolution_at(means), after.resolution_at(means)
-    if not ((new < _FALLING * old) & (old > _SHAPING * np.sqrt(mixture.variances))).any():
+    if not ((new < _FALLING * old) & (old > FINE * np.sqrt(mixture.variances))).any():
         return False
     mean = weights @ means
     variance = weights @ (mixture.variances + (means - mean) ** 2)

@@ -26,8 +26,6 @@ SINGULAR = (
     "components. If a column has a huge fill value, such as 1e20, make that NaN."
 )
 
-# `tol="auto"` is this share of the fit's own sampling noise, since finer digits help no new row.
-_NOISE_SHARE = 0.03
 # Each further scan must promise this many times as much, since EM never quite stops on real data.
 _PASS_MARKUP = 4.0
 # A step that the sample predicted removes nearly all of the gap to the optimum. So if it gained
@@ -84,8 +82,8 @@ class Run:
             return self.spec.tol
         if not self.spec.accelerate:
             return FINE_TOL  # without momentum, a small gain may be far from the optimum
-        noise = self.effort.noise(self.summary.counted_rows)
-        return _NOISE_SHARE * noise * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
+        negligible = self.effort.negligible(self.summary.counted_rows)
+        return negligible * _PASS_MARKUP ** max(len(self.lower_bounds) - 2, 0)
 
     @_may_fail
     def initialize(self) -> None:
@@ -103,7 +101,8 @@ class Run:
             return
         self.mixture = self.start.improve(self.m_step, self.mixture)
         if self.spec.accelerate and self.mixture.k > 1 and not self.start.adequate:
-            self.mixture = stepwise(self.effort, self.summary, self.mixture, self.spec.seed)
+            n_rows = max(self.start.n_rows, self.effort.batch_rows)
+            self.mixture = stepwise(self.effort, self.summary, self.mixture, n_rows, self.spec.seed)
         if self.start.seeks_far_rows:
             self.mixture = self._with_far_groups(self._seen, self.mixture)
         self.mixture = self._converged_on(self._seen, self.mixture)
@@ -233,7 +232,7 @@ class Run:
         tol = self._inner_tol
         if not self.summary.complete:
             # Beyond its own sampling noise, the sample shows nothing about the optimum.
-            tol = max(tol, _NOISE_SHARE * self.effort.noise(len(seen)) / 10)
+            tol = max(tol, self.effort.negligible(len(seen)) / 10)
         start = evaluate(self.m_step, seen, mixture, self._rough)
         return Ascent(start, tol, self._steps(_FIRST_PASSES))
 

@@ -21,6 +21,7 @@ class Start(ABC):
     given = False  # by the user; the first scan then scores it as it is, and its order is kept
     seeks_far_rows = False  # whether components may be moved to rows that none explains
     adequate = False  # whether a test has shown that its mixture already describes the rows
+    n_rows = 0  # in the last batch that it has improved its mixture on
 
     @abstractmethod
     def initialize(self, m_step: MStep) -> Mixture:

@@ -19,17 +19,21 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.summary import DataSummary
 
 BATCH_GROWTH = 1.1  # in each step; slower growth takes more steps, and ends slightly likelier
-_LARGEST_BATCH = 0.6  # as a share of the sample; larger batches overlap too much to be fresh
 _MOMENTUM = 0.5  # the share of each step that the next one repeats; more would amplify the noise
 
 
-def stepwise(effort: Effort, summary: DataSummary, mixture: Mixture, seed: int) -> Mixture:
-    """It works by maximum likelihood, whichever M-step the run follows later."""
-    size = n_rows = float(effort.batch_rows)
+def stepwise(
+    effort: Effort, summary: DataSummary, mixture: Mixture, n_rows: float, seed: int
+) -> Mixture:
+    """From a mixture that was fitted to `n_rows`. A smaller batch would undo what it has learnt.
+
+    It works by maximum likelihood, whichever M-step the run follows later.
+    """
+    size = n_rows * BATCH_GROWTH
     m_step, rng = MStep(effort.model), np.random.default_rng((seed, 1))
     earlier: Any = None  # what the last two M-steps took, for a weight of 1
     latest: Any = None
-    while size < _LARGEST_BATCH * len(summary.sample):
+    while size < len(summary.sample) / 2:  # larger batches overlap too much to be fresh
         batch = summary.batch(int(size), rng)
         new = EStep(_with_fair_weights(mixture, n_rows), rough=True).on(batch).statistics
         pushed = new + (latest - earlier) * (_MOMENTUM * batch.weight) if earlier else new

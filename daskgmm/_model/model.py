@@ -19,11 +19,10 @@ import numpy as np
 from daskgmm._components.component import ColumnMoments, Component, Cost, Responsibilities
 from daskgmm._components.conditional import Conditional
 from daskgmm._components.prior import Prior
+from daskgmm._components.statistics import DegenerateError
 from daskgmm._encoding.encoding import POSITIVE, Encoding
 from daskgmm._model.values import ModelParameters, ModelStatistics
 from daskgmm._types import NOISE, ROUNDING, BoolArray, FloatArray, IntArray
-
-_STEEPEST_FALL = 0.1  # the noise keeps this much of its share in a step, despite any momentum
 
 
 class Background(NamedTuple):
@@ -119,9 +118,11 @@ class Model:
         parameters = tuple(each.maximize(own, prior, before) for each, own, before in triples)
         if self.background is None:
             return ModelParameters(parameters)
-        noise = before = previous.noise if previous else 0.0
+        noise = previous.noise if previous else 0.0
         if statistics.noise is not None:
-            noise = max(statistics.noise.sum() / statistics.total, _STEEPEST_FALL * before)
+            noise = statistics.noise.sum() / statistics.total
+        if noise < 0:  # momentum has overshot
+            raise DegenerateError
         return ModelParameters(parameters, bounded_noise(noise))
 
     def completed(self, statistics: ModelStatistics) -> list[Any]:

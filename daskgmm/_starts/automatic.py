@@ -91,7 +91,8 @@ class Automatic(Start):
             steps = TRIAL_STEPS if self.adequate else LONG_TRIAL_STEPS
         is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS and not self.adequate
         rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
-        return rounds.improved(mixture, effort.batch_rows)
+        mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
+        return mixture
 
     def persevere(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Further rounds on the whole sample, in which each challenger may converge."""
@@ -99,7 +100,7 @@ class Automatic(Start):
         if self.k == 1 or self.adequate or self._is_thin(effort) or not effort.can_merge:
             return mixture
         rounds = Rounds(effort, self.partitioner, ROUND_STEPS, _LONG_PATIENCE)
-        return rounds.improved(mixture, len(self.partitioner.summary.sample))
+        return rounds.improved(mixture, len(self.partitioner.summary.sample))[0]
 
     def release(self) -> None:
         self.partitioner.release()

@@ -18,7 +18,6 @@ from daskgmm._starts.kmeans import nearest, one_hot, seed_rows
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._types import FloatArray
 
-_KMEANS_STEPS = 300  # as in scikit-learn
 FIRST_NOISE = 0.1  # the share of the rows that a background begins with
 
 
@@ -49,7 +48,8 @@ class Classic(Start):
         k, partitioner = self.k, self.partitioner
         batch, rng = partitioner.batch, partitioner.rng(self.method)
         if self.method == "kmeans":
-            return partitioner.mixture(m_step, partitioner.kmeans("raw", k, _KMEANS_STEPS), k)
+            labels = partitioner.kmeans("raw", k, max_steps=len(batch))  # until no row moves
+            return partitioner.mixture(m_step, labels, k)
         if self.method == "random":
             resp = rng.random((k, len(batch)))
             return m_step.update_from(

@@ -18,7 +18,6 @@ from daskgmm._types import BoolArray, FloatArray, IntArray
 
 _PROBES = 96  # small cells, whose rows are compared with what the mixture expects there
 _NEW_CLUSTERS = 4  # at most, from the best of those cells
-_SETTLING_STEPS = 2  # of EM, before the larger mixture is merged again
 
 
 def grown(
@@ -32,7 +31,7 @@ def grown(
     model, k, density = m_step.model, mixture.k, mixture.density
     resp, values = SparseResponsibilities.of(density, batch), density.impute(batch.rows)
     points = partitioner.view("raw" if shares_one_unit(model) else "scaled", values)
-    side = _beyond_mean(points[resp.rows], resp, k, rng)
+    side = _beyond_mean(points.take(resp.rows, axis=0), resp, k, rng)
     groups = 2 * resp.clusters + side
     if k <= _PROBES // 4:  # more clusters are about as fine as the probes
         new = _unexpected_cells(m_step, batch, values, points, resp.scores, rng)[resp.rows]
@@ -43,9 +42,7 @@ def grown(
     shape = int(filled.sum()), len(batch)
     matrix = responsibility_matrix((np.cumsum(filled) - 1)[groups], resp.rows, resp.weights, shape)
     larger = m_step.update_from(batch.values, matrix, values)
-    return plain_steps(
-        m_step, batch, larger.with_noise(model, mixture.parameters.noise), _SETTLING_STEPS
-    )
+    return plain_steps(m_step, batch, larger.with_noise(model, mixture.parameters.noise), 1)
 
 
 def _beyond_mean(
@@ -54,12 +51,17 @@ def _beyond_mean(
     """Which side of its cluster's mean each point lies on, along about the longest axis."""
     by_cluster, tiny = one_hot(resp.clusters, k, resp.weights), np.finfo(float).tiny
     sizes = np.bincount(resp.clusters, resp.weights, k)[:, None]
-    points -= (by_cluster @ points / (sizes + tiny))[resp.clusters]
-    axes = rng.standard_normal((k, points.shape[1]))
+    points -= (by_cluster @ points / (sizes + tiny)).take(resp.clusters, axis=0)
+
+    def along(axes: FloatArray) -> FloatArray:
+        return np.einsum("nd,nd->n", points, axes.take(resp.clusters, axis=0))
+
+    places = along(rng.standard_normal((k, points.shape[1])))
     for _ in range(POWER_STEPS):
-        axes = by_cluster @ (points * np.einsum("nd,nd->n", points, axes[resp.clusters])[:, None])
-        axes /= abs(axes).max(axis=1, keepdims=True) + tiny
-    return np.einsum("nd,nd->n", points, axes[resp.clusters]) > 0
+        by_cluster.data = (resp.weights * places)[by_cluster.indices]
+        axes = by_cluster @ points
+        places = along(axes / (abs(axes).max(axis=1, keepdims=True) + tiny))
+    return places > 0
 
 
 def _unexpected_cells(

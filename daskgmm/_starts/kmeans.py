@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.spatial.distance import cdist
 
 from daskgmm._components.component import Responsibilities
 from daskgmm._em.e_step import responsibility_matrix
@@ -59,9 +58,11 @@ def _first_lowest(costs: list[float]) -> int:
 
 
 def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
-    """Each point's nearest centre."""
+    """Each point's nearest centre. As for seeds, the points must be centred."""
     if len(points) * len(centres) <= PIECE_VALUES:  # not worth compiling a kernel for
-        return cdist(points, centres, "sqeuclidean").argmin(axis=1)
+        closeness = points @ centres.T
+        closeness -= np.einsum("kd,kd->k", centres, centres) / 2
+        return closeness.argmax(axis=1)
     kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
     return kernel.labels(Rows(points))
 

@@ -23,9 +23,6 @@ from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.sample import SOME_ROWS, Sample
 from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
 
-_CLEAR_OF_NOISE = 1.2  # an axis is kept if its sd is this many times the noise's, beyond chance
-_RIDGE = 1e-3  # added to the small mixture's variances
-
 
 class PrincipalAxes:
     """The rows on the axes that stand out from noise, each scaled to the width of its modes."""
@@ -38,7 +35,7 @@ class PrincipalAxes:
         least = axes**2 @ steps**2 + CONSTANT_VARIANCE
         variances = (sds * mode_shares(scores[:: n // SOME_ROWS + 1])) ** 2 + least
         self.rows = Sample(scores / np.sqrt(variances), rows.weights, rows.counts)
-        tied, prior = ModelType("tied").component(len(sds)), Prior(_RIDGE + least / 4 / variances)
+        tied, prior = ModelType("tied").component(len(sds)), Prior(least / 4 / variances)
         self.model = Model((tied,), prior=prior)
 
     def partition(self, k: int, small: bool | None, rng: np.random.Generator) -> IntArray:
@@ -75,5 +72,6 @@ def _clear_axes(
     kept = len(sds)
     if d > MOST_AXES:
         noise = (sum(np.vdot(x * w, x) for x, w in parts()) - sds @ sds) / (d - kept)
-        kept = max((sds**2 > noise * (_CLEAR_OF_NOISE + np.sqrt(d / n)) ** 2).sum(), 1)
+        # Noise alone gives no axis more than this (Marchenko and Pastur, 1967).
+        kept = max((sds**2 > noise * (1 + np.sqrt(d / n)) ** 2).sum(), 1)
     return scores @ turn[:kept].T, sds[:kept], turn[:kept] @ basis.T

@@ -21,8 +21,7 @@ from daskgmm._starts.growth import grown
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.sample import Sample
 
-_CLEAR_GAIN = 0.03  # a round succeeds if it gains this share of the batch's sampling noise
-_MARKUP = 1.5  # after a success it must gain so many times more, since real data always can
+_MARKUP = 1.5  # after a success a round must gain so many times more, as real data always can
 _DECISIVE_ROWS = 200  # for each cluster; with fewer, a round may fail for lack of a small one's
 
 
@@ -33,12 +32,12 @@ class Rounds:
     steps: int  # of EM, before a mixture and its rearrangement are compared
     patience: int  # so many rounds may fail in a row, since the cuts and the probes are random
 
-    def improved(self, mixture: Mixture, size: float) -> Mixture:
-        """The first batch has about `size` rows."""
+    def improved(self, mixture: Mixture, size: float) -> tuple[Mixture, int]:
+        """The best mixture, and the size of its last batch. The first has about `size` rows."""
         effort, summary = self.effort, self.partitioner.summary
         allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * effort.k
         rng = self.partitioner.rng("rounds", effort.k, self.patience)
-        previous, failures, share = None, 0, _CLEAR_GAIN
+        previous, failures, markup = None, 0, 1.0
         while failures < self.patience:
             batch = summary.batch(int(size), rng)
             if (allowance := allowance - ROUND_STEPS * effort.step_work(len(batch))) < 0:
@@ -49,14 +48,14 @@ class Rounds:
             gain = new.objective - best.objective
             best = new if gain > TRIAL_TOL else best
             mixture = best.mixture
-            clear = max(share * effort.noise(batch.weight / summary.row_weight), TRIAL_TOL)
+            clear = max(markup * effort.negligible(batch.weight / summary.row_weight), TRIAL_TOL)
             if gain > clear:
-                size, share, failures = size * BATCH_GROWTH, share * _MARKUP, 0
+                size, markup, failures = size * BATCH_GROWTH, markup * _MARKUP, 0
             elif size < enough and len(batch) < len(summary.sample):
-                size, share = enough, share * _MARKUP
+                size, markup = enough, markup * _MARKUP
             else:
                 failures += 1
-        return mixture
+        return mixture, len(previous or ())
 
     def _rearranged(self, batch: Sample, best: Trial, rng: np.random.Generator) -> Trial:
         m_step = MStep(self.effort.model)

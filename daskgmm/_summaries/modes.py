@@ -11,12 +11,8 @@ import numpy as np
 from daskgmm._summaries.column_types import FEW_LEVELS
 from daskgmm._types import FloatArray
 
-_WINDOWS = 200
-_LEAST_WINDOW = 8  # the width of a window with fewer rows is too much a matter of chance
-_LONG_WINDOW = 4  # windows with this many times the rows are tried too, to see shallow valleys
 _PEAK = 1.4  # a window is in a mode if it exceeds the median width by fewer standard errors
 _VALLEY = 7.0  # and in a valley if it exceeds it by more
-_SEVERAL = 0.6  # a mode with a larger share is the only one, and the gaps in its tails are chance
 
 
 def mode_shares(values: FloatArray) -> FloatArray:
@@ -30,15 +26,10 @@ def _mode_share(column: FloatArray) -> float:
         return 1.0
     # Interpolating spreads rounded values over their step. A heap counts as any common value.
     ranks = np.cumsum(np.minimum(counts, np.sort(counts)[len(counts) * 9 // 10]))
-    window = max(ranks[-1] // _WINDOWS, _LEAST_WINDOW)
-    edges = np.interp(np.arange(ranks[0], ranks[-1], window), ranks, levels)
-    share = min(_share(edges, window), _share(edges[::_LONG_WINDOW], window * _LONG_WINDOW))
-    return share if share < _SEVERAL else 1.0
-
-
-def _share(edges: FloatArray, window: int) -> float:
-    widths = edges[1:] - edges[:-1]
-    if len(widths) < 3 or not (typical := np.sort(widths)[len(widths) // 2]):
+    # Longer windows would span several modes, and the widths of shorter ones vary by chance.
+    window = ranks[-1] ** 0.5 / 2
+    widths = np.diff(np.interp(np.arange(ranks[0], ranks[-1], window), ranks, levels))
+    if not (typical := np.sort(widths)[len(widths) // 2]):
         return 1.0
     excess = (widths / typical - 1) * window**0.5
     sizes = np.bincount(np.cumsum(excess > _VALLEY)[excess < _PEAK])

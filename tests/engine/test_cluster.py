@@ -149,7 +149,7 @@ def test_long_work_on_the_sample_goes_to_the_workers(client, monkeypatch, model)
     expected = model.fit(table, "kind").transform(TABLE)
     assert here
     here.clear()
-    monkeypatch.setattr(preparing, "_WORTH_SENDING", 0)
+    monkeypatch.setattr(preparing, "AMPLE_WORK", 0)
     found = model.fit(table, "kind").transform(TABLE)
     assert not here
     pd.testing.assert_frame_equal(found, expected, check_exact=True)
