@@ -15,14 +15,12 @@ from daskgmm._anomaly.scores import Guarded
 from daskgmm._summaries.ranks import Ranks
 from daskgmm._summaries.sample import MANY_ROWS
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FloatArray
+from daskgmm._types import ROUNDING, FloatArray
 
 # With fewer folds, the refitted mixtures would be clearly worse than those of all rows.
 _FOLDS = 5
 # On the scale of arcsinh(score), the lower tail is about exponential with this scale.
 _TAIL_SCALE = 0.15
-# A cut lies this far from a row's score, relatively, so that rounding cannot change its flag.
-_MARGIN = 1e-6
 
 
 def cut_for_new_rows(ensemble: FittedEnsemble, cut: float, share: float) -> float:
@@ -46,7 +44,7 @@ def cut_for_new_rows(ensemble: FittedEnsemble, cut: float, share: float) -> floa
         return cut
     lowered = conformal_cut(scores, counts, wanted)
     # A user who asks for some outliers expects at least the most unusual fitted row.
-    above_lowest = fitted.min() + _MARGIN * (1 + abs(fitted.min()))
+    above_lowest = fitted.min() + ROUNDING * (1 + abs(fitted.min()))
     return min(cut, max(lowered, above_lowest) if holds(above_lowest) else lowered)
 
 

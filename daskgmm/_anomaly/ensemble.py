@@ -21,7 +21,7 @@ from daskgmm._anomaly.fitting import Batch, Fit
 from daskgmm._anomaly.scores import UNEQUAL, Formula, MeanScore, Score, lightest, quantile
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import Candidate, FitResult, Start
-from daskgmm._em.trials import TRIAL_STEPS
+from daskgmm._em.trials import LONG_TRIAL_STEPS, TRIAL_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
@@ -39,15 +39,10 @@ _FINE_DISTANCE_SIZES = 128, 256
 # A mixture gets fewer components unless each has this many rows for each one that it needs.
 ROWS_A_COMPONENT = 5
 
-# The share of each column's variance that is added to every component's. For distances, less would
+# The share of each column's variance that is added to every component's, for distances. Less would
 # accept a long, thin tail, and more would hide a small cluster.
 _DISTANCE_BLUR = 0.2
-# For shapes, it only keeps the covariance of a few rows invertible.
-_SHAPE_BLUR = 1e-4
 
-# A coarse mixture needs this many steps of EM to give a group of anomalies a component. A fine
-# one ranks rows after those of a trial, which also let any mixture forget rows that are left out.
-COARSE_STEPS = 12
 # At most this share of the rows are isolated, or lie in components of a few far rows.
 ISOLATED_SHARE = 0.03
 # With p parameters fitted to n rows, a new row's log density is lower than a fitted one's by p/n
@@ -138,13 +133,14 @@ class Ensemble:
 
         # With no bound on variances but the blur, distances are those between standardised rows.
         distances = partial(_View, "diag", 0.0, _DISTANCE_BLUR)
-        shapes = partial(_View, self.covariance_type, "auto", _SHAPE_BLUR)
+        shapes = partial(_View, self.covariance_type, "auto", 0.0)
         fine = shapes([limited(MOST_COMPONENTS, summary.d + 1)], TRIAL_STEPS)
         if self.novelty:
             sizes = list(map(limited, _FINE_DISTANCE_SIZES))
             return [distances(sizes, TRIAL_STEPS), fine], []
         sizes = list(map(limited, _COARSE_SIZES))
-        coarse = [distances(sizes, COARSE_STEPS), shapes(sizes, COARSE_STEPS)]
+        # A coarse mixture needs more steps, to give a group of anomalies a component.
+        coarse = [distances(sizes, LONG_TRIAL_STEPS), shapes(sizes, LONG_TRIAL_STEPS)]
         return coarse, [fine] if max(fine.sizes) > max(sizes) else []
 
     def _formula(self, fits: Sequence[Fit], blended: Sequence[_View], rows: Rows) -> Formula:

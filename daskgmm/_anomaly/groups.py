@@ -12,13 +12,14 @@ from functools import cached_property
 
 import numpy as np
 
-from daskgmm._anomaly.ensemble import COARSE_STEPS, MOST_COMPONENTS, ROWS_A_COMPONENT, Ensemble
+from daskgmm._anomaly.ensemble import MOST_COMPONENTS, ROWS_A_COMPONENT, Ensemble
 from daskgmm._anomaly.fitting import Batch, Specs
 from daskgmm._anomaly.scores import UNEQUAL, lightest, quantile
 from daskgmm._em.e_step import EStep
 from daskgmm._em.m_step import MStep
 from daskgmm._em.selection import criteria
 from daskgmm._em.spec import Candidate, FitResult, Start
+from daskgmm._em.trials import PATIENCE, ROUND_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
@@ -32,8 +33,6 @@ from daskgmm._types import BoolArray, FloatArray
 _GUESSED_SHARES = 0.1, 0.25, 0.5, 0.75, 0.95
 # A group stands apart if its rows belong to it with this mean probability.
 _DISTINCT = 0.9
-# The search by BIC goes this many components beyond the best so far, since BIC may rise and fall.
-_PATIENCE = 3
 
 
 @dataclass
@@ -150,7 +149,8 @@ class GroupSearch:
         most = self.batch.summary.count_distinct(MOST_COMPONENTS)
         found: list[FitResult] = []
         best_k = 1
-        while sizes := range(len(found) + 1, min(best_k + _PATIENCE, most) + 1):
+        # BIC may rise and fall, so the search goes a little beyond the best size so far.
+        while sizes := range(len(found) + 1, min(best_k + PATIENCE, most) + 1):
             found += self._fit(map(self._first_mixture, sizes))
             best_k = min(found, key=_bic).mixture.k
         return found[best_k - 1].mixture
@@ -168,7 +168,7 @@ class GroupSearch:
 
     def _fit(self, starts: Iterable[Mixture]) -> list[FitResult]:
         runs = (Candidate(MStep(each.model), Given(each)) for each in starts)
-        return self.batch.fit([self.batch.spec(run, COARSE_STEPS) for run in runs])
+        return self.batch.fit([self.batch.spec(run, ROUND_STEPS) for run in runs])
 
     def _beside(self, group: BoolArray, k: int) -> Start:
         """One component on the group, and the others on k-means clusters of the remaining rows."""

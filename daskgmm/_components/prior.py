@@ -18,11 +18,10 @@ from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.sample import FEWEST_ROWS
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FloatArray, checked
+from daskgmm._types import ROUNDING, FloatArray, checked
 
-# Each variance grows by this share of itself, which keeps nearly collinear columns invertible.
-OWN_SHARE = 1e-9
-# And by this share of the column's squared scale, which keeps a cluster of equal rows finite.
+# Each variance grows by its own rounding error, which keeps nearly collinear columns invertible.
+# It also grows by this share of the column's squared scale, which keeps equal rows finite.
 _SCALE_SHARE = 1e-12
 CONSTANT_VARIANCE = 1e-6  # what every cluster gets in a constant column, which has no scale
 
@@ -126,7 +125,7 @@ class Prior:
         evidence = np.where(flat & (rows < few), np.minimum(rows, 1), rows)[:, None]
         if self.observed is not None and conditional.shape == self.observed.shape:
             # A column's regression on the others uses up one of its rows for each of them.
-            sparse = self.observed < (1 - OWN_SHARE) * (rows * self.row_weight)[:, None]
+            sparse = self.observed < (1 - ROUNDING) * (rows * self.row_weight)[:, None]
             spare = np.maximum(self.observed / self.row_weight - means.shape[1], 0)
             evidence = np.where(sparse, np.minimum(spare, evidence), evidence)
         borrowed = borrowed_share(evidence) * np.ones(conditional.shape)
@@ -140,7 +139,7 @@ class Prior:
         if self.types is None:
             return np.full_like(variances, 2 * self.ridge)
         # A cluster on one level of a count has not collapsed, but one on a rounded measurement has.
-        return 100 * OWN_SHARE * variances + 2 * self.ridge + 1.001 * self.types.rounding**2 / 4
+        return 100 * ROUNDING * variances + 2 * self.ridge + 1.001 * self.types.rounding**2 / 4
 
     def after(self, batch: DataSummary, means: FloatArray, share: float) -> Prior:
         """For a stream whose newest batch has this share of all the weight that it remembers.

@@ -21,7 +21,6 @@ from daskgmm._types import PIECE_VALUES, FloatArray
 _CALL_WORK = 3e6  # what Python's overhead adds to each step
 _SOFTMAX_WORK = 16  # for each row and cluster
 _CHEAP_WORK = 5e8  # a few hundredths of a second, which a fit may spend on what rarely gains
-_CHEAP_FITS = 4  # so many classes or columns may each spend that; more share it
 _TINY_STEPS = 120  # a table is tiny if this many steps on it are cheap
 AMPLE_WORK = 3e10  # about a second, which any stage on the driver may take
 STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many passes
@@ -40,7 +39,7 @@ class Effort:
 
     @classmethod
     def of(cls, model: Model, k: int, summary: DataSummary) -> Effort:
-        return cls(model, k, min(_CHEAP_FITS / summary.n_alike, 1.0))
+        return cls(model, k, 1 / summary.n_alike)
 
     @cached_property
     def _cost(self) -> Cost:

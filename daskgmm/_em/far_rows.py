@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
@@ -24,8 +25,7 @@ from daskgmm._types import FloatArray, IntArray
 
 _LOW_SHARE = 0.001  # the ordinary rows end at the score that this share of the weight lies below
 _FAR = 10.0  # a row is far if its log density is this much lower still, as no Gaussian's tail is
-_GROUP_RADIUS = 3.0  # far rows form a group if they lie within so many sds a column of its centre
-_CENTRES = 8  # how many of the far rows are tried as that centre
+_CENTRES = 8  # how many of the far rows are tried as the centre of a group
 
 
 class Move(NamedTuple):
@@ -107,12 +107,16 @@ def reassigned(
 def _costliest_group(
     mixture: Mixture, far: Sample, excess: FloatArray
 ) -> tuple[ModelStatistics, float]:
-    """Of far rows that lie together: their statistics, and the log-likelihood that they lack."""
+    """Of far rows that lie together: their statistics, and the log-likelihood that they lack.
+
+    A group reaches from its centre halfway to the nearest cluster.
+    """
     values, losses = mixture.density.impute(far.rows), excess * far.weights
-    points = values[:, : mixture.model.n_numeric] / np.sqrt(mixture.weights @ mixture.variances)
-    centres = np.argsort(losses, kind="stable")[:: -(len(losses) // _CENTRES + 1)]
-    reach = _GROUP_RADIUS**2 * points.shape[1]
-    groups = [((points - points[at]) ** 2).sum(axis=1) <= reach for at in centres]
+    units = np.sqrt(mixture.weights @ mixture.variances)
+    points = values[:, : mixture.model.n_numeric] / units
+    centres = points[np.argsort(losses, kind="stable")[:: -(len(losses) // _CENTRES + 1)]]
+    reach = cdist(centres, mixture.means / units).min(axis=1, keepdims=True) / 2
+    groups = cdist(centres, points) <= reach
     members = max(groups, key=lambda rows: losses[rows].sum())
     statistics = mixture.model.statistics(far.values, (far.weights * members)[None], values)
     return statistics, float(losses[members].sum())

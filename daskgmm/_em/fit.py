@@ -14,8 +14,7 @@ from daskgmm._em.selection import ModelSelection, Restarts, criteria
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
 from daskgmm._em.tables import Fittable
 from daskgmm._summaries.queries import QueryBatch
-
-BATCH_VALUES = 2**24  # the most floats that the statistics of all runs under way may take
+from daskgmm._summaries.survey import SAMPLE_VALUES
 
 Batch = dict[Restarts, list[Run]]
 
@@ -71,13 +70,13 @@ def _with_figures(result: FitResult, totals: Totals, n_passes: int) -> FitResult
 
 
 def _batches(selectors: Sequence[Restarts]) -> Iterator[Batch]:
-    """As many runs as fit in memory together: all of them, but for very large models."""
+    """Runs whose statistics take no more memory than a sample may. Most fits need one batch."""
     batch: Batch = {}
     size = 0
     for selector in selectors:
         for candidate in selector.spec.candidates:
             values = candidate.m_step.model.cost(candidate.start.k).n_values
-            if batch and size + values > BATCH_VALUES:
+            if batch and size + values > SAMPLE_VALUES:
                 yield batch
                 batch, size = {}, 0
             batch.setdefault(selector, []).append(Run(selector.spec, candidate))

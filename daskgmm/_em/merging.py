@@ -45,7 +45,9 @@ class Merges:
         sizes = statistics.nonzero_weight
         both = sizes[a] + sizes[b]
         labelling = sizes[a] * np.log(both / sizes[a]) + sizes[b] * np.log(both / sizes[b])
-        losses = mixture.model.merge_loss(statistics, mixture.parameters, a, b)
+        # The terms nearly cancel, so all must come from the same responsibilities.
+        refitted = mixture.model.maximize(statistics, mixture.parameters)
+        losses = mixture.model.merge_loss(statistics, refitted, a, b)
         losses += overlaps[a, b] - labelling
         row_weight = batch.weight / batch.counts.sum()
         chance = Effort(mixture.model, mixture.k).overfit(np.append(sizes, both) / row_weight)

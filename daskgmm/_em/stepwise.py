@@ -6,11 +6,9 @@ Far from the optimum, a small batch shows the way as well as all rows do.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
@@ -19,7 +17,6 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.summary import DataSummary
 
 BATCH_GROWTH = 1.1  # in each step; slower growth takes more steps, and ends slightly likelier
-_MOMENTUM = 0.5  # the share of each step that the next one repeats; more would amplify the noise
 
 
 def stepwise(
@@ -31,17 +28,10 @@ def stepwise(
     """
     size = n_rows * BATCH_GROWTH
     m_step, rng = MStep(effort.model), np.random.default_rng((seed, 1))
-    earlier: Any = None  # what the last two M-steps took, for a weight of 1
-    latest: Any = None
     while size < len(summary.sample) / 2:  # larger batches overlap too much to be fresh
         batch = summary.batch(int(size), rng)
         new = EStep(_with_fair_weights(mixture, n_rows), rough=True).on(batch).statistics
-        pushed = new + (latest - earlier) * (_MOMENTUM * batch.weight) if earlier else new
-        try:
-            mixture, new = m_step.update(pushed, mixture), pushed
-        except DegenerateError:  # momentum may leave a variance below 0
-            mixture = m_step.update(new, mixture)
-        earlier, latest = latest, new * (1 / batch.weight)
+        mixture = m_step.update(new, mixture)
         n_rows, size = size, size * BATCH_GROWTH
     return mixture
 

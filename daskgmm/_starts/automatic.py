@@ -86,9 +86,8 @@ class Automatic(Start):
             proposals = [lambda: mixture, *self._from_other_models(effort)]
             proposals.append(partial(self._from_partitions, effort.model))
             mixture = likeliest(effort, batch, proposals, ROUND_STEPS).mixture
-        steps = 1  # the new clusters have had a step for each set of merges, so one more will do
-        if self._is_tiny(effort):
-            steps = TRIAL_STEPS if self.adequate else LONG_TRIAL_STEPS
+        # The new clusters have had a step for each set of merges, so one more will usually do.
+        steps = TRIAL_STEPS if effort.is_tiny(len(self.partitioner.summary.sample)) else 1
         is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS and not self.adequate
         rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
@@ -160,8 +159,8 @@ class Automatic(Start):
                 if self._is_adequate(mixture := tried(effort, batch, mixture, TRIAL_STEPS).mixture):
                     return mixture
                 plain = [lambda: mixture]
-        steps = LONG_TRIAL_STEPS if self._is_tiny(effort) else TRIAL_STEPS
-        best = likeliest(effort, batch, [*plain, *partitions(effort, partitioner)], steps).mixture
+        proposals = [*plain, *partitions(effort, partitioner)]
+        best = likeliest(effort, batch, proposals, TRIAL_STEPS).mixture
         self._is_adequate(best)
         return best
 
@@ -179,9 +178,6 @@ class Automatic(Start):
         self._unseen_gain = unseen_gain(mixture, self.partitioner.batch, overlapping)
         self.adequate = self._unseen_gain < math.inf
         return self.adequate
-
-    def _is_tiny(self, effort: Effort) -> bool:
-        return effort.is_tiny(len(self.partitioner.summary.sample))
 
     def _is_thin(self, effort: Effort) -> bool:
         """Whether covariances would fit any rows so well that partitions cannot be compared."""

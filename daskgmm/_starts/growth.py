@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.e_step import SparseResponsibilities, responsibility_matrix
 from daskgmm._em.m_step import MStep
 from daskgmm._model.mixture import Mixture
@@ -14,7 +13,7 @@ from daskgmm._starts.kmeans import nearest, one_hot
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.level_axes import POWER_STEPS
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import BoolArray, FloatArray, IntArray
+from daskgmm._types import BoolArray, FloatArray
 
 _PROBES = 96  # small cells, whose rows are compared with what the mixture expects there
 _NEW_CLUSTERS = 4  # at most, from the best of those cells
@@ -31,6 +30,8 @@ def grown(
     model, k, density = m_step.model, mixture.k, mixture.density
     resp, values = SparseResponsibilities.of(density, batch), density.impute(batch.rows)
     points = partitioner.view("raw" if shares_one_unit(model) else "scaled", values)
+    if batch.rows.has_missing:
+        values = _scattered(values, np.isnan(batch.values), mixture, resp, rng)
     side = _beyond_mean(points.take(resp.rows, axis=0), resp, k, rng)
     groups = 2 * resp.clusters + side
     if k <= _PROBES // 4:  # more clusters are about as fine as the probes
@@ -42,7 +43,25 @@ def grown(
     shape = int(filled.sum()), len(batch)
     matrix = responsibility_matrix((np.cumsum(filled) - 1)[groups], resp.rows, resp.weights, shape)
     larger = m_step.update_from(batch.values, matrix, values)
-    return plain_steps(m_step, batch, larger.with_noise(model, mixture.parameters.noise), 1)
+    return larger.with_noise(model, mixture.parameters.noise)
+
+
+def _scattered(
+    values: FloatArray,
+    missing: BoolArray,
+    mixture: Mixture,
+    resp: SparseResponsibilities,
+    rng: np.random.Generator,
+) -> FloatArray:
+    """Adds noise to the imputed values. Their means alone would flatten clusters in every round."""
+    rows, columns = np.nonzero(missing[:, : mixture.model.n_numeric])
+    labels = np.zeros(len(values), np.int64)
+    labels[resp.rows] = resp.clusters
+    variances = mixture.model.moments(mixture.parameters).conditional_variances[
+        labels[rows], columns
+    ]
+    values[rows, columns] += np.sqrt(variances) * rng.standard_normal(len(rows))
+    return values
 
 
 def _beyond_mean(

@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from daskgmm._summaries.columns import Columns
-from daskgmm._summaries.heaps import heap_bound
+from daskgmm._summaries.heaps import HEAP_SHARE, heap_bound
 from daskgmm._summaries.sample import FEWEST_ROWS, SOME_ROWS, Sample
 from daskgmm._types import BoolArray, FloatArray
 
 FINE = 1 / 20  # a step below this share of the scale is rounding, and not that of a count or a flag
 _REPEATS = 5  # so many rows on one value make it a level
 FEW_LEVELS = 12  # in a column with no more distinct values, each of them is a level
-_COMMON = 0.03  # a level with this share of the rows can set the step for its neighbours
 _VERY_FEW_LEVELS = 4  # so few levels are not a scale that clusters could lie along
 _BULK_SCALES = 3  # a column's sd may be this many times its scale before far values are blamed
 
@@ -188,7 +187,7 @@ def _with_outer_gaps(steps: FloatArray, levels: FloatArray, counts: FloatArray) 
     """
     for outer, inner in (0, 1), (-1, -2):
         distances, span = abs(levels - levels[inner]), levels[-1] - levels[0]
-        common = min(counts[outer], counts[inner]) >= _COMMON * counts.sum()
+        common = min(counts[outer], counts[inner]) >= HEAP_SHARE * counts.sum()
         if common and (len(levels) <= _VERY_FEW_LEVELS or 2 * distances[outer] <= span):
             steps = np.where(steps > 0, np.maximum(steps, steps[outer] - distances), 0)
     return steps

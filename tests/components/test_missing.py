@@ -63,8 +63,9 @@ def test_true_parameters_are_recovered(holes):
 def test_no_row_is_complete():
     centres = np.random.default_rng(0).normal(size=(4, 30)) * 1.5
     rows, labels = blobs(0, (600,) * 4, centres)
-    found = fit(with_holes(rows, 0.4), 4).predict(rows)
-    assert len(set(zip(found, labels, strict=True))) == 4
+    model = fit(with_holes(rows, 0.4), 4)
+    assert len(set(zip(model.predict(rows), labels, strict=True))) == 4
+    assert np.linalg.eigvalsh(model.covariances_).min() > 0.2  # the start has flattened none
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_a_detectors_quantile_with_holes_and_weights():
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
 def test_many_rows_in_memory_are_filled_in_pieces_with_draws_of_their_own(container):
     model, many = fit(HOLED), container(np.tile(HOLED, (16, 1)))
-    assert_allclose(model.impute(many), np.tile(model.impute(HOLED), (16, 1)), rtol=1e-12)
+    assert_allclose(model.impute(many), np.tile(model.impute(HOLED), (16, 1)), atol=1e-12, rtol=0)
     drawn = np.asarray(model.impute(many, draw=True))
     in_holes = drawn[np.isnan(np.asarray(many))]
     assert len(np.unique(in_holes)) == len(in_holes)

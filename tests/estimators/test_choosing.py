@@ -52,7 +52,7 @@ def test_search_in_batches(monkeypatch):
         )
 
     together = fit()
-    monkeypatch.setattr(fitting, "BATCH_VALUES", 30)
+    monkeypatch.setattr(fitting, "SAMPLE_VALUES", 30)
     batched = fit()
     assert_same_fit(batched.best_estimator_, together.best_estimator_, 0)
     assert_allclose(batched.results_.bic, together.results_.bic, rtol=1e-3)

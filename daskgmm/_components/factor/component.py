@@ -18,8 +18,8 @@ from daskgmm._components.factor.start import first_factors
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.regularization import regularized, with_ridge
 from daskgmm._components.normal.sweep import CompiledSweep
-from daskgmm._components.prior import IMAGINARY_ROWS, OWN_SHARE, Prior, shortfall
-from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
+from daskgmm._components.prior import IMAGINARY_ROWS, Prior, shortfall
+from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray
 
 # A cluster is given imaginary rows until it has this many real ones for each factor. A larger
 # number would cost small, real clusters some of their likelihood.
@@ -60,7 +60,7 @@ class FactorAnalyzer(Component):
         own, sizes = statistics.estimate(), statistics.weight.clip(min=0)
         if prior.types is not None:
             own = _with_imaginary_rows(own, sizes / prior.row_weight, prior)
-        own = replace(own, uniquenesses=own.uniquenesses + OWN_SHARE * own.variances + prior.ridge)
+        own = replace(own, uniquenesses=own.uniquenesses + ROUNDING * own.variances + prior.ridge)
         if prior.types is None:
             return own
         conditional = own.conditional_variances

@@ -12,10 +12,9 @@ from scipy.sparse import csr_array
 from daskgmm._components.factor.parameters import Factors, column_squares, pooled, positive
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.moments import Moments
-from daskgmm._components.prior import OWN_SHARE
 from daskgmm._components.statistics import EMPTY, DegenerateError, Statistics
 from daskgmm._kernels.factors import probed_moments
-from daskgmm._types import BoolArray, Clusters, FloatArray
+from daskgmm._types import ROUNDING, BoolArray, Clusters, FloatArray
 
 _OVERSHOOT = 1e-6  # of a variance: a uniqueness that is further below 0 is no rounding error
 
@@ -60,7 +59,7 @@ class FactorMoments(Statistics):
     def expected(cls, own: Factors, weight: FloatArray) -> FactorMoments:
         """What this weight of rows from each component would give. `estimate` undoes it."""
         k, q, d = own.loadings.shape
-        least = positive(OWN_SHARE * own.variances)  # a frame must be invertible
+        least = positive(ROUNDING * own.variances)  # a frame must be invertible
         frame = replace(own, uniquenesses=np.maximum(own.uniquenesses, least))
         each = weight[:, None, None]
         sums = np.zeros((k, d)), weight[:, None] * own.variances, np.zeros((k, q)), each * np.eye(q)

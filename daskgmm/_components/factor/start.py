@@ -1,6 +1,6 @@
 """First loadings for groups of rows: principal axes, in the units of the uniquenesses so far.
 
-Unlike EM, each step chooses the q strongest of several more axes, which avoids poor optima.
+Unlike EM, each step chooses the q strongest of twice as many axes, which avoids poor optima.
 """
 
 from __future__ import annotations
@@ -12,11 +12,12 @@ from daskgmm._components.factor.parameters import LEAST_SHARE, Factors, column_s
 from daskgmm._components.gaussian.component import Gaussian
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._kernels.factors import probed_moments
+from daskgmm._summaries.level_axes import POWER_STEPS
 from daskgmm._types import FloatArray
 
-_STEPS = 3  # of subspace iteration for groups that EM is about to change, which would waste more
-_STEPS_ALONE = 30  # for a single group, whose rows are final
-_SPARE_AXES = 2  # beyond q. A single group has q spare axes, if that is more.
+# Of subspace iteration for a single group, whose rows are final. EM is about to change those of
+# several groups, so they get only a few.
+_STEPS_ALONE = 30
 
 
 def first_factors(values: FloatArray, resp: csr_array, q: int) -> Factors:
@@ -26,11 +27,10 @@ def first_factors(values: FloatArray, resp: csr_array, q: int) -> Factors:
     )
     (k, d), weight = columns.centre.shape, columns.weight[:, None, None]
     variances = (columns.second[:, None] / weight).clip(min=0)
-    n_steps, n_spare = (_STEPS, _SPARE_AXES) if k > 1 else (_STEPS_ALONE, max(q, _SPARE_AXES))
     uniquenesses = variances
-    directions = np.random.default_rng(0).standard_normal((min(q + n_spare, d), d))
+    directions = np.random.default_rng(0).standard_normal((min(2 * q, d), d))
     directions = directions * np.sqrt(positive(variances))
-    for _ in range(n_steps):
+    for _ in range(POWER_STEPS if k > 1 else _STEPS_ALONE):
         units = np.sqrt(positive(uniquenesses))
         axes = np.linalg.qr((directions / units).mT)[0].mT
         images = probed_moments(values, resp, columns.centre, axes / units)[2] / (weight * units)

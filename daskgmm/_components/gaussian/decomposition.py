@@ -22,8 +22,7 @@ EQUAL, VARYING, IDENTITY = "EVI"
 
 # The next M-step goes on from where this one stops, so more precision would only cost time.
 _MOST_CYCLES = 8
-_SETTLED = 1e-4  # a smaller fall in the mean log volume ends the cycles
-_HALVINGS = 8  # how often a rotation that overshoots may be halved
+_SETTLED = 1e-4  # a smaller fall in the mean log volume, or a smaller angle, ends the cycles
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ def _turn(turned: FloatArray, precisions: FloatArray) -> tuple[FloatArray, Float
     angles = np.triu(np.arctan2(mixed - mixed.T, -(half + half.T) / 2), 1) / 2
     angles -= angles.T
     identity = np.eye(len(angles))
-    for _ in range(_HALVINGS):
+    while np.vdot(angles, angles) > _SETTLED**2:
         angles /= 2
         rotation = np.linalg.solve(identity - angles, identity + angles)  # Cayley's transform
         tried = rotation.T @ turned @ rotation

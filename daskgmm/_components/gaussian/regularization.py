@@ -8,8 +8,8 @@ import numpy as np
 
 from daskgmm._components.gaussian.covariance import CovarianceStructure
 from daskgmm._components.gaussian.parameters import GaussianParameters
-from daskgmm._components.prior import OWN_SHARE, Prior, rows_for_a_shape
-from daskgmm._types import LAST_DIGITS, FloatArray
+from daskgmm._components.prior import Prior, rows_for_a_shape
+from daskgmm._types import LAST_DIGITS, ROUNDING, FloatArray
 
 
 def regularized(
@@ -46,8 +46,8 @@ def with_ridge(structure: CovarianceStructure, prior: Prior, covariances: FloatA
     if prior.types is None:
         return structure.widen(covariances, 0.0, prior.ridge)
     if structure.isotropic and prior.types.n_varying:  # a constant column has no say in the unit
-        return structure.widen(covariances, OWN_SHARE, prior.ridge * ~prior.types.constant)
-    return structure.widen(covariances, OWN_SHARE, prior.ridge)
+        return structure.widen(covariances, ROUNDING, prior.ridge * ~prior.types.constant)
+    return structure.widen(covariances, ROUNDING, prior.ridge)
 
 
 def bounded(

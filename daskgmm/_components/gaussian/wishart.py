@@ -25,9 +25,9 @@ from daskgmm._components.gaussian.covariance import (
 from daskgmm._components.gaussian.moments import Moments
 from daskgmm._components.gaussian.parameters import GaussianParameters
 from daskgmm._components.gaussian.regularization import bounded, with_ridge
-from daskgmm._components.prior import OWN_SHARE, Prior, rows_for_a_shape, shortfall
+from daskgmm._components.prior import Prior, rows_for_a_shape, shortfall
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import FloatArray, checked
+from daskgmm._types import ROUNDING, FloatArray, checked
 
 # The prior mean is worth this many rows. With more, far clusters would stretch towards it.
 _MEAN_PRECISION = 0.01
@@ -66,7 +66,7 @@ class NormalWishart:
             np.fill_diagonal(matrix, variance)
         cell = structure.restrict(_cell(matrix, summary.mode_scales, k))
         # Constant and collinear columns get the ridge that real rows get.
-        covariance = structure.widen(cell, OWN_SHARE, prior.ridge * summary.d * columns.constant)
+        covariance = structure.widen(cell, ROUNDING, prior.ridge * summary.d * columns.constant)
         return cls(
             structure, _MEAN_PRECISION * bulk_share, columns.mean, max(summary.d, 1), covariance
         )
