@@ -79,8 +79,8 @@ def dense_clump(seed):
     return Case(*blobs(seed, (5000, 110), [[0, 0], [1.0, -1.1]], [[1], [0.08]]), 2)
 
 
-def on_a_line(seed, k=10):
-    """Ten clusters along one column, beside ten columns of noise."""
+def on_a_line(seed, k=16):
+    """Many clusters along one column, beside ten columns of noise."""
     return Case(*blobs(seed, (300,) * k, 8 * np.arange(k)[:, None] * np.eye(1, 11)), k)
 
 

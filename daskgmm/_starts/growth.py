@@ -26,10 +26,13 @@ def grown(
     partitioner: Partitioner,
     rng: np.random.Generator,
 ) -> Mixture:
-    """Each cluster is cut across its longest axis."""
+    """Each cluster is cut across its longest axis.
+
+    Columns count in the width of their modes, so one that holds several clusters is the longest.
+    """
     model, k, density = m_step.model, mixture.k, mixture.density
     resp, values = SparseResponsibilities.of(density, batch), density.impute(batch.rows)
-    points = partitioner.view("raw" if shares_one_unit(model) else "scaled", values)
+    points = partitioner.view("raw" if shares_one_unit(model) else "modes", values)
     if batch.rows.has_missing:
         values = _scattered(values, np.isnan(batch.values), mixture, resp, rng)
     side = _beyond_mean(points.take(resp.rows, axis=0), resp, k, rng)

@@ -258,6 +258,16 @@ def test_a_merge_costs_the_likelihood_that_it_loses(covariance_type):
     assert_allclose(merges.losses, sorted(losses.values()), rtol=1e-4)
 
 
+def test_halves_of_one_gaussian_merge_freely_however_far_from_their_optimum():
+    rows, m_step = np.random.default_rng(3).normal(size=(4000, 2)), MStep(FULL)
+    halves = m_step.update(by_label(FULL, rows, (rows[:, 0] > 0).astype(int)))
+    refitted = plain_steps(m_step, sample_of(rows), halves, 1)
+    before = evaluate(m_step, sample_of(rows), refitted).objective * len(rows)
+    after = stats.multivariate_normal(rows.mean(axis=0), np.cov(rows.T)).logpdf(rows).sum()
+    # EM's bound lies a little below the likelihood of the refitted halves.
+    assert -50 < Merges.of(m_step, sample_of(rows), halves).losses[0] - (before - after) <= 0
+
+
 def test_a_component_takes_part_in_one_merge_at_a_time():
     merges = Merges(None, np.array([0, 1, 2, 4]), np.array([1, 2, 3, 5]), np.arange(4.0))
     assert_array_equal(merges.cheapest(3), [[0, 2], [1, 3]])
