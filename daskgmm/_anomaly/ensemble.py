@@ -25,7 +25,6 @@ from daskgmm._em.trials import LONG_TRIAL_STEPS, TRIAL_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
-from daskgmm._starts.kmeans import CLUSTER_STEPS
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, IntArray, Rows
@@ -70,7 +69,7 @@ class _KMeansStart(Start):
     attempt: int
 
     def initialize(self, m_step: MStep) -> Mixture:
-        labels = self.partitioner.kmeans("standard", self.k, CLUSTER_STEPS, self.attempt)
+        labels = self.partitioner.kmeans("standard", self.k, self.attempt)
         return self.partitioner.mixture(m_step, labels, self.k)
 
 

@@ -24,7 +24,7 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
-from daskgmm._starts.kmeans import CLUSTER_STEPS, kmeans
+from daskgmm._starts.kmeans import kmeans
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, FloatArray
@@ -174,7 +174,7 @@ class GroupSearch:
         """One component on the group, and the others on k-means clusters of the remaining rows."""
         labels, rng = np.full(len(group), k - 1), self._partitioner.rng("normal rows")
         normal = self._partitioner.view("scaled")[~group], self._sample.weights[~group]
-        labels[~group] = kmeans(*normal, k - 1, rng, CLUSTER_STEPS)
+        labels[~group] = kmeans(*normal, k - 1, rng)
         return self._start_from(np.eye(k)[:, labels])
 
     def _is_real(self, guess: _Grouping, likeliest: _Grouping, tied: Model) -> bool:

@@ -22,7 +22,6 @@ from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.classic import Given
-from daskgmm._starts.kmeans import CLUSTER_STEPS
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.evidence import weight_of_a_row
 from daskgmm._summaries.sample import Sample
@@ -146,7 +145,7 @@ def chosen_starts(
 
 def _trial(partitioner: Partitioner, kind: ModelType, k: int) -> FitSpec:
     m_step = MStep(kind.for_rows(partitioner.summary, k))
-    start = partitioner.mixture(m_step, partitioner.kmeans("standard", k, CLUSTER_STEPS), k)
+    start = partitioner.mixture(m_step, partitioner.kmeans("standard", k), k)
     candidates = [Candidate(m_step, Given(start))]
     return FitSpec(partitioner.summary, candidates, 0, _TRIAL_TOL, _TRIAL_STEPS, accelerate=False)
 

@@ -23,7 +23,7 @@ from daskgmm._classification.low_rank import LowRankCells
 from daskgmm._classification.stacking import LOWEST_LOG_PROBA, evidence
 from daskgmm._kernels.class_scores import student_mixtures
 from daskgmm._kernels.layout import in_panels
-from daskgmm._starts.kmeans import CELL_STEPS, kmeans, nearest
+from daskgmm._starts.kmeans import kmeans, nearest
 from daskgmm._types import FloatArray, IntArray
 
 _DEGREES_OF_FREEDOM = 8
@@ -116,7 +116,7 @@ def cell_centres(
     if k <= 1:
         return np.zeros((1, d))
     rows = np.ascontiguousarray(points.T)
-    cells = kmeans(rows, weights, k, np.random.default_rng(0), CELL_STEPS, spread=False)
+    cells = kmeans(rows, weights, k, np.random.default_rng(0), spread=False)
     shares = (np.unique(cells)[:, None] == cells) * weights
     return shares @ rows / shares.sum(axis=1, keepdims=True)
 

@@ -140,7 +140,7 @@ class Paths:
         model, partitioner = self._model(covariance_type, k), self._partitioner
         if (1 - noise_share) * len(self.batch) >= 2 * k:
             partitioner = partitioner.without_sparsest(noise_share)
-        cells = partitioner.kmeans("scaled", k, _CELL_STEPS, attempt)
+        cells = partitioner.kmeans("scaled", k, attempt, max_steps=_CELL_STEPS)
         clusters = partitioner.mixture(MStep(replace(model, background=None)), cells, k)
         return clusters.with_noise(model, noise_share)
 

@@ -31,7 +31,6 @@ _MOST_ROWS_A_COLUMN = 12  # with so many for each column, even a full covariance
 # of its rows; a slower fall would widen real clusters.
 _FADING = 1.5
 
-_CLASS_ROWS_A_COLUMN = 6  # a class with fewer is topped up with rows of the pooled covariance
 _CLASS_LEAST_SHARE = 0.1  # of the pooled variance, for a class that is constant in a column
 _CLASS_LEVEL_ROWS = 0.5  # imaginary rows of every level, since a class must predict new rows
 
@@ -82,7 +81,8 @@ class Prior:
             own.weight > 0, _CLASS_LEAST_SHARE * pool.variances, whole.columns.variance
         )
         prior = replace(prior, least=least * own.constant, level_rows=_CLASS_LEVEL_ROWS)
-        enough = _CLASS_ROWS_A_COLUMN * (max(numeric.d, 1) if correlated else 2)
+        # A class with few rows is topped up with rows of the pooled covariance.
+        enough = rows_for_a_shape(max(numeric.d, 1) if correlated else 2)
         if (share := shortfall(summary.counted_rows - 1, enough)) == 0:
             return prior
         pooled = pool.covariance if correlated else pool.variances

@@ -21,7 +21,6 @@ from daskgmm._types import PIECE_VALUES, FloatArray
 _CALL_WORK = 3e6  # what Python's overhead adds to each step
 _SOFTMAX_WORK = 16  # for each row and cluster
 _CHEAP_WORK = 5e8  # a few hundredths of a second, which a fit may spend on what rarely gains
-_TINY_STEPS = 120  # a table is tiny if this many steps on it are cheap
 AMPLE_WORK = 3e10  # about a second, which any stage on the driver may take
 STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many passes
 # A gain below this share of a fit's own sampling noise is negligible, since it helps no new row.
@@ -55,10 +54,6 @@ class Effort:
 
     def cheap_steps(self, n_rows: int) -> int:
         return 0 if self.frugal else int(self.share * _CHEAP_WORK / self.step_work(n_rows))
-
-    def is_tiny(self, n_rows: int) -> bool:
-        """Whether a step costs little more than its call, so that the best optimum is in reach."""
-        return self.cheap_steps(n_rows) >= _TINY_STEPS
 
     def allowance(self, n_rows: int) -> float:
         """The most work that any one stage on the driver may take, in a fit of this many rows."""

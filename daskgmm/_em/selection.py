@@ -16,7 +16,6 @@ from daskgmm._summaries.sample import MANY_ROWS
 CRITERIA = ("bic", "aic", "icl")
 # A start has a quick first stage. The rest of it never gains this much log-likelihood per row.
 _FAR_BEHIND = 0.1
-_GAIN_MARGIN = 2.0  # nor more than this many times the most that it has gained on these rows so far
 _CONTENDERS = 3  # on a small table, so many of the best candidates get a longer search
 _ALL_NOISE = " Or the noise took every row: give it a larger volume."
 
@@ -188,7 +187,7 @@ def _could_lead(run: Run, costs: Mapping[Run, float], leader: Run, best_gain: fl
         surplus = run.start.k - leader.start.k
         return abs(surplus) <= 1 or (surplus <= 2 and lag < _FAR_BEHIND)
     # The rest of a start makes up for its batch's sampling noise, and may find a better optimum.
-    reach = run.effort.noise(run.effort.batch_rows) + _GAIN_MARGIN * best_gain
+    reach = run.effort.noise(run.effort.batch_rows) + best_gain
     if lag >= min(reach, _FAR_BEHIND):
         return False
     same_type = [other for other in costs if other.m_step.model.name == name]

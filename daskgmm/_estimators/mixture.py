@@ -36,7 +36,7 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.automatic import Automatic
-from daskgmm._starts.classic import FIRST_NOISE, Given, Partial
+from daskgmm._starts.classic import Given, Partial, first_noise
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.decimal_grids import flags_that_hold
 from daskgmm._summaries.encodings import without_negatives
@@ -321,7 +321,7 @@ class GaussianMixture(MixtureEstimator):
             pairs = zip(starts, partitioners, strict=True)
             return [Partial(*pair, weights, means, self.precisions_init) for pair in pairs]
         model = self._model_type.for_columns(encoding)
-        return [Given(codec.with_numeric(model, weights, numeric, FIRST_NOISE))]
+        return [Given(codec.with_numeric(model, weights, numeric, first_noise(k)))]
 
     def _given(self, d: int) -> tuple[FloatArray | None, FloatArray | None, Any]:
         """The checked weights and means that the user gave, and the Gaussians of any precisions."""

@@ -46,7 +46,6 @@ from daskgmm._summaries.level_axes import MOST_AXES
 
 _NOISE_SHARES = 0.01, 0.05, 0.25, 0.65, 0.9  # of the rows that proposals leave to a background
 _FEW_COLUMNS = 8  # in fewer, chance gains a full covariance too little to mislead a start
-_HUB_COLUMNS = 256  # among more columns, k-means misses so many clusters that mending it pays
 _LONG_PATIENCE = 7  # so many rounds may fail in a row for the best candidates of a search
 
 
@@ -86,10 +85,9 @@ class Automatic(Start):
             proposals = [lambda: mixture, *self._from_other_models(effort)]
             proposals.append(partial(self._from_partitions, effort.model))
             mixture = likeliest(effort, batch, proposals, ROUND_STEPS).mixture
-        # The new clusters have had a step for each set of merges, so one more will usually do.
-        steps = TRIAL_STEPS if effort.is_tiny(len(self.partitioner.summary.sample)) else 1
         is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS and not self.adequate
-        rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
+        # The new clusters have had a step for each set of merges, so one more will do.
+        rounds = Rounds(effort, self.partitioner, steps=1, patience=PATIENCE if is_cheap else 1)
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
         return mixture
 
@@ -169,7 +167,7 @@ class Automatic(Start):
         best = likeliest(effort, batch, proposals, 0)
         winner = proposals[best.place]
         # If seeds that lie far apart won, the clusters do too, and k-means will have missed some.
-        if winner.view == PRINCIPAL or not (winner.spread or effort.model.d > _HUB_COLUMNS):
+        if winner.view == PRINCIPAL or not winner.spread:
             return best.mixture
         mended = replace(winner, relocated=True)
         return likeliest(effort, batch, [lambda: best.mixture, mended], 0).mixture

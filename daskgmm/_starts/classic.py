@@ -18,7 +18,10 @@ from daskgmm._starts.kmeans import nearest, one_hot, seed_rows
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._types import FloatArray
 
-FIRST_NOISE = 0.1  # the share of the rows that a background begins with
+
+def first_noise(k: int) -> float:
+    """The share of the rows that a background begins with: that of one more cluster."""
+    return 1 / (k + 1)
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Classic(Start):
     method: str
 
     def initialize(self, m_step: MStep) -> Mixture:
-        return self._clusters(m_step).with_noise(m_step.model, FIRST_NOISE)
+        return self._clusters(m_step).with_noise(m_step.model, first_noise(self.k))
 
     def _clusters(self, m_step: MStep) -> Mixture:
         k, partitioner = self.k, self.partitioner
@@ -87,13 +90,15 @@ class Partial(Start):
             if self.weights is not None:  # the heaviest cluster takes the largest weight, and so on
                 start = start[np.argsort(start.sizes)[np.argsort(np.argsort(self.weights))]]
         else:
-            start = _moved(self._around_means(m_step), self.means).with_noise(model, FIRST_NOISE)
+            start = _moved(self._around_means(m_step), self.means).with_noise(
+                model, first_noise(self.k)
+            )
         sizes = start.sizes if self.weights is None else self.weights
         if self.precisions is None:
             return replace(start, sizes=sizes)
         first = model.components[0]
         numeric = first.codec.from_precisions(first, start.means, self.precisions)
-        return with_numeric(model, sizes, numeric, FIRST_NOISE)
+        return with_numeric(model, sizes, numeric, first_noise(self.k))
 
     def _around_means(self, m_step: MStep) -> Mixture:
         assert self.means is not None

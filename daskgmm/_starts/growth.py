@@ -13,7 +13,7 @@ from daskgmm._starts.kmeans import nearest, one_hot
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.level_axes import POWER_STEPS
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import BoolArray, FloatArray, IntArray
 
 _PROBES = 96  # small cells, whose rows are compared with what the mixture expects there
 _NEW_CLUSTERS = 4  # at most, from the best of those cells

@@ -14,8 +14,7 @@ from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._model.density import SMALL_WORK
 from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray, Rows
 
-CELL_STEPS = 3  # of k-means, for small cells that will be merged and need not settle
-CLUSTER_STEPS = 10  # for cells that become clusters as they are
+KMEANS_STEPS = 3  # EM goes on from the cells, so they need not settle
 SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
 _ONE_BY_ONE = 32  # seeds are drawn singly up to here, then in pairs, then in threes, and so on
 
@@ -72,7 +71,7 @@ def kmeans(
     weights: FloatArray,
     k: int,
     rng: np.random.Generator,
-    max_steps: int,
+    max_steps: int = KMEANS_STEPS,
     spread: bool = True,
 ) -> IntArray:
     """Each row's cell. Seeds are `spread` out to reach every cluster, or else follow the rows."""

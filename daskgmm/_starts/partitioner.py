@@ -11,7 +11,7 @@ import numpy as np
 
 from daskgmm._em.m_step import MStep
 from daskgmm._model.mixture import Mixture
-from daskgmm._starts.kmeans import kmeans, membership
+from daskgmm._starts.kmeans import KMEANS_STEPS, kmeans, membership
 from daskgmm._starts.principal import PrincipalAxes
 from daskgmm._starts.relocation import relocated
 from daskgmm._summaries.sample import Sample
@@ -88,7 +88,12 @@ class Partitioner:
         return np.nan_to_num(points, copy=False) if self.summary.sample.rows.has_missing else points
 
     def kmeans(
-        self, view: str, k: int, max_steps: int, attempt: int = 0, spread: bool = True
+        self,
+        view: str,
+        k: int,
+        attempt: int = 0,
+        spread: bool = True,
+        max_steps: int = KMEANS_STEPS,
     ) -> IntArray:
         """Each row's cell."""
         if (key := (view, k, max_steps, attempt, spread)) not in self._partitions:

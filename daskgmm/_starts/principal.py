@@ -17,7 +17,7 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
 from daskgmm._model.model import Model
 from daskgmm._model.registry import ModelType
-from daskgmm._starts.kmeans import CELL_STEPS, SPARE_CELLS, kmeans, membership
+from daskgmm._starts.kmeans import SPARE_CELLS, kmeans, membership
 from daskgmm._summaries.level_axes import MOST_AXES, POWER_STEPS
 from daskgmm._summaries.modes import mode_shares
 from daskgmm._summaries.sample import SOME_ROWS, Sample
@@ -42,7 +42,7 @@ class PrincipalAxes:
         """Each row's component."""
         rows, m_step = self.rows, MStep(replace(self.model, small=small))
         n_cells = max(min(k + SPARE_CELLS, len(rows) // (2 * m_step.model.rows_needed)), k)
-        labels = kmeans(rows.values, rows.weights, n_cells, rng, CELL_STEPS)
+        labels = kmeans(rows.values, rows.weights, n_cells, rng)
         cells = m_step.update_from(
             rows.values, membership(labels, n_cells, rows.weights, rows.values.shape[1])
         )

@@ -17,12 +17,11 @@ from daskgmm._em.merging import merge_down
 from daskgmm._em.trials import ROUND_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import shares_one_unit
-from daskgmm._starts.kmeans import CELL_STEPS, CLUSTER_STEPS, SPARE_CELLS
+from daskgmm._starts.kmeans import SPARE_CELLS
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.level_axes import MOST_AXES
 
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
-_MANY_COLUMNS = 20  # among so many, the principal axes are tried even where that is not cheap
 _UNEQUAL = 2.0  # another view is tried if it changes some column's unit by this factor
 
 PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means
@@ -36,7 +35,6 @@ class Partition:
     partitioner: Partitioner
     view: str
     n_cells: int
-    max_steps: int = CLUSTER_STEPS
     spread: bool = True  # whether seeds lie far apart, or follow the density of the rows
     relocated: bool = False  # whether centres are then moved to clusters that k-means missed
 
@@ -45,7 +43,7 @@ class Partition:
         if self.view == PRINCIPAL:
             labels = partitioner.on_principal_axes(k, m_step.model.small)
             return partitioner.mixture(m_step, labels, k)
-        labels = partitioner.kmeans(self.view, self.n_cells, self.max_steps, spread=self.spread)
+        labels = partitioner.kmeans(self.view, self.n_cells, spread=self.spread)
         if self.relocated:
             labels = partitioner.relocated(self.view, labels, self.n_cells)
         cells = partitioner.mixture(m_step, labels, self.n_cells)
@@ -69,26 +67,24 @@ def partitions(effort: Effort, partitioner: Partitioner) -> list[Partition]:
     k, d, whole = effort.k, effort.model.n_numeric, partitioner.summary.whole
     scales = whole.types.scale
     plain = _plain(effort, partitioner)
-    principal = replace(plain, view=PRINCIPAL)
     if affords_a_round(effort, partitioner):
-        n_rows, n_cells = len(partitioner.batch), _count_cells(effort, partitioner)
-        cells = replace(plain, n_cells=n_cells, max_steps=CELL_STEPS) if n_cells > k else plain
+        n_cells = _count_cells(effort, partitioner)
+        cells = replace(plain, n_cells=n_cells) if n_cells > k else plain
         chosen = [] if cells == plain_partition(effort, partitioner) else [cells]
-        if d > 1 and effort.cheap_steps(n_rows) >= ROUND_STEPS:
-            chosen.append(principal)
     else:
         # No round will move clusters to where the rows are dense, so seeds are tried there too.
-        chosen = [replace(plain, max_steps=CELL_STEPS, spread=spread) for spread in (True, False)]
+        chosen = [replace(plain, spread=spread) for spread in (True, False)]
         cells = chosen[0]
     # A column that holds many clusters has a large scale, which would hide them among the others.
     if d > 1 and np.ptp(np.log(scales / whole.mode_scales)) > np.log(_UNEQUAL):
         chosen.append(replace(cells, view="modes"))
     # Among many columns that share a unit, scaling drowns the few that hold the clusters.
-    unequal = d >= _MANY_COLUMNS and scales.max() > _UNEQUAL * np.median(scales)
+    unequal = d > MOST_AXES and scales.max() > _UNEQUAL * np.median(scales)
     if unequal and plain.view != "raw":
         chosen.append(replace(plain, view="raw"))
-    if d >= _MANY_COLUMNS and k <= MOST_AXES and not (effort.frugal or principal in chosen):
-        chosen.append(principal)
+    # More clusters than principal axes would not all show on them.
+    if d > 1 and k <= MOST_AXES and not effort.frugal:
+        chosen.append(replace(plain, view=PRINCIPAL))
     if d < effort.model.d:  # numbers may drown the clusters among the levels, and the reverse
         chosen.append(replace(plain, view="levels"))
         chosen += [replace(cells, view="numbers")] if d else []

@@ -14,7 +14,6 @@ import numpy as np
 from daskgmm._starts.kmeans import nearest, one_hot
 from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
 
-_FAR_SHARE = 0.25  # new centres are drawn among this share of the rows, the farthest ones
 _LEAST_GAIN = 1e-3  # another round follows if one removes this share of the scatter
 
 
@@ -24,7 +23,7 @@ def relocated(
     """Each row's cell, of at most k, with no more scatter than `labels` leave."""
     norms = np.einsum("nd,nd->n", points, points)
     best, least = labels, np.inf
-    for attempt in count():
+    for part in count(2):
         labels, _, centres = _cells(points, weights, labels)
         squares = norms + np.einsum("kd,kd->k", centres, centres)[labels]
         squares -= 2 * np.einsum("nd,nd->n", points, centres[labels])
@@ -32,7 +31,7 @@ def relocated(
             break
         best, least = labels, scatter
         # A cluster that was missed holds about 1/k of the rows, so late rounds look at fewer.
-        n_far = int(len(points) * max(_FAR_SHARE / (attempt + 1), 1 / k)) + 1
+        n_far = len(points) // min(part**2, k) + 1
         far = rng.permutation(np.argsort(-squares, kind="stable")[:n_far])[: k // 2 + 1]
         labels = nearest(points, np.vstack([centres, (points[far] + centres[labels[far]]) / 2]))
         labels = nearest(points, _cells(points, weights, labels)[2])

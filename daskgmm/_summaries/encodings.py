@@ -10,6 +10,7 @@ import numpy as np
 from daskgmm._encoding.encoding import Encoding, check_not_negative, fitted_levels, zero_levels
 from daskgmm._encoding.levels import Levels
 from daskgmm._summaries.columns import Columns
+from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.nesting import implied_features
 from daskgmm._summaries.sample import FEWEST_ROWS, MANY_ROWS
 from daskgmm._summaries.survey import Census
@@ -19,8 +20,7 @@ from daskgmm._types import FloatArray, Rows
 _TRIMMED = 0.002  # this share of the largest values is left out, since fill values are no skew
 _CLEAR_SKEW = 1.0  # an exponential distribution has 2
 _LOG_MUST_CUT = 0.75  # the logarithm may keep this share of the skew; a far cluster's would stay
-_ZERO_SHARE = 0.05  # zeros are a heap if they hold this share of the rows,
-_ZERO_EXCESS = 10  # and this many times that of any other value
+_ZERO_EXCESS = 10  # a heap of zeros has this many times the rows of any other value
 
 
 def find_encoding(
@@ -83,7 +83,7 @@ def _wants_log(x: FloatArray, weights: FloatArray, least: float) -> bool:
     if len(x) < FEWEST_ROWS or len(values) <= 2:  # a flag needs no logarithm
         return False
     shares = np.bincount(places, weights) / weights.sum()
-    if values[0] == 0 and shares[0] > max(_ZERO_SHARE, _ZERO_EXCESS * shares[1:].max()):
+    if values[0] == 0 and shares[0] > max(HEAP_SHARE, _ZERO_EXCESS * shares[1:].max()):
         return True
     bulk = np.cumsum(shares) - shares < 1 - _TRIMMED
     values, shares, positive = values[bulk], shares[bulk], values[bulk] > 0

@@ -15,7 +15,6 @@ from daskgmm._summaries.sample import FEWEST_ROWS
 from daskgmm._types import FloatArray
 
 _MOST_COLUMNS = 200  # every pair is tried, so among more columns than these none is
-_FIRST_ROWS = 256  # rule out nearly all pairs, before the whole sample is tried on the rest
 
 
 def implied_features(values: FloatArray, categories: Mapping[int, Levels]) -> tuple[int, ...]:
@@ -26,7 +25,9 @@ def implied_features(values: FloatArray, categories: Mapping[int, Levels]) -> tu
         others = [i for i in features[place + 1 :] if i not in implied and len(categories[i]) > 1]
         if finer in implied or len(categories[finer]) < 3 or categories[finer].pooled:
             continue
-        for rows in values[:: len(values) // _FIRST_ROWS + 1], values:
+        # A few rows, which must repeat some levels, rule out nearly all pairs.
+        few = values[:: max(len(values) // (2 * len(categories[finer]) + FEWEST_ROWS), 1)]
+        for rows in few, values:
             if not others:
                 break
             # Neighbours in this order that share the finer level must share the coarser one too.

@@ -23,7 +23,6 @@ from daskgmm._types import BoolArray, FloatArray
 _BINS = 2048  # a single column is fitted in bins, so fine that a scan or two corrects the rest
 _OVERSUPPLY = 1.5  # blocks offer this many times the sample, since some are smaller than others
 _RARE_SHARES = 0.25, 0.025, 0.0025  # columns that fewer rows have are fitted on their own rows
-_SHRINK = 0.5  # the classes' pooled covariance gets this many uncorrelated rows for each column
 
 
 @dataclass(frozen=True)
@@ -238,7 +237,7 @@ class Pool:
 
     @cached_property
     def covariance(self) -> FloatArray:
-        """(d, d), with as much of the correlations as the rows can support."""
+        """(d, d), with an imaginary row without correlations for each column."""
         pairs = zip(self._samples, self.classes, strict=True)
         residuals = np.concatenate(
             [
@@ -250,7 +249,7 @@ class Pool:
         residuals /= np.where(norms > 0, norms, 1)
         freedom = max(self.whole.counted_rows - len(self.classes), 0)
         freedom = min(freedom, len(residuals))
-        correlation = residuals.T @ residuals * freedom / (freedom + _SHRINK * self.whole.d)
+        correlation = residuals.T @ residuals * freedom / (freedom + self.whole.d)
         np.fill_diagonal(correlation, 1.0)
         return correlation * np.sqrt(np.outer(self.variances, self.variances))
 

@@ -258,14 +258,19 @@ def test_a_merge_costs_the_likelihood_that_it_loses(covariance_type):
     assert_allclose(merges.losses, sorted(losses.values()), rtol=1e-4)
 
 
-def test_halves_of_one_gaussian_merge_freely_however_far_from_their_optimum():
+def test_a_merge_is_priced_from_the_responsibilities_and_not_from_old_parameters():
     rows, m_step = np.random.default_rng(3).normal(size=(4000, 2)), MStep(FULL)
-    halves = m_step.update(by_label(FULL, rows, (rows[:, 0] > 0).astype(int)))
-    refitted = plain_steps(m_step, sample_of(rows), halves, 1)
-    before = evaluate(m_step, sample_of(rows), refitted).objective * len(rows)
-    after = stats.multivariate_normal(rows.mean(axis=0), np.cov(rows.T)).logpdf(rows).sum()
-    # EM's bound lies a little below the likelihood of the refitted halves.
-    assert -50 < Merges.of(m_step, sample_of(rows), halves).losses[0] - (before - after) <= 0
+    leaning = np.where(rows[:, 0] > 0, 0.6, 0.4)
+    old = m_step.update_from(1.5 * rows, np.array([leaning, 1 - leaning]))
+
+    def bound(resp):
+        normal = stats.multivariate_normal(
+            np.average(rows, 0, resp), np.cov(rows.T, aweights=resp, bias=True)
+        )
+        return resp @ (normal.logpdf(rows) + np.log(resp.mean() / resp))
+
+    loss = sum(map(bound, old.density.responsibilities(Rows(rows)))) - bound(np.ones(len(rows)))
+    assert_allclose(Merges.of(m_step, sample_of(rows), old).losses, [loss], atol=0.05)
 
 
 def test_a_component_takes_part_in_one_merge_at_a_time():

@@ -9,14 +9,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from daskgmm._components.factor.parameters import Factors, column_squares, pooled, positive
+from daskgmm._components.factor.parameters import (
+    LEAST_SHARE,
+    Factors,
+    column_squares,
+    pooled,
+    positive,
+)
 from daskgmm._components.gaussian.covariance import DIAGONAL
 from daskgmm._components.gaussian.moments import Moments
 from daskgmm._components.statistics import EMPTY, DegenerateError, Statistics
 from daskgmm._kernels.factors import probed_moments
 from daskgmm._types import ROUNDING, BoolArray, Clusters, FloatArray
-
-_OVERSHOOT = 1e-6  # of a variance: a uniqueness that is further below 0 is no rounding error
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class FactorMoments(Statistics):
         loadings = whitening @ (self.cross - _outer(latent, self.first))
         uniquenesses = columns.second * per_row[:, None] - column_squares(loadings)
         scales = self.frame.variances + abs(self.second) * per_row[:, None]
-        if (uniquenesses < -_OVERSHOOT * scales).any():
+        if (uniquenesses < -LEAST_SHARE * scales).any():  # momentum has overshot
             raise DegenerateError
         return Factors(columns.centre, loadings, uniquenesses.clip(min=0))
 
