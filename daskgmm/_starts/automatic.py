@@ -88,6 +88,8 @@ class Automatic(Start):
         is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS and not self.adequate
         # The new clusters have had a step for each set of merges, so one more will do.
         rounds = Rounds(effort, self.partitioner, steps=1, patience=PATIENCE if is_cheap else 1)
+        if self.adequate:  # its test has ruled out all but what chance gains too
+            rounds = replace(rounds, least_gain=self._unseen_gain / batch.counts.sum())
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
         return mixture
 
