@@ -81,7 +81,7 @@ _MORE_SUMS = 16
 _TOGETHER = 32  # components: more keep the processor busy, and fewer raise the floors sooner
 _FINE_ETA = 2.0**-13  # for the last bounds, whose slack decides how many rows are left over
 # Work is counted in sums for one component and one vector of rows.
-_PAIR_WORK = 8  # of one pair on all features
+_PAIR_WORK = 256 // SINGLE_WIDTH  # of one pair on all features; a wider vector does more in a sum
 _MOST_WORK = 12  # for the average component, beyond which an ordinary sweep is faster
 _GRACE = 16  # vectors' worth of work that a search may be over that limit
 
