@@ -28,8 +28,6 @@ from daskgmm._summaries.summary import DataSummary
 SHRINKAGE = 0.8
 # A path ends once this many mixtures in a row have had a worse BIC than its best one.
 _PATIENCE = 2
-# The steps of k-means for the first cells, and of EM for the first mixture and each later one.
-_CELL_STEPS = 5
 _FIRST_STEPS = 12
 _LATER_STEPS = 6
 # Where a mixture's components may be the clusters themselves, EM gets this many steps.
@@ -140,7 +138,7 @@ class Paths:
         model, partitioner = self._model(covariance_type, k), self._partitioner
         if (1 - noise_share) * len(self.batch) >= 2 * k:
             partitioner = partitioner.without_sparsest(noise_share)
-        cells = partitioner.kmeans("scaled", k, attempt, max_steps=_CELL_STEPS)
+        cells = partitioner.kmeans("scaled", k, attempt)
         clusters = partitioner.mixture(MStep(replace(model, background=None)), cells, k)
         return clusters.with_noise(model, noise_share)
 

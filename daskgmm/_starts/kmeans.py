@@ -14,7 +14,7 @@ from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._model.density import SMALL_WORK
 from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray, Rows
 
-KMEANS_STEPS = 3  # EM goes on from the cells, so they need not settle
+KMEANS_STEPS = 5  # EM goes on from the cells, so they need not settle
 SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge
 _ONE_BY_ONE = 32  # seeds are drawn singly up to here, then in pairs, then in threes, and so on
 
