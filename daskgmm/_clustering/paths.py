@@ -28,6 +28,7 @@ from daskgmm._summaries.summary import DataSummary
 SHRINKAGE = 0.8
 # A path ends once this many mixtures in a row have had a worse BIC than its best one.
 _PATIENCE = 2
+# The steps of EM for the first mixture, and for each later one.
 _FIRST_STEPS = 12
 _LATER_STEPS = 6
 # Where a mixture's components may be the clusters themselves, EM gets this many steps.

@@ -159,7 +159,7 @@ class Automatic(Start):
                 if self._is_adequate(mixture := tried(effort, batch, mixture, TRIAL_STEPS).mixture):
                     return mixture
                 plain = [lambda: mixture]
-        proposals = [*plain, *partitions(effort, partitioner)]
+        proposals: list[Proposal] = [*plain, *partitions(effort, partitioner)]
         best = likeliest(effort, batch, proposals, TRIAL_STEPS).mixture
         self._is_adequate(best)
         return best
