@@ -86,8 +86,9 @@ class Automatic(Start):
             proposals.append(partial(self._from_partitions, effort.model))
             mixture = likeliest(effort, batch, proposals, ROUND_STEPS).mixture
         is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS and not self.adequate
-        # The new clusters have had a step for each set of merges, so one more will do.
-        rounds = Rounds(effort, self.partitioner, steps=1, patience=PATIENCE if is_cheap else 1)
+        # New clusters have had a step for each set of merges. One more will do on a fresh batch.
+        steps = LONG_TRIAL_STEPS if self._is_small(effort) and not self.adequate else 1
+        rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
         if self.adequate:  # its test has ruled out all but what chance gains too
             rounds = replace(rounds, least_gain=self._unseen_gain / batch.counts.sum())
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
@@ -160,7 +161,8 @@ class Automatic(Start):
                     return mixture
                 plain = [lambda: mixture]
         proposals: list[Proposal] = [*plain, *partitions(effort, partitioner)]
-        best = likeliest(effort, batch, proposals, TRIAL_STEPS).mixture
+        steps = LONG_TRIAL_STEPS if self._is_small(effort) else TRIAL_STEPS
+        best = likeliest(effort, batch, proposals, steps).mixture
         self._is_adequate(best)
         return best
 
@@ -178,6 +180,11 @@ class Automatic(Start):
         self._unseen_gain = unseen_gain(mixture, self.partitioner.batch, overlapping)
         self.adequate = self._unseen_gain < math.inf
         return self.adequate
+
+    def _is_small(self, effort: Effort) -> bool:
+        """Whether the batch has every row and is cheap, so that the best optimum is in reach."""
+        n_rows = len(self.partitioner.summary.sample)
+        return len(self.partitioner.batch) == n_rows and effort.cheap_steps(n_rows) >= ROUND_STEPS
 
     def _is_thin(self, effort: Effort) -> bool:
         """Whether covariances would fit any rows so well that partitions cannot be compared."""
