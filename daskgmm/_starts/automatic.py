@@ -46,7 +46,7 @@ from daskgmm._summaries.level_axes import MOST_AXES
 
 _NOISE_SHARES = 0.01, 0.05, 0.25, 0.65, 0.9  # of the rows that proposals leave to a background
 _FEW_COLUMNS = 8  # in fewer, chance gains a full covariance too little to mislead a start
-_LONG_PATIENCE = 7  # so many rounds may fail in a row for the best candidates of a search
+_LONG_PATIENCE = 7  # so many rounds may fail in a row in a thorough search
 
 
 @dataclass
@@ -91,6 +91,9 @@ class Automatic(Start):
         rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
         if self.adequate:  # its test has ruled out all but what chance gains too
             rounds = replace(rounds, least_gain=self._unseen_gain / batch.counts.sum())
+        elif self._is_small(effort) and not effort.model.n_numeric:
+            # Latent classes have many close optima, and EM reaches each of them slowly.
+            rounds = replace(rounds, steps=ROUND_STEPS, patience=_LONG_PATIENCE)
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
         return mixture
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskgmm._components.statistics import DegenerateError
+from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
@@ -29,7 +30,7 @@ _DECISIVE_ROWS = 200  # for each cluster; with fewer, a round may fail for lack 
 class Rounds:
     effort: Effort
     partitioner: Partitioner
-    steps: int  # of EM, before a mixture and its rearrangement are compared
+    steps: int  # of EM, before two mixtures are compared; half as many come before the merges
     patience: int  # so many rounds may fail in a row, since the cuts and the probes are random
     least_gain: float = TRIAL_TOL  # per row, for a round to succeed
 
@@ -64,6 +65,7 @@ class Rounds:
         m_step = MStep(self.effort.model)
         try:
             larger = grown(m_step, batch, best.mixture, self.partitioner, rng)
+            larger = plain_steps(m_step, batch, larger, self.steps // 2)
             merged = merge_down(m_step, batch, larger, self.effort.k)
             return tried(self.effort, batch, merged, self.steps)
         except DegenerateError:
