@@ -65,7 +65,7 @@ class Rounds:
         m_step = MStep(self.effort.model)
         try:
             larger = grown(m_step, batch, best.mixture, self.partitioner, rng)
-            larger = plain_steps(m_step, batch, larger, self.steps // 2)
+            larger = plain_steps(m_step, batch, larger, (self.steps + 1) // 2)
             merged = merge_down(m_step, batch, larger, self.effort.k)
             return tried(self.effort, batch, merged, self.steps)
         except DegenerateError:
