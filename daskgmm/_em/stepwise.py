@@ -1,4 +1,4 @@
-"""Stepwise EM on fresh batches that grow to the sample's size.
+"""Stepwise EM on fresh batches, which grow to half of the sample.
 
 Far from the optimum, a small batch shows the way as well as all rows do.
 """
