@@ -18,7 +18,7 @@ from daskgmm._summaries.sample import Sample
 Proposal: TypeAlias = Callable[[], Mixture]
 
 TRIAL_STEPS = 3  # of EM, before two mixtures are compared
-LONG_TRIAL_STEPS = 6  # where a mixture must first adapt to a change
+LONG_TRIAL_STEPS = 6  # on a small table, or where a mixture must first adapt to a change
 ROUND_STEPS = 20  # a partition, or a round of splitting and merging, costs about this many steps
 TRIAL_TOL = 1e-4  # a smaller gain in log-likelihood per row ends a trial, and wins none
 FINE_TOL = 1e-6  # and a smaller one is not worth any step, however cheap

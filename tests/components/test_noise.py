@@ -74,8 +74,7 @@ def test_it_needs_no_hint_of_how_much_is_noise(share, reach):
     assert model.predict([[1e4, 0, 0]]) == [-1]  # outside the box
 
 
-def test_the_fit_is_a_fixed_point_of_textbook_em():
-    model = fit(tol=1e-12)
+def test_the_fit_is_a_fixed_point_of_textbook_em(model):
     resp = joint(model, X)
     resp /= resp.sum(axis=1, keepdims=True)
     assert_array_equal(model.noise_box_, [X.min(axis=0), X.max(axis=0)])
