@@ -2,60 +2,70 @@
 
 Each row is given to one cluster at random, by its probabilities. If the mixture is right, the rows
 of each cluster are then normal. A poor local optimum has a cluster that is not, such as one that
-holds two groups. Real data rarely passes, and gets the whole search.
+holds two groups. Splitting that cluster pays only if it gains more than merging two others loses.
+Real data rarely passes, and gets the whole search.
 """
 
 from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from daskgmm._components.prior import rows_for_a_shape
+from daskgmm._em.m_step import MStep
+from daskgmm._em.merging import Merges
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray
 
 _CRISP = 0.01  # clusters stand apart if the rows' entropy, -log(top probability), averages less
-# Clusters that overlap are also tested on a grid, which only a few columns leave rows enough for.
-_ROWS_A_CELL = 10  # of that grid, on average
-_FEWEST_SIDE = 5  # cells along each axis; a coarser grid would miss a small cluster
-_CHANCE_SDS = 3.0  # by which the grid's chi-squared statistic may exceed its expected value
-_JARQUE_BERA = 100.0  # skewness and kurtosis reject normality when their statistic is larger
-# Kurtosis less squared skewness is 3 for a normal, and nears 1 for two groups of any sizes.
-_TWO_GROUPS = 1.75
+_FALSE_ALARMS = 1 / 3  # how many of all the clusters' axes may seem not to be normal by chance
+_MOST_MISFIT = 100.0  # with more, better optima may exist that no one split and merge leads to
+_BALL_ROWS = 5  # a clump is looked for in balls that should hold so many rows
+_CLUMP_ROWS = 18  # chance puts more in only one such ball of 200,000
 
 
-def unseen_gain(mixture: Mixture, batch: Sample, overlapping: bool) -> float:
-    """The log-likelihood that one more cluster might gain unnoticed, or ∞ if the mixture fails.
+class Verdict(NamedTuple):
+    adequate: bool
+    # If the clusters hide a dense clump: each row's cluster, which is k for the clump's rows.
+    with_clump: IntArray | None = None
 
-    Clusters that overlap can pass only if `overlapping`, since they need steps of EM first.
-    """
-    model, (n, d) = mixture.model, batch.values.shape
+
+def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
+    """Clusters that overlap can pass only if `overlapping`, since they need steps of EM first."""
+    model, k, (n, d) = mixture.model, mixture.k, batch.values.shape
     plain = model.encoding.is_plain and not model.background and not batch.rows.has_missing
-    if not plain or n < mixture.k * rows_for_a_shape(d):
-        return np.inf
+    if not plain or n < k * rows_for_a_shape(d):
+        return Verdict(False)
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)
     crisp = found.entropy < _CRISP * batch.weight
-    testable = overlapping and model.rows_needed > d
-    if not (crisp or (testable and n >= mixture.k * _FEWEST_SIDE ** max(d, 2) * _ROWS_A_CELL)):
-        return np.inf
+    # The test allows any correlation, so it cannot see what a model without correlations lacks.
+    if not (crisp or (overlapping and model.rows_needed > d)):
+        return Verdict(False)
     labels = found.labels
     if not crisp:
         chosen = np.random.default_rng(0).random(n) * batch.weights
         labels = (found.proba.cumsum(axis=1)[:, :-1] < chosen[:, None]).sum(axis=1)
-    sizes = np.bincount(labels, minlength=mixture.k)
+    sizes = np.bincount(labels, minlength=k)
     if sizes.min() <= 2 * d:
-        return np.inf
-    order = labels.astype(np.min_scalar_type(mixture.k)).argsort(kind="stable")
+        return Verdict(False)
+    order = labels.astype(np.min_scalar_type(k)).argsort(kind="stable")
     axes = _standardized(batch.values.take(order, axis=0), sizes)
-    if axes is None or not _look_normal(axes, sizes):
-        return np.inf
-    if crisp:
-        return 0.0
-    tests = [_chi_squared(own) for own in np.split(axes[d:], sizes.cumsum()[:-1], axis=1)]
-    statistic, freedom = map(sum, zip(*tests, strict=True))
-    chance = _CHANCE_SDS * (2 * freedom) ** 0.5
-    return chance if statistic - freedom <= chance else np.inf
+    if axes is None or (misfit := _misfit(axes, sizes)) > _MOST_MISFIT:
+        return Verdict(False)
+    if not crisp and len(clump := _densest_clump(axes[d:], sizes)) > _CLUMP_ROWS:
+        labels[order[clump]] = k
+        return Verdict(False, labels)
+    # On a normal, each axis's misfit is chi-squared with two degrees of freedom.
+    if misfit < 2 * math.log(k * len(axes) / _FALSE_ALARMS):
+        return Verdict(True)
+    # The misfit is only an estimate of what a split gains, so that may be up to twice as much.
+    loss = Merges.of(MStep(model), batch, mixture).losses[0] / batch.weight * batch.counts.sum()
+    return Verdict(2 * misfit < loss)
 
 
 def _standardized(values: FloatArray, sizes: IntArray) -> FloatArray | None:
@@ -80,18 +90,38 @@ def _standardized(values: FloatArray, sizes: IntArray) -> FloatArray | None:
     return axes
 
 
-def _look_normal(axes: FloatArray, sizes: IntArray) -> bool:
+def _misfit(axes: FloatArray, sizes: IntArray) -> float:
+    """About the most log-likelihood that splitting a cluster along one of its axes would gain.
+
+    It is Jarque and Bera's statistic, with a logarithm that makes it sensitive to two groups:
+    kurtosis less squared skewness is 3 for a normal, and nears 1 for two groups of any sizes.
+    """
     squares, starts = axes * axes, sizes.cumsum() - sizes
     skewness = np.add.reduceat(squares * axes, starts, axis=1) / sizes
     kurtosis = np.add.reduceat(squares * squares, starts, axis=1) / sizes
-    jarque_bera = sizes / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
-    return bool(jarque_bera.max() < _JARQUE_BERA and (kurtosis - skewness**2).min() > _TWO_GROUPS)
+    peakedness = np.log(np.maximum(kurtosis - skewness**2 - 1, ROUNDING) / 2)
+    return float((sizes / 6 * (skewness**2 + peakedness**2)).max())
 
 
-def _chi_squared(axes: FloatArray) -> tuple[float, int]:
-    """On a grid whose cells are equally likely under a normal, and its degrees of freedom."""
-    d, n = axes.shape
-    side = max(int((n / _ROWS_A_CELL) ** (1 / d)), 1)
-    places = np.minimum((ndtr(axes) * side).astype(np.int64), side - 1)
-    counts = np.bincount(side ** np.arange(d) @ places, minlength=side**d)
-    return float(counts @ counts * side**d / n - n), side**d - 1
+def _densest_clump(axes: FloatArray, sizes: IntArray) -> IntArray:
+    """The rows in the fullest ball of any cluster."""
+    ends = sizes.cumsum().tolist()
+    balls = (first + _fullest_ball(axes[:, first:end]) for first, end in pairwise([0, *ends]))
+    return max(balls, key=len)
+
+
+def _fullest_ball(axes: FloatArray) -> IntArray:
+    """Of balls about some of one cluster's rows, the one that holds the most rows.
+
+    The normal's distribution function spreads the rows evenly over a unit cube, so all balls can
+    have one radius.
+    """
+    (d, n), cube = axes.shape, ndtr(axes).astype(np.float32)
+    log_volume = math.log(_BALL_ROWS / n)
+    squared_radius = math.exp(2 / d * (log_volume + math.lgamma(d / 2 + 1))) / math.pi
+    centres = slice(None, None, max(_BALL_ROWS, n * n // PIECE_VALUES))
+    # |x - c|² < r² if and only if x·c - |x|²/2 > (|c|² - r²)/2.
+    halves, closeness = np.einsum("dn,dn->n", cube, cube) / 2, cube.T[centres] @ cube
+    closeness -= halves
+    inside = closeness > halves[centres, None] - squared_radius / 2
+    return np.flatnonzero(inside[inside.sum(axis=1, dtype=np.int32).argmax()])

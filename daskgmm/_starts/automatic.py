@@ -6,7 +6,6 @@ each round splits every cluster and merges back down, which moves clusters to wh
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,6 @@ from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import converted
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
-from daskgmm._em.merging import Merges
 from daskgmm._em.spec import Start
 from daskgmm._em.trials import (
     LONG_TRIAL_STEPS,
@@ -32,12 +30,13 @@ from daskgmm._em.trials import (
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.model import Model
 from daskgmm._model.registry import easier_relatives, with_covariance_type
-from daskgmm._starts.adequacy import unseen_gain
+from daskgmm._starts.adequacy import Verdict, judged
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._starts.proposals import (
     PRINCIPAL,
     Partition,
     affords_a_round,
+    merged_cells,
     partitions,
     plain_partition,
 )
@@ -55,7 +54,6 @@ class Automatic(Start):
     partitioner: Partitioner
     frugal: bool = False  # whether to leave out what is done merely because it is cheap
     seeks_far_rows = True
-    _unseen_gain = math.inf
 
     def initialize(self, m_step: MStep) -> Mixture:
         effort, batch = self._effort(m_step.model), self.partitioner.batch
@@ -70,14 +68,7 @@ class Automatic(Start):
 
     def improve(self, m_step: MStep, mixture: Mixture) -> Mixture:
         effort, batch = self._effort(m_step.model), self.partitioner.batch
-        if self.k == 1 or not effort.can_merge or self._is_thin(effort):
-            return mixture
-        # Even an adequate mixture may have a cluster to spare for what its test cannot see.
-        if self.adequate and (
-            not self._unseen_gain
-            or Merges.of(MStep(effort.model), batch, mixture).losses[0]
-            > self._unseen_gain * self.partitioner.summary.row_weight
-        ):
+        if self.k == 1 or self.adequate or not effort.can_merge or self._is_thin(effort):
             return mixture
         relatives = easier_relatives(effort.model)
         if relatives and effort.cheap_steps(len(batch)) and not effort.model.background:
@@ -85,13 +76,11 @@ class Automatic(Start):
             proposals = [lambda: mixture, *self._from_other_models(effort)]
             proposals.append(partial(self._from_partitions, effort.model))
             mixture = likeliest(effort, batch, proposals, ROUND_STEPS).mixture
-        is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS and not self.adequate
+        is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS
         # New clusters have had a step for each set of merges. One more will do on a fresh batch.
-        steps = LONG_TRIAL_STEPS if self._is_small(effort) and not self.adequate else 1
+        steps = LONG_TRIAL_STEPS if self._is_small(effort) else 1
         rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
-        if self.adequate:  # its test has ruled out all but what chance gains too
-            rounds = replace(rounds, least_gain=self._unseen_gain / batch.counts.sum())
-        elif self._is_small(effort) and not effort.model.n_numeric:
+        if self._is_small(effort) and not effort.model.n_numeric:
             # Latent classes have many close optima, and EM reaches each of them slowly.
             rounds = replace(rounds, steps=ROUND_STEPS, patience=_LONG_PATIENCE)
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
@@ -154,19 +143,23 @@ class Automatic(Start):
             return partitioner.mixture(MStep(effort.model), np.zeros(len(batch), np.int64), 1)
         if not affords_a_round(effort, partitioner):
             return self._best_without_merging(effort)
-        plain: list[Proposal] = []
+        proposals: list[Proposal] = []
         with suppress(DegenerateError):
             if first := plain_partition(effort, partitioner):
                 # It is the cheapest proposal, and on simple data it is enough.
-                if self._is_adequate(mixture := first(), overlapping=False):
+                if self._judged(mixture := first(), overlapping=False).adequate:
                     return mixture
-                if self._is_adequate(mixture := tried(effort, batch, mixture, TRIAL_STEPS).mixture):
+                mixture = tried(effort, batch, mixture, TRIAL_STEPS).mixture
+                if (verdict := self._judged(mixture)).adequate:
                     return mixture
-                plain = [lambda: mixture]
-        proposals: list[Proposal] = [*plain, *partitions(effort, partitioner)]
+                proposals.append(lambda: mixture)
+                if verdict.with_clump is not None:
+                    labels = verdict.with_clump
+                    proposals.append(partial(merged_cells, effort, partitioner, labels, self.k + 1))
+        proposals += partitions(effort, partitioner)
         steps = LONG_TRIAL_STEPS if self._is_small(effort) else TRIAL_STEPS
         best = likeliest(effort, batch, proposals, steps).mixture
-        self._is_adequate(best)
+        self._judged(best)
         return best
 
     def _best_without_merging(self, effort: Effort) -> Mixture:
@@ -179,10 +172,10 @@ class Automatic(Start):
         mended = replace(winner, relocated=True)
         return likeliest(effort, batch, [lambda: best.mixture, mended], 0).mixture
 
-    def _is_adequate(self, mixture: Mixture, overlapping: bool = True) -> bool:
-        self._unseen_gain = unseen_gain(mixture, self.partitioner.batch, overlapping)
-        self.adequate = self._unseen_gain < math.inf
-        return self.adequate
+    def _judged(self, mixture: Mixture, overlapping: bool = True) -> Verdict:
+        verdict = judged(mixture, self.partitioner.batch, overlapping)
+        self.adequate = verdict.adequate
+        return verdict
 
     def _is_small(self, effort: Effort) -> bool:
         """Whether the batch has every row and is cheap, so that the best optimum is in reach."""

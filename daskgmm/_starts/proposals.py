@@ -20,6 +20,7 @@ from daskgmm._model.registry import shares_one_unit
 from daskgmm._starts.kmeans import SPARE_CELLS
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.level_axes import MOST_AXES
+from daskgmm._types import IntArray
 
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
 _UNEQUAL = 2.0  # another view is tried if it changes some column's unit by this factor
@@ -46,8 +47,16 @@ class Partition:
         labels = partitioner.kmeans(self.view, self.n_cells, spread=self.spread)
         if self.relocated:
             labels = partitioner.relocated(self.view, labels, self.n_cells)
-        cells = partitioner.mixture(m_step, labels, self.n_cells)
-        return merge_down(m_step, partitioner.batch, cells, k)
+        return merged_cells(self.effort, partitioner, labels, self.n_cells)
+
+
+def merged_cells(
+    effort: Effort, partitioner: Partitioner, labels: IntArray, n_cells: int
+) -> Mixture:
+    """A cluster for each cell of the batch, merged down to k."""
+    m_step = MStep(effort.model)
+    cells = partitioner.mixture(m_step, labels, n_cells)
+    return merge_down(m_step, partitioner.batch, cells, effort.k)
 
 
 def plain_partition(effort: Effort, partitioner: Partitioner) -> Partition | None:

@@ -32,7 +32,6 @@ class Rounds:
     partitioner: Partitioner
     steps: int  # of EM, before two mixtures are compared; half as many come before the merges
     patience: int  # so many rounds may fail in a row, since the cuts and the probes are random
-    least_gain: float = TRIAL_TOL  # per row, for a round to succeed
 
     def improved(self, mixture: Mixture, size: float) -> tuple[Mixture, int]:
         """The best mixture, and the size of its last batch. The first has about `size` rows."""
@@ -50,9 +49,7 @@ class Rounds:
             gain = new.objective - best.objective
             best = new if gain > TRIAL_TOL else best
             mixture = best.mixture
-            clear = max(
-                markup * effort.negligible(batch.weight / summary.row_weight), self.least_gain
-            )
+            clear = max(markup * effort.negligible(batch.weight / summary.row_weight), TRIAL_TOL)
             if gain > clear:
                 size, markup, failures = size * BATCH_GROWTH, markup * _MARKUP, 0
             elif size < enough and len(batch) < len(summary.sample):
