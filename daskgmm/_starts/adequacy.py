@@ -9,6 +9,7 @@ Real data rarely passes, and gets the whole search.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,8 +26,9 @@ from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray
 _CRISP = 0.01  # clusters stand apart if the rows' entropy, -log(top probability), averages less
 _FALSE_ALARMS = 1 / 3  # how many of all the clusters' axes may seem not to be normal by chance
 _MOST_MISFIT = 100.0  # with more, better optima may exist that no one split and merge leads to
-_BALL_ROWS = 5  # a clump is looked for in balls that should hold so many rows
-_CLUMP_ROWS = 18  # chance puts more in only one such ball of 200,000
+# A clump is looked for in balls that should hold so many rows. A faint one needs the larger.
+_BALL_ROWS = 5, 25
+_CLUMP_GAIN = 11.0  # log-likelihood; chance makes only one ball in 200,000 so full
 
 
 class Verdict(NamedTuple):
@@ -44,7 +46,8 @@ def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)
     crisp = found.entropy < _CRISP * batch.weight
     # The test allows any correlation, so it cannot see what a model without correlations lacks.
-    if not (crisp or (overlapping and model.rows_needed > d)):
+    # In one column, a faint clump hides among the many rows that lie over it.
+    if not (crisp or (overlapping and model.rows_needed > d > 1)):
         return Verdict(False)
     labels = found.labels
     if not crisp:
@@ -57,7 +60,7 @@ def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
     axes = _standardized(batch.values.take(order, axis=0), sizes)
     if axes is None or (misfit := _misfit(axes, sizes)) > _MOST_MISFIT:
         return Verdict(False)
-    if not crisp and len(clump := _densest_clump(axes[d:], sizes)) > _CLUMP_ROWS:
+    if not crisp and len(clump := _densest_clump(axes[d:], sizes)):
         labels[order[clump]] = k
         return Verdict(False, labels)
     # On a normal, each axis's misfit is chi-squared with two degrees of freedom.
@@ -104,24 +107,30 @@ def _misfit(axes: FloatArray, sizes: IntArray) -> float:
 
 
 def _densest_clump(axes: FloatArray, sizes: IntArray) -> IntArray:
-    """The rows in the fullest ball of any cluster."""
-    ends = sizes.cumsum().tolist()
-    balls = (first + _fullest_ball(axes[:, first:end]) for first, end in pairwise([0, *ends]))
-    return max(balls, key=len)
+    """The rows in the ball that is most overfull, or none if chance explains every ball."""
+    clump, most_gain = np.empty(0, np.int64), _CLUMP_GAIN
+    for first, end in pairwise([0, *sizes.cumsum().tolist()]):
+        for expected, rows in _fullest_balls(axes[:, first:end]):
+            gain = len(rows) * math.log(len(rows) / expected) - len(rows) + expected  # Poisson's
+            if len(rows) > expected and gain > most_gain:
+                clump, most_gain = first + rows, gain
+    return clump
 
 
-def _fullest_ball(axes: FloatArray) -> IntArray:
-    """Of balls about some of one cluster's rows, the one that holds the most rows.
+def _fullest_balls(axes: FloatArray) -> Iterator[tuple[int, IntArray]]:
+    """For each size of ball: the rows that it should hold, and those in one cluster's fullest.
 
-    The normal's distribution function spreads the rows evenly over a unit cube, so all balls can
-    have one radius.
+    The normal's distribution function spreads the rows evenly over a unit cube, so all balls of a
+    size can have one radius.
     """
     (d, n), cube = axes.shape, ndtr(axes).astype(np.float32)
-    log_volume = math.log(_BALL_ROWS / n)
-    squared_radius = math.exp(2 / d * (log_volume + math.lgamma(d / 2 + 1))) / math.pi
-    centres = slice(None, None, max(_BALL_ROWS, n * n // PIECE_VALUES))
+    centres = slice(None, None, max(_BALL_ROWS[0], n * n // PIECE_VALUES))
     # |x - c|² < r² if and only if x·c - |x|²/2 > (|c|² - r²)/2.
     halves, closeness = np.einsum("dn,dn->n", cube, cube) / 2, cube.T[centres] @ cube
     closeness -= halves
-    inside = closeness > halves[centres, None] - squared_radius / 2
-    return np.flatnonzero(inside[inside.sum(axis=1, dtype=np.int32).argmax()])
+    for expected in _BALL_ROWS:
+        squared_radius = (
+            math.exp(2 / d * (math.log(expected / n) + math.lgamma(d / 2 + 1))) / math.pi
+        )
+        inside = closeness > halves[centres, None] - squared_radius / 2
+        yield expected, np.flatnonzero(inside[inside.sum(axis=1, dtype=np.int32).argmax()])

@@ -133,7 +133,7 @@ def test_a_detectors_quantile_with_holes_and_weights():
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
 def test_many_rows_in_memory_are_filled_in_pieces_with_draws_of_their_own(container):
     model, many = fit(HOLED), container(np.tile(HOLED, (16, 1)))
-    assert_allclose(model.impute(many), np.tile(model.impute(HOLED), (16, 1)), rtol=1e-12)
+    assert_allclose(model.impute(many), np.tile(model.impute(HOLED), (16, 1)), 1e-13, atol=1e-15)
     drawn = np.asarray(model.impute(many, draw=True))
     in_holes = drawn[np.isnan(np.asarray(many))]
     assert len(np.unique(in_holes)) == len(in_holes)

@@ -1,0 +1,39 @@
+"""The test that lets a fit skip the search for a better optimum."""
+
+import numpy as np
+import pytest
+
+from benchmarks.data import blobs
+from daskgmm import GaussianMixture
+from daskgmm._estimators.members import Member
+from daskgmm._starts.adequacy import judged
+from daskgmm._summaries.sample import Sample
+
+
+def verdict(rows, means):
+    """On the local optimum nearest to these means."""
+    model = GaussianMixture(len(means), means_init=means, random_state=0).fit(rows)
+    ones = np.ones(len(rows))
+    return judged(Member(model).mixture, Sample(rows, ones, ones), overlapping=True)
+
+
+@pytest.mark.parametrize("gap", [2.5, 12])
+def test_normal_clusters_pass_whether_or_not_they_overlap(gap):
+    centres = gap * np.array([[0, 0], [1, 0], [0, 1]])
+    found = [verdict(blobs(seed, (400,) * 3, centres)[0], centres) for seed in range(10)]
+    assert sum(each.adequate for each in found) >= 8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cluster_that_holds_two_groups_fails(seed):
+    rows, _ = blobs(seed, (400,) * 3, [[0, 0], [30, 0], [36, 0]])
+    assert not verdict(rows, [[-1, 0], [1, 0], [33, 0]]).adequate
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_clump_is_told_apart_from_the_clusters_that_hide_it(seed):
+    centres = [[0, 0], [3, 0], [0.4, -0.5]]
+    rows, truth = blobs(seed, (800, 800, 50), centres, [[1], [1], [0.02]])
+    found = verdict(rows, centres[:2])
+    assert not found.adequate
+    assert (truth[found.with_clump == 2] == 2).mean() > 0.7
