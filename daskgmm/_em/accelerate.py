@@ -68,10 +68,13 @@ class Ascent:
         path = self._objectives
         if abs(path[-1] - path[-2]) < self._tol / 100:
             return True
+        # While the gains still grow, small ones are no sign that the optimum is near.
+        if len(path) < 3 or path[-1] - path[-2] > path[-2] - path[-3]:
+            return False
         # Where the gains shrink fast, the last one bounds all that is left.
         steps = 1 if is_fast else 3
         tol = max(self._tol, self._share * (path[-1] - path[0]))
-        return len(path) > max(steps, 2) and abs(path[-1] - path[-1 - steps]) < tol
+        return len(path) > steps and abs(path[-1] - path[-1 - steps]) < tol
 
     def finish(self, m_step: MStep, e_step: Callable[[Mixture], Iterate]) -> Iterate:
         while self.goes_on:
