@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
 from daskgmm._em.fit import fit_many
 from daskgmm._em.m_step import MStep
+from daskgmm._em.sharing import SampleFit, statistics_of_folds
 from daskgmm._em.spec import Candidate, FitResult, FitSpec
 from daskgmm._em.tables import Fittable, Held
 from daskgmm._model.mixture import Mixture
@@ -26,7 +28,7 @@ from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.evidence import weight_of_a_row
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary, Pool, pooled, survey
-from daskgmm._types import BoolArray, FloatArray
+from daskgmm._types import FloatArray
 
 SIZES = 1, 2, 4, 8, 16  # the numbers of components that are tried
 # A trial of a size starts from k-means on a batch, and its EM stops early.
@@ -170,11 +172,11 @@ class ClassMixtures:
 
         Each fold is scored after one EM step without it, which calibrates as well as new fits do.
         """
-        found = []
-        for held in folds.held_out():
-            refitted = self if self._has_rows_to_spare else self._without(held, folds, classes)
-            found.append(evidence(bayes_of(refitted.results).log_joint(folds.rows[held])))
-        return np.hstack(found)
+        refitted = repeat(self) if self._has_rows_to_spare else self._by_fold(folds, classes)
+        pairs = zip(folds.held_out(), refitted, strict=False)
+        return np.hstack(
+            [evidence(bayes_of(own.results).log_joint(folds.rows[held])) for held, own in pairs]
+        )
 
     @cached_property
     def _has_rows_to_spare(self) -> bool:
@@ -184,18 +186,28 @@ class ClassMixtures:
             for result in self.results
         )
 
-    def _without(self, held: BoolArray, folds: Folds, classes: ClassRows) -> ClassMixtures:
-        rest = [
-            Sample.concatenate([folds.sample_without(held, c, own.drawn), *classes.unlabelled[c]])
-            for c, own in enumerate(classes.labelled)
+    def _by_fold(self, folds: Folds, classes: ClassRows) -> Iterator[ClassMixtures]:
+        """For each fold, the mixtures after one step of EM without its rows."""
+        samples = [
+            Sample.concatenate([own.drawn, *others])
+            for own, others in zip(classes.labelled, classes.unlabelled, strict=True)
         ]
-        results = self.results
-        if len(folds.classes) < _REFIT_POOLED_BELOW_ROWS_A_COLUMN * folds.values.shape[1]:
-            results = _pooled_again(results, classes.table, rest)
-        try:
-            return replace(self, results=results)._updated(list(map(_statistics, results, rest)))
-        except DegenerateError:  # a numeric `reg_covar` may be too small for the rows that are left
-            return self
+        kept = [folds.kept_shares(place, len(sample)) for place, sample in enumerate(samples)]
+        by_class = [
+            statistics_of_folds(
+                SampleFit(each.m_step, sample, each.mixture.k), each.mixture, shares
+            )
+            for each, sample, shares in zip(self.results, samples, kept, strict=True)
+        ]
+        for fold, statistics in enumerate(zip(*by_class, strict=True)):
+            results = self.results
+            if len(folds.classes) < _REFIT_POOLED_BELOW_ROWS_A_COLUMN * folds.values.shape[1]:
+                rest = (s.with_shares(own[fold]) for s, own in zip(samples, kept, strict=True))
+                results = _pooled_again(results, classes.table, rest)
+            try:
+                yield replace(self, results=results)._updated(statistics)
+            except DegenerateError:  # a numeric `reg_covar` may be too small for the rows left
+                yield self
 
     def _updated(self, statistics: Sequence[Any]) -> ClassMixtures:
         """After an M-step on each class's statistics."""
@@ -214,7 +226,7 @@ class ClassMixtures:
 
 
 def _pooled_again(
-    results: Sequence[FitResult], table: Fittable, samples: Sequence[Sample]
+    results: Sequence[FitResult], table: Fittable, samples: Iterable[Sample]
 ) -> Sequence[FitResult]:
     """Classes that lean on the pooled covariance now take it from these samples alone."""
     if all(result.m_step.model.prior.pooled is None for result in results):

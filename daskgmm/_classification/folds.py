@@ -14,9 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from daskgmm._summaries.evidence import chance_repeats
-from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import BoolArray, FloatArray, IntArray, Rows
+from daskgmm._types import ROUNDING, BoolArray, FloatArray, IntArray, Rows
 
 N_FOLDS = 4
 NEVER_HELD_OUT = -1
@@ -92,11 +91,12 @@ class Folds:
         weights = weights * self.class_weights[classes] / np.bincount(classes, weights)[classes]
         return classes, weights * (weights.sum() / (weights**2 / self.observations[held]).sum())
 
-    def sample_without(self, held: BoolArray, place: int, sample: Sample) -> Sample:
-        """The whole sample of the class at this place, less its rows that are held out."""
-        own = held & (self.classes == place)
-        left = 1 - np.bincount(self.origins[own], self.parts[own], len(sample))
-        return replace(sample, weights=sample.weights * left, counts=sample.counts * left)[left > 0]
+    def kept_shares(self, place: int, n_rows: int) -> FloatArray:
+        """(folds, n_rows): the share of each row of a class's sample that a fold is fitted to."""
+        own = (self.classes == place) & (self.folds != NEVER_HELD_OUT)
+        kept = np.ones((self.folds.max() + 1, n_rows))
+        np.subtract.at(kept, (self.folds[own], self.origins[own]), self.parts[own])
+        return kept * (kept > ROUNDING)
 
 
 def _class_rows(

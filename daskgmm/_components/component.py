@@ -95,7 +95,8 @@ class Component(ABC):
 
     name = "custom"  # what messages call it
     codec: ClassVar[Codec] = Codec()  # between its parameters and an estimator's attributes
-    # Whether each cluster's M-step needs only its own statistics. Small mixtures then share steps.
+    # Whether each cluster's M-step needs only its own statistics. Small mixtures then share steps,
+    # in which `log_prob` and `statistics` may be given numbers as (k, n, d): rows for each cluster.
     is_separable = False
 
     @abstractmethod

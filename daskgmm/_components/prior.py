@@ -7,13 +7,13 @@ depends on the columns' units. A numeric `reg_covar` replaces both by scikit-lea
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from daskgmm._summaries.column_types import ColumnTypes, Curve
+from daskgmm._summaries.column_types import ColumnTypes, Curve, JoinedTypes
 from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.sample import FEWEST_ROWS
@@ -88,6 +88,29 @@ class Prior:
         pooled = pool.covariance if correlated else pool.variances
         return replace(prior, pooled=pooled, pooled_share=float(share))
 
+    @property
+    def kind(self) -> Hashable:
+        """Priors that agree in this can be `joined`."""
+        constant = self.types and self.types.constant.tobytes()
+        levels = self.smooths_levels, self.level_rows, self.level_share
+        return constant, self.row_weight, id(self.null), id(self.pooled), self.pooled_share, levels
+
+    @classmethod
+    def joined(cls, priors: Sequence[Prior], members: Sequence[slice]) -> Prior:
+        """For an M-step that several mixtures share. What differs is given for each cluster."""
+        first, ks = priors[0], [own.stop - own.start for own in members]
+        if all(each is first for each in priors):
+            return replace(first, members=members)
+        types, joined = [each.types for each in priors if each.types is not None], first.types
+        if any(each is not joined for each in types):
+            joined = JoinedTypes.of_members(types, members)
+        d = len(types[0].scale) if types else 1
+        ridge, least = np.empty((2, len(priors), d))
+        for place, each in enumerate(priors):
+            ridge[place], least[place] = each.ridge, each.least
+        ridge, least = ridge.repeat(ks, axis=0), least.repeat(ks, axis=0)
+        return replace(first, ridge=ridge, types=joined, least=least, members=members)
+
     def blurred(self, summary: DataSummary, share: float) -> Prior:
         """With a share of each column's variance added to every cluster's, for smooth densities."""
         ridge = self.ridge + share * summary.bulk_variance
@@ -117,8 +140,8 @@ class Prior:
         bound = np.maximum(self.types.resolution_at(means) ** 2, self.least)
         if rows is None or len(rows) == 1:
             return bound
-        few = HEAP_SHARE * rows.sum() / max(len(self.members), 1)
-        if self.observed is None and rows.min() >= max(FEWEST_ROWS, few):
+        few = HEAP_SHARE * self._of_each_mixture(rows)
+        if self.observed is None and (rows >= np.maximum(FEWEST_ROWS, few)).all():
             return bound
         flat = ((conditional <= self.collapsed(variances)) & ~self.types.constant).any(axis=1)
         # A few equal rows, too few to be a heap, have the evidence of a single one.
@@ -133,6 +156,13 @@ class Prior:
             if borrowed[own].any():
                 borrowed[own] *= _weighted_medians(conditional[own], evidence[own])
         return np.maximum(bound, borrowed)
+
+    def _of_each_mixture(self, rows: FloatArray) -> FloatArray:
+        """For each cluster, the rows of the whole mixture that it is in."""
+        if not self.members:
+            return rows.sum()
+        starts, ks = zip(*((own.start, own.stop - own.start) for own in self.members), strict=True)
+        return np.add.reduceat(rows, starts).repeat(ks)
 
     def collapsed(self, variances: FloatArray) -> FloatArray:
         """For clusters with these variances: the conditional variance of one without any spread."""

@@ -24,8 +24,9 @@ from functools import partial
 
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.e_step import EStep
-from daskgmm._em.iterate import Iterate, can_share_steps, evaluate, step_together
+from daskgmm._em.iterate import Iterate, evaluate
 from daskgmm._em.m_step import MStep
+from daskgmm._em.sharing import SampleFit, SharedSteps, sharing_groups
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.values import ModelStatistics
 from daskgmm._summaries.sample import Sample
@@ -99,29 +100,31 @@ def converge(
     return Ascent(e_step(start), tol, max_steps).finish(m_step, e_step)
 
 
-def finish_all(
-    m_step: MStep, sample: Sample, ascents: Sequence[Ascent], rough: bool = False
-) -> list[Iterate | None]:
+def finish_all(fits: Sequence[SampleFit], ascents: Sequence[Ascent]) -> list[Iterate | None]:
     """Where each ends, or None if its covariances became singular. Small ones share each step."""
-    e_step, failed = partial(evaluate, m_step, sample, rough=rough), []
-    together = can_share_steps(m_step, sample)
-    while active := [each for each in ascents if each.goes_on and each not in failed]:
-        if together and len(active) > 1 and _took_a_shared_step(m_step, sample, active):
-            continue
-        for each in active:
-            try:
-                each.step(m_step, e_step)
-            except DegenerateError:
-                failed.append(each)
-    return [None if each in failed else each.point for each in ascents]
+    failed: set[int] = set()
+    for places in sharing_groups(fits):
+        shared = None
+        while places := [at for at in places if ascents[at].goes_on and at not in failed]:
+            if len(places) > 1:
+                if shared is None or len(shared.fits) > len(places):
+                    shared = SharedSteps([fits[at] for at in places])
+                if _took_a_shared_step(shared, [ascents[at] for at in places]):
+                    continue
+            for at in places:
+                try:
+                    ascents[at].step(fits[at].m_step, fits[at].evaluate)
+                except DegenerateError:
+                    failed.add(at)
+    return [None if at in failed else each.point for at, each in enumerate(ascents)]
 
 
-def _took_a_shared_step(m_step: MStep, sample: Sample, ascents: Sequence[Ascent]) -> bool:
+def _took_a_shared_step(shared: SharedSteps, ascents: Sequence[Ascent]) -> bool:
     latest = ModelStatistics.concatenate([each.point.statistics for each in ascents])
     if any(each.has_momentum for each in ascents):
         latest = latest.extrapolated(ModelStatistics.concatenate([a.earlier for a in ascents]))
     try:
-        found = step_together(m_step.model, sample, latest, [a.point.mixture.k for a in ascents])
+        found = shared.step(latest)
     except DegenerateError:  # steps of their own then show which of them is at fault
         return False
     for ascent, new in zip(ascents, found, strict=True):

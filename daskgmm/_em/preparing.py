@@ -32,9 +32,10 @@ def fit_on_samples(table: Fittable, batch: Mapping[Restarts, Sequence[Run]]) -> 
     if changes is None:
         for selector, own in jobs:
             selector.prepare(own)
-        return
-    for run, change in zip(every, (one for job in changes for one in job), strict=True):
-        vars(run).update(change)
+    else:
+        for run, change in zip(every, (one for job in changes for one in job), strict=True):
+            vars(run).update(change)
+    Run.converge_together(every)
 
 
 def _work(run: Run) -> float:

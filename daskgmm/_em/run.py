@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any
 
@@ -14,6 +14,7 @@ from daskgmm._em.effort import STAGE_PASSES, Effort
 from daskgmm._em.far_rows import far_level, with_far_groups
 from daskgmm._em.iterate import Iterate, evaluate
 from daskgmm._em.m_step import MStep
+from daskgmm._em.sharing import SampleFit
 from daskgmm._em.spec import Candidate, FitSpec
 from daskgmm._em.stepwise import stepwise
 from daskgmm._em.trials import FINE_TOL, ROUND_STEPS, TRIAL_STEPS
@@ -65,6 +66,7 @@ class Run:
         self.gain = math.inf  # per row: what the last iteration gained, or the next one promises
         self.lower_bounds: list[float] = []
         self.fitted_on_sample = self.converged = self.stopped = self.failed = False
+        self.waits = False  # for `converge_together`
         self._lag = 0.0  # per row, behind the best rival; a run far behind needs less precision
         self._failed_predictions = 0
         self._predicted = False  # whether `mixture` is a prediction, and not a plain step of EM
@@ -94,8 +96,11 @@ class Run:
                 self.mixture = self.m_step.adopt(self.mixture, self.sample)
 
     @_may_fail
-    def fit_on_sample(self, lag: float = 0.0) -> None:
-        """Looks for a better local optimum, and converges on the sample."""
+    def fit_on_sample(self, lag: float = 0.0, may_wait: bool = False) -> None:
+        """Looks for a better local optimum, and converges on the sample.
+
+        If it `may_wait` and can share steps with other runs, it leaves that to `converge_together`.
+        """
         self.fitted_on_sample, self._lag = True, lag
         if self.start.given:
             return
@@ -105,21 +110,26 @@ class Run:
             self.mixture = stepwise(self.effort, self.summary, self.mixture, n_rows, self.spec.seed)
         if self.start.seeks_far_rows:
             self.mixture = self._with_far_groups(self._seen, self.mixture)
-        self.mixture = self._converged_on(self._seen, self.mixture)
+        self.waits = may_wait and self._ascends and self._sample_fit.can_share
+        if not self.waits:
+            self.mixture = self._converged_on(self._seen, self.mixture)
+
+    def skip_the_search(self) -> None:
+        """For a run that is unlikely to win. It only waits for `converge_together`."""
+        self.fitted_on_sample, self._lag = True, self.tol
+        self.waits = self._ascends
 
     @staticmethod
-    def converge_together(runs: Sequence[Run]) -> None:
-        """For runs of one model that are unlikely to win. They share each step of EM."""
-        first = runs[0]
-        for run in runs:
-            run.fitted_on_sample, run._lag = True, run.tol
-        if not first.spec.accelerate or first.effort.large:
-            return
-        ascents = [run._ascent(first._seen, run.mixture) for run in runs]
-        ends = finish_all(first.m_step, first._seen, ascents, first._rough)
+    def converge_together(runs: Iterable[Run]) -> None:
+        """Those that wait converge on their samples. Small ones share each step of EM."""
+        runs = [run for run in runs if run.waits]
+        fits = [run._sample_fit for run in runs]
+        ascents = [run._ascent(m.sample, run.mixture) for run, m in zip(runs, fits, strict=True)]
+        ends = finish_all(fits, ascents)
         for run, ascent, end in zip(runs, ascents, ends, strict=True):
             run.mixture, run._optimum = ascent.point.mixture, end if ascent.converged else None
             run.failed = run.stopped = end is None
+            run.waits = False
 
     @_may_fail
     def persevere(self) -> None:
@@ -235,6 +245,15 @@ class Run:
             tol = max(tol, self.effort.negligible(len(seen)) / 10)
         start = evaluate(self.m_step, seen, mixture, self._rough)
         return Ascent(start, tol, self._steps(_FIRST_PASSES))
+
+    @property
+    def _ascends(self) -> bool:
+        """Whether it converges on the sample with momentum."""
+        return self.spec.accelerate and not self.effort.large
+
+    @property
+    def _sample_fit(self) -> SampleFit:
+        return SampleFit(self.m_step, self._seen, self.mixture.k, self._rough)
 
     @property
     def _seen(self) -> Sample:

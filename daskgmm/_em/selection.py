@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from daskgmm._em.e_step import EStep
 from daskgmm._em.run import SINGULAR, Run
 from daskgmm._em.spec import CandidateScore, FitResult, FitSpec
-from daskgmm._summaries.queries import collect
 from daskgmm._summaries.sample import MANY_ROWS
 
 CRITERIA = ("bic", "aic", "icl")
@@ -37,11 +36,11 @@ class Restarts:
         self.scores: dict[tuple[int, str], CandidateScore] = {}
 
     def prepare(self, runs: Sequence[Run]) -> None:
-        """Before the first scan."""
+        """Before the first scan. Small runs then wait, to converge together with all others."""
         for run in runs:
             run.initialize()
             if not run.stopped:
-                run.fit_on_sample()
+                run.fit_on_sample(may_wait=True)
 
     def review(self, runs: Sequence[Run]) -> None:
         """After each scan, stop the runs that cannot win."""
@@ -100,9 +99,10 @@ class ModelSelection(Restarts):
             run.fit_on_sample(lag=0.0 if self._cheap else costs[run] - costs[leader])
             before, costs[run] = costs[run], math.inf if run.failed else self._estimate(run)
             best_gain = max(best_gain, before - costs[run])
-        others = [r for r in costs if not r.fitted_on_sample and (self._cheap or r.start.k == 1)]
-        for alike in collect([{_apart_from_size(run): run} for run in others]).values():
-            Run.converge_together(alike)
+        for run in costs:
+            if not run.fitted_on_sample and (self._cheap or run.start.k == 1):
+                run.skip_the_search()
+        Run.converge_together(costs)
         if self._cheap and self.spec.accelerate and self.spec.summary.n_alike == 1:
             self._persevere_near_the_lead([run for run in costs if not run.failed])
 
@@ -169,12 +169,6 @@ class ModelSelection(Restarts):
         log_likelihood = (totals.log_likelihood / batch.weight + handicap) * n
         figures = criteria(log_likelihood, totals.entropy / batch.weight * n, p, n)
         return figures[self.spec.criterion] / (2 * n)
-
-
-def _apart_from_size(run: Run) -> Hashable:
-    """Candidates that agree in this have the same model and prior, whatever their k."""
-    model = run.m_step.model
-    return model.name, model.small, id(model.prior.types)
 
 
 def _could_lead(run: Run, costs: Mapping[Run, float], leader: Run, best_gain: float) -> bool:

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 from daskgmm._components.statistics import DegenerateError
 from daskgmm._em.accelerate import Ascent, finish_all
 from daskgmm._em.effort import Effort
-from daskgmm._em.iterate import can_share_steps, evaluate
 from daskgmm._em.m_step import MStep
+from daskgmm._em.sharing import SampleFit
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import Sample
 
@@ -39,14 +39,15 @@ def tried(effort: Effort, batch: Sample, start: Mixture, steps: int) -> Trial:
 def likeliest(effort: Effort, batch: Sample, proposals: Sequence[Proposal], steps: int) -> Trial:
     """The best proposal after a few steps of EM. Of equally good ones, it is the first."""
     m_step, n_rows, best = MStep(effort.model), batch.counts.sum(), None
-    at_once = len(proposals) if can_share_steps(m_step, batch) else 1
+    fit = SampleFit(m_step, batch, effort.k, rough=True)
+    at_once = len(proposals) if fit.can_share else 1
     for first in range(0, len(proposals), at_once):
         ascents = {}
         for place in range(first, first + at_once):
             with suppress(DegenerateError):
-                start = evaluate(m_step, batch, proposals[place](), rough=True)
+                start = fit.evaluate(proposals[place]())
                 ascents[place] = Ascent(start, TRIAL_TOL, steps)
-        ends = finish_all(m_step, batch, list(ascents.values()), rough=True)
+        ends = finish_all([fit] * len(ascents), list(ascents.values()))
         for place, end in zip(ascents, ends, strict=True):
             if end is None:
                 continue

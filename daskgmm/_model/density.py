@@ -114,13 +114,13 @@ class Density:
         """(k, n), in NumPy: each cluster's offset plus its log density at each row."""
         joint = self.offsets[:, None]
         for component, parameters, columns in self._blocks():
-            joint = joint + component.log_prob(parameters, rows.values[:, columns])
+            joint = joint + component.log_prob(parameters, rows.values[..., columns])
         return joint if rows.offsets is None else joint + rows.offsets.T
 
     def statistics_given(self, rows: Rows, resp: FloatArray) -> ModelStatistics:
         """In NumPy, from the (k, n) weighted responsibilities that this density gave."""
         return ModelStatistics.of(
-            [each.statistics(rows.values[:, at], resp, own) for each, own, at in self._blocks()]
+            [each.statistics(rows.values[..., at], resp, own) for each, own, at in self._blocks()]
         )
 
     def log_jacobian(self, rows: Rows) -> FloatArray:

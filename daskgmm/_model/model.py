@@ -8,7 +8,7 @@ It holds no fitted parameters. `mixture.py` joins it with those.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise
@@ -105,14 +105,10 @@ class Model:
         )
 
     def maximize(
-        self,
-        statistics: ModelStatistics,
-        previous: ModelParameters | None,
-        members: Sequence[slice] = (),
+        self, statistics: ModelStatistics, previous: ModelParameters | None
     ) -> ModelParameters:
-        """The M-step, or DegenerateError. The clusters may be those of several `members`."""
+        """The M-step, or DegenerateError."""
         blocks, prior = self.completed(statistics), self.prior_for(statistics)
-        prior = replace(prior, members=members) if members else prior
         earlier = previous.blocks if previous else (None,) * len(blocks)
         triples = zip(self.components, blocks, earlier, strict=True)
         parameters = tuple(each.maximize(own, prior, before) for each, own, before in triples)

@@ -16,6 +16,7 @@ from daskgmm._engine.warning import warn
 from daskgmm._model.codec import with_numeric
 from daskgmm._model.registry import ModelType
 from daskgmm._starts.automatic import Automatic
+from daskgmm._starts.intervals import MOST_INTERVALS, Intervals
 from daskgmm._summaries.summary import DataSummary, survey
 from daskgmm._types import NO_CLASS, Groups
 
@@ -69,13 +70,18 @@ def _by_column(features: Sequence[int], groups: Groups) -> Groups:
 
 
 def economized(spec: FitSpec) -> FitSpec:
-    """Leaves out work that gains nothing in one column: spare starts, and the last few scans."""
-    candidates = [
-        replace(each, start=replace(each.start, frugal=True))
-        if isinstance(each.start, Automatic)
-        else each
-        for each in spec.candidates
-    ]
+    """Leaves out work that gains nothing in one column: the search, and the last few scans.
+
+    The restarts of `n_init` still search, since they would otherwise all be alike.
+    """
+    fewest_rows = min(_FEWEST_ROWS, _LEAST_SHARE * spec.summary.counted_rows)
+    candidates, keys = [], set()
+    for each in spec.candidates:
+        k = each.start.k
+        if isinstance(each.start, Automatic) and k <= MOST_INTERVALS and each.key not in keys:
+            each = replace(each, start=Intervals(k, spec.summary, fewest_rows))
+        candidates.append(each)
+        keys.add(each.key)
     tol = _TOL if spec.tol is None and spec.accelerate and not spec.summary.complete else spec.tol
     return replace(spec, candidates=candidates, tol=tol)
 

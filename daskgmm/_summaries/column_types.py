@@ -125,6 +125,27 @@ class ColumnTypes:
         )
 
 
+@dataclass(frozen=True)
+class JoinedTypes(ColumnTypes):
+    """For several mixtures with rows of their own. `scale` and `step` are (k, d)."""
+
+    curved: Sequence[tuple[slice, ColumnTypes]] = ()  # the mixtures whose types have curves
+
+    @classmethod
+    def of_members(cls, types: Sequence[ColumnTypes], members: Sequence[slice]) -> JoinedTypes:
+        """`members` are each mixture's clusters. All must have the same constant columns."""
+        ks = [own.stop - own.start for own in members]
+        scale, step = np.repeat([[t.scale for t in types], [t.step for t in types]], ks, axis=1)
+        curved = [(own, t) for own, t in zip(members, types, strict=True) if t.uneven or t.heaps]
+        return cls(scale, step, types[0].constant, curved=curved)
+
+    def resolution_at(self, points: FloatArray) -> FloatArray:
+        resolution = self.step / 2
+        for own, types in self.curved:
+            resolution[own] = types.resolution_at(points[own])
+        return resolution
+
+
 def _raised(base: FloatArray, curves: Sequence[Curve], points: FloatArray) -> FloatArray:
     """The larger of a base and the curves, at (k, d) points. Without curves it may be (d,)."""
     if not curves:

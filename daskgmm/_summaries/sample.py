@@ -11,7 +11,7 @@ import numpy as np
 
 from daskgmm._kernels.projection import project
 from daskgmm._summaries.columns import Columns
-from daskgmm._types import FloatArray, Rows
+from daskgmm._types import FloatArray, IntArray, Rows
 
 FEWEST_ROWS = 20  # fewer show nothing reliable of a distribution: no variance, grid or constraint
 SOME_ROWS = 3000  # so many show a column's scale and levels, and are quick to sort
@@ -94,6 +94,10 @@ class Sample:
     def weighing(self, weight: float) -> Sample:
         return replace(self, weights=self.weights * (weight / self.weight))
 
+    def with_shares(self, shares: FloatArray) -> Sample:
+        """With this share of each row, and without the rows whose share is 0."""
+        return replace(self, weights=self.weights * shares, counts=self.counts * shares)[shares > 0]
+
     def thin(self, size: int, rng: np.random.Generator) -> Sample:
         """About `size` different rows, which stand for the same weight. Heavy ones are kept."""
         if len(self) <= _NEARLY_ALL * size:
@@ -143,13 +147,17 @@ class Sample:
         weights, counts = (np.add.reduceat(a, starts) for a in (ordered.weights, ordered.counts))
         return Sample(ordered.values[starts], weights, counts, self.mapper)
 
-    def binned(self, n_bins: int, unit: float) -> Sample:
-        """One sorted column as the means of bins, each narrow in both weight and value."""
+    def bin_starts(self, n_bins: int, unit: float) -> IntArray:
+        """Of one sorted column: the first rows of bins, each narrow in both weight and value."""
         x = self.values[:, 0]
         by_weight = np.cumsum(self.weights) * (n_bins / 2 / self.weight)
         stretched = np.arcsinh((x - x[len(x) // 2]) / unit)
         by_value = (stretched - stretched[0]) * (n_bins / 2 / np.ptp(stretched))
-        starts = np.flatnonzero(np.diff(by_weight.astype(int) + by_value.astype(int), prepend=-1))
+        return np.flatnonzero(np.diff(by_weight.astype(int) + by_value.astype(int), prepend=-1))
+
+    def binned(self, n_bins: int, unit: float) -> Sample:
+        """One sorted column as the means of such bins."""
+        x, starts = self.values[:, 0], self.bin_starts(n_bins, unit)
         weights, counts = (np.add.reduceat(a, starts) for a in (self.weights, self.counts))
         lowest = np.repeat(x[starts], np.diff(starts, append=len(x)))
         means = x[starts] + np.add.reduceat((x - lowest) * self.weights, starts) / weights

@@ -14,9 +14,9 @@ from scipy.sparse import csr_array
 
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture
-from daskgmm._em.accelerate import Ascent, control_variate_step, converge, finish_all, plain_steps
+from daskgmm._em.accelerate import control_variate_step, converge, plain_steps
 from daskgmm._em.fit import fit_many
-from daskgmm._em.iterate import can_share_steps, evaluate
+from daskgmm._em.iterate import evaluate
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down, merged
 from daskgmm._model.codec import to_attributes
@@ -154,23 +154,6 @@ def test_momentum_reaches_the_optimum_of_em_sooner(covariance_type):
     slow = evaluate(m_step, sample, plain_steps(m_step, sample, start, 24))
     fast = converge(m_step, sample, start, 0, 24)
     assert truth.lower_bound_ - fast.objective < (truth.lower_bound_ - slow.objective) / 2
-
-
-@given(st.sampled_from(TYPES), st.integers(12, 200), st.integers(0, 999))
-def test_mixtures_that_share_their_steps_end_as_they_would_alone(covariance_type, n, seed):
-    rng = np.random.default_rng(seed)
-    rows = X[rng.choice(len(X), n, replace=False)]
-    with surveyed(rows) as (_, summary):
-        m_step, sample = MStep(ModelType(covariance_type).for_rows(summary, 4)), summary.sample
-    assert can_share_steps(m_step, sample) == (covariance_type != "tied")
-    starts = [
-        m_step.update_from(sample.values, rng.dirichlet(np.full(k, 0.3), n).T) for k in (2, 4, 1, 3)
-    ]
-    ascents = [Ascent(evaluate(m_step, sample, start), 0, 2) for start in starts]
-    for start, end in zip(starts, finish_all(m_step, sample, ascents), strict=True):
-        alone = converge(m_step, sample, start, 0, 2)
-        assert_allclose(end.objective, alone.objective, rtol=1e-9)
-        assert_allclose(end.mixture.means, alone.mixture.means, rtol=1e-7, atol=1e-9)
 
 
 def test_a_table_that_its_sample_holds_needs_no_further_pass():

@@ -130,7 +130,7 @@ class Gaussian(Component):
 
 def _centred(values: FloatArray, centres: FloatArray) -> FloatArray:
     """(k, d, n). With the rows last, NumPy's inner loops are long."""
-    return np.ascontiguousarray(values.T, float) - centres[:, :, None]
+    return np.ascontiguousarray(values.mT, float) - centres[:, :, None]
 
 
 def _heaviest_rows(resp: Responsibilities) -> IntArray:
