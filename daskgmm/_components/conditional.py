@@ -21,11 +21,12 @@ class CodedCells:
 
     @classmethod
     def of(cls, codes: FloatArray, log_proba: FloatArray) -> CodedCells:
-        return cls(as_slots(codes.T, log_proba.shape[1]), np.pad(log_proba, ((0, 0), (0, 1))))
+        padded = np.concatenate([log_proba, np.zeros((len(log_proba), 1))], axis=1)
+        return cls(as_slots(codes.T, log_proba.shape[1]), padded)
 
     def log_prob(self, i: int) -> FloatArray:
         """(k, n): of the values in one column."""
-        return self.log_proba[:, self.slots[i]]
+        return self.log_proba.take(self.slots[i], axis=1)
 
     @property
     def log_density(self) -> FloatArray:

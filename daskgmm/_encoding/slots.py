@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from daskgmm._encoding.levels import Levels
-from daskgmm._types import BoolArray, FloatArray, IntArray
+from daskgmm._types import PIECE_VALUES, BoolArray, FloatArray, IntArray
 
 # The log probability of a negative value in a log-scaled column. It is finite and the same in every
 # cluster, so the row scores far below all others and is assigned by its other columns.
@@ -79,6 +79,17 @@ class Slots:
         starts = np.append(0, present.sum(axis=1).cumsum())
         entries = np.ones(starts[-1]), codes[present].astype(np.int64), starts
         return csr_array(entries, shape=(len(codes), self.starts[-1]))
+
+    def counts(self, codes: FloatArray, resp: FloatArray | csr_array) -> FloatArray:
+        """(k, slots): how much of each cluster's (k, n) weight has each level."""
+        n, n_slots = len(codes), self.starts[-1]
+        if isinstance(resp, csr_array):
+            return (resp @ self.indicators(codes)).toarray()
+        if 8 * n * n_slots > PIECE_VALUES:
+            return resp @ self.indicators(codes)
+        dense = np.zeros((n, n_slots + 1))  # for a few rows, this is much quicker to build
+        dense[np.arange(n)[:, None], self.of(codes)] = 1.0
+        return resp @ dense[:, :-1]
 
     def totals(self, table: FloatArray) -> FloatArray:
         """In each slot, the sum over the slots of its column."""

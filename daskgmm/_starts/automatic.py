@@ -39,12 +39,14 @@ from daskgmm._starts.proposals import (
     merged_cells,
     partitions,
     plain_partition,
+    random_starts,
 )
 from daskgmm._starts.rounds import Rounds
 from daskgmm._summaries.level_axes import MOST_AXES
 
 _NOISE_SHARES = 0.01, 0.05, 0.25, 0.65, 0.9  # of the rows that proposals leave to a background
 _FEW_COLUMNS = 8  # in fewer, chance gains a full covariance too little to mislead a start
+_RIVAL_STEPS = 2 * ROUND_STEPS  # a fresh start needs so many to catch up with an improved one
 _LONG_PATIENCE = 7  # so many rounds may fail in a row in a thorough search
 
 
@@ -70,19 +72,12 @@ class Automatic(Start):
         effort, batch = self._effort(m_step.model), self.partitioner.batch
         if self.k == 1 or self.adequate or not effort.can_merge or self._is_thin(effort):
             return mixture
-        relatives = easier_relatives(effort.model)
-        if relatives and effort.cheap_steps(len(batch)) and not effort.model.background:
-            # A constraint can favour other clusters, so where it is cheap it gets its own start.
-            proposals = [lambda: mixture, *self._from_other_models(effort)]
-            proposals.append(partial(self._from_partitions, effort.model))
-            mixture = likeliest(effort, batch, proposals, ROUND_STEPS).mixture
+        if rivals := self._rivals(effort):
+            mixture = likeliest(effort, batch, [lambda: mixture, *rivals], _RIVAL_STEPS).mixture
         is_cheap = effort.cheap_steps(len(batch)) >= ROUND_STEPS
         # New clusters have had a step for each set of merges. One more will do on a fresh batch.
         steps = LONG_TRIAL_STEPS if self._is_small(effort) else 1
         rounds = Rounds(effort, self.partitioner, steps, PATIENCE if is_cheap else 1)
-        if self._is_small(effort) and not effort.model.n_numeric:
-            # Latent classes have many close optima, and EM reaches each of them slowly.
-            rounds = replace(rounds, steps=ROUND_STEPS, patience=_LONG_PATIENCE)
         mixture, self.n_rows = rounds.improved(mixture, effort.batch_rows)
         return mixture
 
@@ -96,6 +91,17 @@ class Automatic(Start):
 
     def release(self) -> None:
         self.partitioner.release()
+
+    def _rivals(self, effort: Effort) -> list[Proposal]:
+        """Fresh starts, where they are cheap and lead to optima that rounds would miss."""
+        model = effort.model
+        if model.background or not effort.cheap_steps(len(self.partitioner.batch)):
+            return []
+        if easier_relatives(model):  # a constraint can favour other clusters than its relatives do
+            return [*self._from_other_models(effort), partial(self._from_partitions, model)]
+        if self._is_small(effort) and not model.n_numeric:  # latent classes have many close optima
+            return random_starts(effort, self.partitioner)
+        return []
 
     def _from_other_models(self, effort: Effort) -> list[Proposal]:
         """Proposals for a model that partitions would mislead. Other models have none."""

@@ -8,13 +8,14 @@ other partitions each cover a case in which even those cells fail.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from daskgmm._em.effort import Effort
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
-from daskgmm._em.trials import ROUND_STEPS
+from daskgmm._em.trials import ROUND_STEPS, Proposal
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import shares_one_unit
 from daskgmm._starts.kmeans import SPARE_CELLS
@@ -24,6 +25,8 @@ from daskgmm._types import IntArray
 
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
 _UNEQUAL = 2.0  # another view is tried if it changes some column's unit by this factor
+_RANDOM_STARTS = 6  # with fewer, some seeds miss the best latent classes
+_ROWS_A_SEED = 5  # one row alone gives a class such sharp levels that it seldom moves
 
 PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means
 
@@ -98,6 +101,14 @@ def partitions(effort: Effort, partitioner: Partitioner) -> list[Partition]:
         chosen.append(replace(plain, view="levels"))
         chosen += [replace(cells, view="numbers")] if d else []
     return chosen
+
+
+def random_starts(effort: Effort, partitioner: Partitioner) -> list[Proposal]:
+    """Each gives every cluster a few random rows."""
+    batch, k, rng = partitioner.batch, effort.k, partitioner.rng("random", effort.k)
+    resp = np.eye(k).repeat(_ROWS_A_SEED, axis=1) * (batch.weight / (k * _ROWS_A_SEED))
+    drawn = rng.choice(len(batch), (_RANDOM_STARTS, resp.shape[1]), p=batch.weights / batch.weight)
+    return [partial(MStep(effort.model).update_from, batch.values[rows], resp) for rows in drawn]
 
 
 def affords_a_round(effort: Effort, partitioner: Partitioner) -> bool:

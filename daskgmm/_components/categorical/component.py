@@ -11,7 +11,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from daskgmm._components.categorical.codec import CategoricalCodec
 from daskgmm._components.categorical.counts import LevelCounts
@@ -54,8 +53,7 @@ class Categorical(Component):
     def statistics(
         self, codes: FloatArray, resp: Responsibilities, proba: FloatArray | None
     ) -> LevelCounts:
-        counts = resp @ self.slots.indicators(codes)
-        counts = counts.toarray() if isinstance(counts, csr_array) else counts
+        counts = self.slots.counts(codes, resp)
         if proba is None:
             counts += _START_SMOOTHING * (self.slots.expected(counts) - counts)
         return LevelCounts(resp.sum(axis=1), counts)
