@@ -50,7 +50,12 @@ def count_threads() -> int:
 def own_threads() -> Iterator[Callable[..., Iterable[Any]]]:
     """A parallel `map` for rows in memory. It costs nothing unless it is called."""
     with ExitStack() as stack:
-        pool = cache(lambda: stack.enter_context(ThreadPoolExecutor(count_threads(), "daskgmm")))
+
+        @cache
+        def pool() -> Executor:
+            stack.enter_context(single_threaded_blas())
+            return stack.enter_context(ThreadPoolExecutor(count_threads(), "daskgmm"))
+
         yield lambda function, *items: pool().map(function, *items)
 
 
