@@ -26,7 +26,6 @@ STAGE_PASSES = 3  # and on a large table, a stage may cost as much as this many 
 # A gain below this share of a fit's own sampling noise is negligible, since it helps no new row.
 _NOISE_SHARE = 0.03
 _MOST_SLICES = 8  # that an E-step on the driver is cut into, for threads to share
-_SLIGHT_OVERFIT = 8.0  # log-likelihood; charging small clusters for less would lose real ones
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class Effort:
         x = rows / self._cost.rows_needed
         singular = 2 * x * (1 - x) * (1 + np.log1p(rows / 2)) + 2 * x**2 - 1
         excess = np.where(x < 1, singular, 1 / (3 * np.maximum(x, 1) - 2))
-        return np.maximum(excess * self.noise(1) / self.k - _SLIGHT_OVERFIT, 0)
+        return np.maximum(excess, 0) * self.noise(1) / self.k
 
     @cached_property
     def _n_parameters(self) -> int:

@@ -23,9 +23,8 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import LAST_DIGITS, FloatArray, IntArray
 
-_BINS_A_CLUSTER = 24  # cuts fall between bins; EM then moves them more finely
-_MOST_BINS = 128  # the work grows with their square
-MOST_INTERVALS = _MOST_BINS // 8  # more would have too few bins each
+_BINS = 80  # cuts fall between bins, and EM then moves them; the work grows with their square
+MOST_INTERVALS = 10  # more would have too few bins each
 
 
 @dataclass
@@ -52,12 +51,11 @@ class Intervals(Start):
         return likeliest(Effort.of(model, k, summary), batch, proposals, LONG_TRIAL_STEPS).mixture
 
     def _bin_starts(self, batch: Sample) -> IntArray:
-        n_bins = min(_BINS_A_CLUSTER * self.k, _MOST_BINS)
-        if len(batch) <= n_bins:
+        if len(batch) <= _BINS:
             return np.arange(len(batch))
         # Where one value has most of the weight, those bins alone may be fewer than k.
         spaced = np.arange(self.k) * len(batch) // self.k
-        return np.union1d(batch.bin_starts(n_bins, self.summary.types.scale[0]), spaced)
+        return np.union1d(batch.bin_starts(_BINS, self.summary.types.scale[0]), spaced)
 
     def _partitions(self, batch: Sample, starts: IntArray) -> list[tuple[int, ...]]:
         """Different ways to give each bin a cluster.

@@ -32,8 +32,6 @@ from daskgmm._types import FloatArray, IntArray
 _ROWS_IF_COMMON = 0.015
 _COMMON_SHARE = 0.025  # a level is common if it has this share of all rows,
 _COMMON_COUNT = 5  # and if this many of a cluster's rows are expected to have it
-# A level keeps this fraction of its overall share, so it lowers a cluster's log-odds by 9 at most.
-_LEAST_RATIO = 1e-4
 # This share of a start's counts is spread over all levels, because EM is slow to leave a 0.
 _START_SMOOTHING = 0.2
 _LEVEL_WORK = 4  # a lookup and a count cost about as much as this many multiplications
@@ -68,7 +66,7 @@ class Categorical(Component):
                 shortfall(slots.shares, _COMMON_SHARE), shortfall(expected, _COMMON_COUNT)
             )
             imaginary = max(prior.level_rows, _ROWS_IF_COMMON) + IMAGINARY_ROWS * rarity**2
-            imaginary += (_LEAST_RATIO + prior.level_share) * expected
+            imaginary += prior.level_share * expected
         return slots.normalized(slots.shares * (rows + imaginary) / (expected + imaginary))
 
     def expected_log_prob(self, proba: FloatArray, statistics: LevelCounts) -> FloatArray:

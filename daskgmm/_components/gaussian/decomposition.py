@@ -5,8 +5,9 @@ components' own covariances Sⱼ and their shares nⱼ of the rows, the likelies
 
     Σⱼ nⱼ (log|Σⱼ| + tr(Σⱼ⁻¹ Sⱼ))
 
-Each part is found in turn, given the others (Celeux and Govaert, 1995). Volume and shape see only
-the *spreads*, diag(Dⱼᵀ Sⱼ Dⱼ): the variances along the axes.
+Each part is found in turn, given the others (Celeux and Govaert, 1995). One such cycle is enough,
+since the next M-step goes on from it. Volume and shape see only the *spreads*, diag(Dⱼᵀ Sⱼ Dⱼ): the
+variances along the axes.
 """
 
 from __future__ import annotations
@@ -20,9 +21,7 @@ from daskgmm._types import FloatArray
 
 EQUAL, VARYING, IDENTITY = "EVI"
 
-# The next M-step goes on from where this one stops, so more precision would only cost time.
-_MOST_CYCLES = 8
-_SETTLED = 1e-4  # a smaller fall in the mean log volume, or a smaller angle, ends the cycles
+_LEAST_ANGLE = 1e-4  # a smaller turn of the axes is not made
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Decomposition:
         )
 
     def impose(self, shares: FloatArray, own: FloatArray, start: FloatArray) -> FloatArray:
-        """The likeliest covariances of this kind. If `start` is of it, they are no less likely.
+        """Covariances of this kind that are close to `own`. They are no less likely than `start`.
 
         `own`, `start` and the result are (k, d, d), or diagonals if the orientation is I.
         """
@@ -65,17 +64,9 @@ class Decomposition:
     def _variances(
         self, spreads: FloatArray, shares: FloatArray, volumes: FloatArray
     ) -> FloatArray:
-        """(k, d): λⱼAⱼ on given axes. Only an equal shape depends on the volumes, and iterates."""
-        cost = np.inf
-        for _ in range(_MOST_CYCLES):
-            shapes = self._shapes(spreads, shares / volumes)
-            volumes = self._volumes(spreads / shapes, shares)
-            if (self.volume, self.shape) != (VARYING, EQUAL):
-                break
-            before, cost = cost, float(shares @ np.log(volumes))
-            if before - cost < _SETTLED:
-                break
-        return volumes[:, None] * shapes
+        """(k, d): λⱼAⱼ on given axes. Only an equal shape depends on the `volumes` so far."""
+        shapes = self._shapes(spreads, shares / volumes)
+        return self._volumes(spreads / shapes, shares)[:, None] * shapes
 
     def _shapes(self, spreads: FloatArray, weights: FloatArray) -> FloatArray:
         """(k, d), or (1, d) for all components."""
@@ -96,25 +87,16 @@ class Decomposition:
         self, own: FloatArray, shares: FloatArray, start: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """(d, d) axes, and (k, d) variances along them."""
-        volumes, cost = _volumes_of(start), np.inf
+        volumes = _volumes_of(start)
+        if self.shape == EQUAL:
+            axes = _principal_axes(_weighted_sum(own, shares / volumes))
+            return axes, self._variances(_diagonals(axes.T @ own @ axes), shares, volumes)
         # Matrices that share their axes share them with any sum. Uneven weights avoid ties.
         axes = _principal_axes(_weighted_sum(start, np.sqrt(shares + _uneven(shares)) / volumes))
         turned = axes.T @ own @ axes
-        for _ in range(_MOST_CYCLES):
-            if self.shape == EQUAL:
-                axes = _principal_axes(_weighted_sum(own, shares / volumes))
-                turned = axes.T @ own @ axes
-            spreads = _diagonals(turned)
-            shapes = self._shapes(spreads, shares / volumes)
-            volumes = self._volumes(spreads / shapes, shares)
-            variances = volumes[:, None] * shapes
-            before, cost = cost, float(shares @ np.log(volumes))
-            if before - cost < _SETTLED:
-                break
-            if self.shape == VARYING:
-                rotation, turned = _turn(turned, shares[:, None] / variances)
-                axes = axes @ rotation
-        return axes, variances
+        variances = self._variances(_diagonals(turned), shares, volumes)
+        rotation, turned = _turn(turned, shares[:, None] / variances)
+        return axes @ rotation, self._variances(_diagonals(turned), shares, volumes)
 
 
 def _turn(turned: FloatArray, precisions: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -130,7 +112,7 @@ def _turn(turned: FloatArray, precisions: FloatArray) -> tuple[FloatArray, Float
     angles = np.triu(np.arctan2(mixed - mixed.T, -(half + half.T) / 2), 1) / 2
     angles -= angles.T
     identity = np.eye(len(angles))
-    while np.vdot(angles, angles) > _SETTLED**2:
+    while np.vdot(angles, angles) > _LEAST_ANGLE**2:
         angles /= 2
         rotation = np.linalg.solve(identity - angles, identity + angles)  # Cayley's transform
         tried = rotation.T @ turned @ rotation
