@@ -58,13 +58,17 @@ def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
         return Verdict(False)
     order = labels.astype(np.min_scalar_type(k)).argsort(kind="stable")
     axes = _standardized(batch.values.take(order, axis=0), sizes)
-    if axes is None or (misfit := _misfit(axes, sizes)) > _MOST_MISFIT:
+    if axes is None:
+        return Verdict(False)
+    # On a normal, each axis's misfit is chi-squared with two degrees of freedom.
+    misfit, by_chance = _misfit(axes, sizes), 2 * math.log(k * len(axes) / _FALSE_ALARMS)
+    # Clusters that overlap and are clearly not normal can be rearranged in many likelier ways.
+    if misfit > (_MOST_MISFIT if crisp else 2 * by_chance):
         return Verdict(False)
     if not crisp and len(clump := _densest_clump(axes[d:], sizes)):
         labels[order[clump]] = k
         return Verdict(False, labels)
-    # On a normal, each axis's misfit is chi-squared with two degrees of freedom.
-    if misfit < 2 * math.log(k * len(axes) / _FALSE_ALARMS):
+    if misfit < by_chance:
         return Verdict(True)
     # The misfit is only an estimate of what a split gains, so that may be up to twice as much.
     loss = Merges.of(MStep(model), batch, mixture).losses[0] / batch.weight * batch.counts.sum()

@@ -30,6 +30,13 @@ def test_a_cluster_that_holds_two_groups_fails(seed):
     assert not verdict(rows, [[-1, 0], [1, 0], [33, 0]]).adequate
 
 
+def test_skewed_clusters_that_overlap_fail_although_no_split_pays_for_a_merge():
+    rng = np.random.default_rng(1)
+    centres = np.array([[0, 0], [4.5, 0]])
+    rows = rng.gamma(16, 1 / 4, (2400, 2)) - 4 + centres.repeat(1200, axis=0)
+    assert not verdict(rows, centres).adequate
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_clump_is_told_apart_from_the_clusters_that_hide_it(seed):
     centres = [[0, 0], [3, 0], [0.4, -0.5]]
