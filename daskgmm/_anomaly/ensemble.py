@@ -20,11 +20,11 @@ import numpy as np
 from daskgmm._anomaly.fitting import Batch, Fit
 from daskgmm._anomaly.scores import UNEQUAL, Formula, MeanScore, Score, lightest, quantile
 from daskgmm._em.m_step import MStep
+from daskgmm._em.sharing import refitted
 from daskgmm._em.spec import Candidate, FitResult, Start
 from daskgmm._em.trials import LONG_TRIAL_STEPS, TRIAL_STEPS
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import ModelType
-from daskgmm._starts.classic import Given
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import BoolArray, IntArray, Rows
@@ -86,11 +86,9 @@ class FittedEnsemble:
 
     def score_without(self, left_out: BoolArray) -> Score:
         """The score once the mixtures have been refitted without some rows of the batch."""
-        rest = self.batch[~left_out]
-        candidates = (Candidate(each.m_step, Given(each.mixture)) for each in self.results)
-        refitted = rest.fit([rest.spec(each, TRIAL_STEPS) for each in candidates])
-        pairs = zip(refitted, map(_with_several_rows, self.results), strict=True)
-        return self.formula.score([result.mixture[kept].density for result, kept in pairs])
+        mixtures = refitted(self.results, self.batch[~left_out].summary.sample, TRIAL_STEPS)
+        pairs = zip(mixtures, map(_with_several_rows, self.results), strict=True)
+        return self.formula.score([mixture[kept].density for mixture, kept in pairs])
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ import numpy as np
 from daskgmm._components.prior import Prior
 from daskgmm._em.e_step import EStep
 from daskgmm._em.iterate import Iterate, evaluate
-from daskgmm._em.m_step import MStep, sizes_of
+from daskgmm._em.m_step import MStep
+from daskgmm._em.spec import FitResult
 from daskgmm._kernels.softmax import softmax
 from daskgmm._model.density import SMALL_WORK, Density
 from daskgmm._model.mixture import Mixture, log
@@ -85,7 +86,7 @@ class SharedSteps:
         ks, samples = [each.k for each in fits], [each.sample for each in fits]
         self._clusters = [slice(*ends) for ends in pairwise(accumulate(ks, initial=0))]
         prior = Prior.joined([each.m_step.model.prior for each in fits], self._clusters)
-        self._model = replace(fits[0].m_step.model, prior=prior)
+        self._m_step = MStep(replace(fits[0].m_step.model, prior=prior))
         self._totals = np.array([sample.weight for sample in samples])
         self._cluster_totals = self._totals.repeat(ks)
         self._rows, self._weights = _joined_rows(samples, ks)
@@ -94,17 +95,30 @@ class SharedSteps:
 
     def step(self, statistics: ModelStatistics) -> list[Iterate]:
         """The M-step and the next E-step of each fit, from their joined statistics."""
-        sizes, parameters = sizes_of(statistics), self._model.maximize(statistics, None)
-        density = Density(self._model, log(sizes / self._cluster_totals), parameters)
+        joined = self._m_step.update(statistics)
+        statistics, per_row = self._e_step(joined)
+        triples = zip(self._apart(joined), self._clusters, per_row.T.tolist(), strict=True)
+        return [Iterate(mixture, statistics[own], *figures) for mixture, own, figures in triples]
+
+    def plain_steps(self, statistics: ModelStatistics, n_steps: int) -> list[Mixture]:
+        """The M-step on the fits' joined statistics, and then some steps of plain EM."""
+        for _ in range(n_steps):
+            statistics = self._e_step(self._m_step.update(statistics))[0]
+        return self._apart(self._m_step.update(statistics))
+
+    def _e_step(self, joined: Mixture) -> tuple[ModelStatistics, FloatArray]:
+        """The joined statistics, and the fits' (2, m) mean log densities and entropies."""
+        density = Density(joined.model, log(joined.sizes / self._cluster_totals), joined.parameters)
         resp = density.log_joint(self._rows)
         sums = np.hstack([self._softmax(resp, places) for places in self._alike])
-        if self._model.encoding.log_scaled:
+        if joined.model.encoding.log_scaled:
             sums[0] += self._weights @ density.log_jacobian(self._rows)
-        statistics = density.statistics_given(self._rows, resp)
-        models, per_row = (fit.m_step.model for fit in self.fits), (sums / self._totals).T.tolist()
+        return density.statistics_given(self._rows, resp), sums / self._totals
+
+    def _apart(self, joined: Mixture) -> list[Mixture]:
         return [
-            Iterate(Mixture(model, sizes[own], parameters[own]), statistics[own], *figures)
-            for model, own, figures in zip(models, self._clusters, per_row, strict=True)
+            Mixture(fit.m_step.model, joined.sizes[own], joined.parameters[own])
+            for fit, own in zip(self.fits, self._clusters, strict=True)
         ]
 
     def _softmax(self, joint: FloatArray, places: Sequence[int]) -> FloatArray:
@@ -113,6 +127,24 @@ class SharedSteps:
         weights = self._weights[places[0] : places[-1] + 1]
         by_row = softmax(own.reshape(len(places), -1, own.shape[1]).swapaxes(0, 1), weights)[:2]
         return np.vecdot(by_row, weights)
+
+
+def refitted(results: Sequence[FitResult], sample: Sample, n_steps: int) -> list[Mixture]:
+    """Fitted mixtures after some steps of plain EM on another sample, such as a fold."""
+    fits = [SampleFit(each.m_step, sample, each.mixture.k) for each in results]
+    mixtures = [each.mixture for each in results]
+    for places in sharing_groups(fits):
+        known = [own for at in places if (own := results[at].statistics) is not None]
+        if len(known) == len(places) > 1:
+            shared = SharedSteps([fits[at] for at in places])
+            found = shared.plain_steps(ModelStatistics.concatenate(known), n_steps)
+            for at, mixture in zip(places, found, strict=True):
+                mixtures[at] = mixture
+            continue
+        for at, _ in product(places, range(n_steps)):
+            statistics = fits[at].evaluate(mixtures[at]).statistics
+            mixtures[at] = fits[at].m_step.update(statistics, mixtures[at])
+    return mixtures
 
 
 def statistics_of_folds(

@@ -3,16 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
+import sklearn.mixture
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from benchmarks.data import blobs
 from daskgmm._em.accelerate import Ascent, converge, finish_all
+from daskgmm._em.fit import fit_many
 from daskgmm._em.m_step import MStep
-from daskgmm._em.sharing import SampleFit, sharing_groups, statistics_of_folds
+from daskgmm._em.sharing import SampleFit, refitted, sharing_groups, statistics_of_folds
+from daskgmm._model.codec import to_attributes
 from daskgmm._model.registry import ModelType
-from tests.fitting import surveyed
+from tests.fitting import spec_of, surveyed
 from tests.helpers import TYPES
 
 X = blobs(sizes=(2500, 1500, 1000), centres=[[0, 0], [2.5, 0.5], [1, 3]])[0]
@@ -67,3 +71,18 @@ def test_folds_get_the_statistics_of_their_own_rows(covariance_type, k, seed):
         alone = fit._replace(sample=replace(fit.sample, weights=fit.sample.weights * shares))
         found, expected = map(fit.m_step.update, (statistics, alone.evaluate(mixture).statistics))
         assert_allclose(*(m.density.log_density(fit.sample.rows) for m in (found, expected)), 1e-9)
+
+
+@pytest.mark.parametrize("covariance_type", TYPES)
+def test_refits_on_a_fold_equal_scikit_learns_steps(covariance_type):
+    with surveyed(X[::25]) as (table, summary):
+        model = ModelType(covariance_type).for_rows(summary, 4, reg_covar=1e-3)
+        specs = [spec_of(summary, model, [k], max_iter=2, accelerate=False) for k in (1, 2, 2, 4)]
+        results, fold = fit_many(table, specs), summary.sample[::2]
+    for result, found in zip(results, refitted(results, fold, 3), strict=True):
+        start = to_attributes(result.mixture)
+        given = {f"{name}_init": start[f"{name}_"] for name in ("weights", "means", "precisions")}
+        options = {"covariance_type": covariance_type, "reg_covar": 1e-3, "max_iter": 3, "tol": 0}
+        with pytest.warns(UserWarning, match="converge"):
+            truth = sklearn.mixture.GaussianMixture(found.k, **options, **given).fit(fold.values)
+        assert_allclose(found.means, truth.means_, rtol=1e-8)
