@@ -174,9 +174,8 @@ class ClassMixtures:
         """
         refitted = repeat(self) if self._has_rows_to_spare else self._by_fold(folds, classes)
         pairs = zip(folds.held_out(), refitted, strict=False)
-        return np.hstack(
-            [evidence(bayes_of(own.results).log_joint(folds.rows[held])) for held, own in pairs]
-        )
+        joints = (bayes_of(own.results).log_joint(folds.rows[held]) for held, own in pairs)
+        return np.hstack(list(map(evidence, joints)))
 
     @cached_property
     def _has_rows_to_spare(self) -> bool:

@@ -251,8 +251,5 @@ def shortfall(rows: Any, enough: float) -> Any:
 def _weighted_medians(values: FloatArray, weights: FloatArray) -> FloatArray:
     """(d,): of each column of (k, d) values. The weights broadcast to them."""
     order, columns = np.ascontiguousarray(values.T).argsort(), np.arange(values.shape[1])
-    by_column = (
-        weights[:, 0].take(order) if weights.shape[1] == 1 else weights[order, columns[:, None]]
-    )
-    cumulative = by_column.cumsum(axis=1)
+    cumulative = weights[order, columns[:, None] % weights.shape[1]].cumsum(axis=1)
     return values[order[columns, (cumulative < cumulative[:, -1:] / 2).sum(axis=1)], columns]

@@ -124,7 +124,7 @@ class Run:
         """Those that wait converge on their samples. Small ones share each step of EM."""
         runs = [run for run in runs if run.waits]
         fits = [run._sample_fit for run in runs]
-        ascents = [run._ascent(m.sample, run.mixture) for run, m in zip(runs, fits, strict=True)]
+        ascents = [run._ascent(run._seen, run.mixture) for run in runs]
         ends = finish_all(fits, ascents)
         for run, ascent, end in zip(runs, ascents, ends, strict=True):
             run.mixture, run._optimum = ascent.point.mixture, end if ascent.converged else None

@@ -5,7 +5,8 @@ are laid end to end along one batch axis. Each component already treats all of i
 and only the softmax is taken for each mixture apart.
 
 Trial starts and a search's candidates have the same rows. Split columns and classes have rows and
-priors of their own, which then get that axis too. Folds have the same rows with other weights.
+priors of their own, which then get that axis too. The classifier's folds have the same rows with
+other weights, and the detector's mixtures share each of its folds.
 """
 
 from __future__ import annotations

@@ -16,6 +16,7 @@ from daskgmm._types import FloatArray, IntArray, Rows
 FEWEST_ROWS = 20  # fewer show nothing reliable of a distribution: no variance, grid or constraint
 SOME_ROWS = 3000  # so many show a column's scale and levels, and are quick to sort
 MANY_ROWS = 2**13  # so many also show tails and small groups
+_NEARLY_ALL = 1.4  # a sample with at most this many times the rows wanted is used whole
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Sample:
 
     def thin(self, size: int, rng: np.random.Generator) -> Sample:
         """About `size` different rows, which stand for the same weight. Heavy ones are kept."""
-        if len(self) <= size:
+        if len(self) <= _NEARLY_ALL * size:
             return self
         keys = rng.random(len(self)) / self.weights
         limit = np.partition(keys, size)[size]
@@ -111,7 +112,7 @@ class Sample:
 
         It has one row from each of `size` equal stretches of the weight, or else every row.
         """
-        if len(self) <= size:
+        if len(self) <= _NEARLY_ALL * size:
             return self.as_seen(row_weight)
         places = (np.arange(size) + rng.random(size)) / size
         if self._cumulative is None:

@@ -17,11 +17,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._types import FloatArray
+from daskgmm._types import ROUNDING, FloatArray
 
 EQUAL, VARYING, IDENTITY = "EVI"
-
-_LEAST_ANGLE = 1e-4  # a smaller turn of the axes is not made
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ def _turn(turned: FloatArray, precisions: FloatArray) -> tuple[FloatArray, Float
     angles = np.triu(np.arctan2(mixed - mixed.T, -(half + half.T) / 2), 1) / 2
     angles -= angles.T
     identity = np.eye(len(angles))
-    while np.vdot(angles, angles) > _LEAST_ANGLE**2:
+    while np.vdot(angles, angles) > ROUNDING:  # the gain is of the order of this square
         angles /= 2
         rotation = np.linalg.solve(identity - angles, identity + angles)  # Cayley's transform
         tried = rotation.T @ turned @ rotation
