@@ -120,7 +120,7 @@ class Automatic(Start):
 
     def _without_noise(self, model: Model, share: float) -> Mixture:
         """From the densest rows. A start on all rows would spend clusters on the noise."""
-        start = Automatic(self.k, self.partitioner.without_sparsest(share), self.frugal)
+        start = Automatic(self.k, self.partitioner.without_sparsest(share))
         clusters = start.initialize(MStep(replace(model, background=None)))
         return clusters.with_noise(model, share)
 

@@ -61,7 +61,7 @@ class Intervals(Start):
         """Different ways to give each bin a cluster.
 
         They are the likeliest intervals under three models: with one variance for all clusters,
-        with a variance for each, and with a weight for each besides. The last way puts a narrow
+        with a variance for each, and with a weight for each besides. A fourth way puts a narrow
         cluster inside a wide one.
         """
         k, bins = self.k, np.arange(len(starts))
