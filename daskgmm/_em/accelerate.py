@@ -61,16 +61,19 @@ class Ascent:
             return
         is_fast = not self.has_momentum and abs(gain) < _FAST * self._plain_gain
         self._plain_gain = 0.0 if self.has_momentum else abs(gain)
-        self.earlier, self.point = new.statistics if is_fast else self.point.statistics, new
+        # If a plain step lowers the objective, the prior is pulling it down. Momentum would lower
+        # it further, and be taken back.
+        self.earlier = new.statistics if is_fast or gain < 0 else self.point.statistics
+        self.point = new
         self._objectives.append(new.objective)
         self.converged = self._has_converged(is_fast)
 
     def _has_converged(self, is_fast: bool) -> bool:
         path = self._objectives
-        if abs(path[-1] - path[-2]) < self._tol / 100:
+        if (change := abs(path[-1] - path[-2])) < self._tol / 100:
             return True
-        # While the gains still grow, small ones are no sign that the optimum is near.
-        if len(path) < 3 or path[-1] - path[-2] > path[-2] - path[-3]:
+        # While the changes still grow, small ones are no sign that the optimum is near.
+        if len(path) < 3 or change > abs(path[-2] - path[-3]):
             return False
         # Where the gains shrink fast, the last one bounds all that is left.
         steps = 1 if is_fast else 3

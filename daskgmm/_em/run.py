@@ -17,7 +17,7 @@ from daskgmm._em.m_step import MStep
 from daskgmm._em.sharing import SampleFit
 from daskgmm._em.spec import Candidate, FitSpec
 from daskgmm._em.stepwise import stepwise
-from daskgmm._em.trials import FINE_TOL, ROUND_STEPS, TRIAL_STEPS
+from daskgmm._em.trials import FINE_TOL, ROUND_STEPS, TRIAL_STEPS, TRIAL_TOL
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import SOME_ROWS, Sample
 from daskgmm._types import LAST_DIGITS, PIECE_VALUES
@@ -275,8 +275,10 @@ class Run:
         """What three steps on the sample must gain."""
         tol = self.tol if self.spec.tol is None else self.tol / 100
         if not self._lag and self.effort.cheap_steps(len(self.sample)) >= ROUND_STEPS:
+            # Once the clusters are shown to be normal, EM's slow end only fits the rows' noise.
+            fine = TRIAL_TOL if self.start.adequate else TRIAL_STEPS * FINE_TOL
             # One cluster has a closed form, or nearly so, which users expect to the last digit.
-            tol = min(tol, TRIAL_STEPS * FINE_TOL) if self.start.k > 1 else 0.0
+            tol = min(tol, fine) if self.start.k > 1 else 0.0
         return max(tol, self._lag / 100, LAST_DIGITS)
 
     def _steps(self, passes: int) -> int:
