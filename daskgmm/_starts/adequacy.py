@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from daskgmm._components.prior import rows_for_a_shape
+from daskgmm._components.prior import Prior, rows_for_a_shape
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges
 from daskgmm._model.mixture import Mixture
@@ -39,15 +39,17 @@ class Verdict(NamedTuple):
 
 def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
     """Clusters that overlap can pass only if `overlapping`, since they need steps of EM first."""
-    model, k, (n, d) = mixture.model, mixture.k, batch.values.shape
-    plain = model.encoding.is_plain and not model.background and not batch.rows.has_missing
-    if not plain or n < k * rows_for_a_shape(d):
+    model, k, n = mixture.model, mixture.k, len(batch)
+    if not model.encoding.is_plain or model.background or batch.rows.has_missing:
+        return Verdict(False)
+    values = _without_redundant_columns(batch.values, model.prior)
+    if not (d := values.shape[1]) or n < k * rows_for_a_shape(d):
         return Verdict(False)
     found = mixture.density.evaluate(batch.rows, proba=True, rough=True)
     crisp = found.entropy < _CRISP * batch.weight
     # The test allows any correlation, so it cannot see what a model without correlations lacks.
     # In one column, a faint clump hides among the many rows that lie over it.
-    if not (crisp or (overlapping and model.rows_needed > d > 1)):
+    if not (crisp or (overlapping and model.rows_needed > model.d and d > 1)):
         return Verdict(False)
     labels = found.labels
     if not crisp:
@@ -57,7 +59,7 @@ def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
     if sizes.min() <= 2 * d:
         return Verdict(False)
     order = labels.astype(np.min_scalar_type(k)).argsort(kind="stable")
-    axes = _standardized(batch.values.take(order, axis=0), sizes)
+    axes = _standardized(values.take(order, axis=0), sizes)
     if axes is None:
         return Verdict(False)
     # On a normal, each axis's misfit is chi-squared with two degrees of freedom.
@@ -73,6 +75,16 @@ def judged(mixture: Mixture, batch: Sample, overlapping: bool) -> Verdict:
     # The misfit is only an estimate of what a split gains, so that may be up to twice as much.
     loss = Merges.of(MStep(model), batch, mixture).losses[0] / batch.weight * batch.counts.sum()
     return Verdict(2 * misfit < loss)
+
+
+def _without_redundant_columns(values: FloatArray, prior: Prior) -> FloatArray:
+    """A constant, or a total of other columns, has the same spread in every cluster: none."""
+    if prior.types is None:
+        return values
+    kept = ~prior.types.constant
+    if prior.null is not None:
+        kept[prior.null.dependent_columns(prior.types)] = False
+    return values if kept.all() else values[:, kept]
 
 
 def _standardized(values: FloatArray, sizes: IntArray) -> FloatArray | None:

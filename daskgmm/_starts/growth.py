@@ -9,9 +9,9 @@ from daskgmm._em.e_step import SparseResponsibilities, responsibility_matrix
 from daskgmm._em.m_step import MStep
 from daskgmm._model.mixture import Mixture
 from daskgmm._model.registry import shares_one_unit
+from daskgmm._starts.cuts import ClusterRows, Cut
 from daskgmm._starts.kmeans import nearest, one_hot
 from daskgmm._starts.partitioner import Partitioner
-from daskgmm._summaries.level_axes import POWER_STEPS
 from daskgmm._summaries.sample import Sample
 from daskgmm._types import BoolArray, FloatArray, IntArray
 
@@ -24,19 +24,16 @@ def grown(
     batch: Sample,
     mixture: Mixture,
     partitioner: Partitioner,
+    cut: Cut,
     rng: np.random.Generator,
 ) -> Mixture:
-    """Each cluster is cut across its longest axis.
-
-    Columns count in the width of their modes, so one that holds several clusters is the longest.
-    """
+    """Cuts see columns in the width of their modes, so one with several clusters is the longest."""
     model, k, density = m_step.model, mixture.k, mixture.density
     resp, values = SparseResponsibilities.of(density, batch), density.impute(batch.rows)
     points = partitioner.view("raw" if shares_one_unit(model) else "modes", values)
     if batch.rows.has_missing:
         values = _scattered(values, np.isnan(batch.values), mixture, resp, rng)
-    side = _beyond_mean(points.take(resp.rows, axis=0), resp, k, rng)
-    groups = 2 * resp.clusters + side
+    groups = 2 * resp.clusters + (cut(ClusterRows(points, resp, k), rng) > 0)
     if k <= _PROBES // 4:  # more clusters are about as fine as the probes
         new = _unexpected_cells(m_step, batch, values, points, resp.scores, rng)[resp.rows]
         groups = np.where(new >= 0, 2 * k + new, groups)
@@ -65,25 +62,6 @@ def _scattered(
     ]
     values[rows, columns] += np.sqrt(variances) * rng.standard_normal(len(rows))
     return values
-
-
-def _beyond_mean(
-    points: FloatArray, resp: SparseResponsibilities, k: int, rng: np.random.Generator
-) -> BoolArray:
-    """Which side of its cluster's mean each point lies on, along about the longest axis."""
-    by_cluster, tiny = one_hot(resp.clusters, k, resp.weights), np.finfo(float).tiny
-    sizes = np.bincount(resp.clusters, resp.weights, k)[:, None]
-    points -= (by_cluster @ points / (sizes + tiny)).take(resp.clusters, axis=0)
-
-    def along(axes: FloatArray) -> FloatArray:
-        return np.einsum("nd,nd->n", points, axes.take(resp.clusters, axis=0))
-
-    places = along(rng.standard_normal((k, points.shape[1])))
-    for _ in range(POWER_STEPS):
-        by_cluster.data = (resp.weights * places)[by_cluster.indices]
-        axes = by_cluster @ points
-        places = along(axes / (abs(axes).max(axis=1, keepdims=True) + tiny))
-    return places > 0
 
 
 def _unexpected_cells(

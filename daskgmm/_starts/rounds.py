@@ -7,6 +7,7 @@ batches grow from round to round, so that ever finer differences show.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from daskgmm._em.merging import merge_down
 from daskgmm._em.stepwise import BATCH_GROWTH
 from daskgmm._em.trials import ROUND_STEPS, TRIAL_TOL, Trial, tried
 from daskgmm._model.mixture import Mixture
+from daskgmm._starts.cuts import Cut, across_longest_axis, across_random_axis, around_core
 from daskgmm._starts.growth import grown
 from daskgmm._starts.partitioner import Partitioner
 from daskgmm._summaries.sample import Sample
@@ -39,13 +41,16 @@ class Rounds:
         allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * effort.k
         rng = self.partitioner.rng("rounds", effort.k, self.patience)
         previous, failures, markup = None, 0, 1.0
+        # Cuts take turns. A random one may miss two groups, so its failure must not end the search.
+        second = across_random_axis if self.patience > 1 else across_longest_axis
+        cuts = cycle([across_longest_axis, second, around_core])
         while failures < self.patience:
             batch = summary.batch(int(size), rng)
             if (allowance := allowance - ROUND_STEPS * effort.step_work(len(batch))) < 0:
                 break
             if batch is not previous:
                 best, previous = tried(effort, batch, mixture, self.steps), batch
-            new = self._rearranged(batch, best, rng)
+            new = self._rearranged(batch, best, next(cuts), rng)
             gain = new.objective - best.objective
             best = new if gain > TRIAL_TOL else best
             mixture = best.mixture
@@ -58,10 +63,10 @@ class Rounds:
                 failures += 1
         return mixture, len(previous or ())
 
-    def _rearranged(self, batch: Sample, best: Trial, rng: np.random.Generator) -> Trial:
+    def _rearranged(self, batch: Sample, best: Trial, cut: Cut, rng: np.random.Generator) -> Trial:
         m_step = MStep(self.effort.model)
         try:
-            larger = grown(m_step, batch, best.mixture, self.partitioner, rng)
+            larger = grown(m_step, batch, best.mixture, self.partitioner, cut, rng)
             larger = plain_steps(m_step, batch, larger, (self.steps + 1) // 2)
             merged = merge_down(m_step, batch, larger, self.effort.k)
             return tried(self.effort, batch, merged, self.steps)

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf
 from daskgmm._summaries.column_types import FINE, ColumnTypes
 from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.sample import FEWEST_ROWS, SOME_ROWS, Sample
-from daskgmm._types import ROUNDING, BoolArray, FloatArray
+from daskgmm._types import ROUNDING, BoolArray, FloatArray, IntArray
 
 # Variances here are in units of the squared column scales.
 _NO_VARIANCE = 1e-10  # anything less is rounding error, even in float32
@@ -89,6 +89,10 @@ class NullSpace:
     def involves(self) -> BoolArray:
         """(d,): the columns that take part in a constraint."""
         return self.shares > _VARIANCE
+
+    def dependent_columns(self, types: ColumnTypes) -> IntArray:
+        """One column for each constraint, so chosen that the other columns determine them."""
+        return qr(self.normals * types.scale, mode="r", pivoting=True)[1][: len(self.normals)]
 
     def one_hot_variances(self, types: ColumnTypes) -> FloatArray:
         """(d,): what the columns of a one-hot block get in every cluster, whatever they have.

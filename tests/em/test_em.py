@@ -1,6 +1,7 @@
 """The fitting core, with no estimator above it."""
 
 from dataclasses import FrozenInstanceError
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.sparse import csr_array
 
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture
-from daskgmm._em.accelerate import control_variate_step, converge, plain_steps
+from daskgmm._em.accelerate import Ascent, control_variate_step, converge, plain_steps
 from daskgmm._em.fit import fit_many
 from daskgmm._em.iterate import evaluate
 from daskgmm._em.m_step import MStep
@@ -154,6 +155,24 @@ def test_momentum_reaches_the_optimum_of_em_sooner(covariance_type):
     slow = evaluate(m_step, sample, plain_steps(m_step, sample, start, 24))
     fast = converge(m_step, sample, start, 0, 24)
     assert truth.lower_bound_ - fast.objective < (truth.lower_bound_ - slow.objective) / 2
+
+
+def test_no_momentum_is_wasted_while_the_prior_lowers_the_likelihood():
+    """The maximum-likelihood fit of a few rows is likelier than any that the prior allows."""
+    rows, labels = blobs(3, (20, 20), [[0] * 5, [1.5] * 5])
+    with surveyed(rows) as (_, summary):
+        m_step = MStep(ModelType("full").for_rows(summary, 2))
+    sample, unregularized = sample_of(rows), MStep(Model(m_step.model.components))
+    start = unregularized.update_from(rows, np.eye(2)[labels].T)
+    likeliest = converge(unregularized, sample, start, 1e-9, 100).mixture
+    e_step = partial(evaluate, m_step, sample)
+    ascent = Ascent(e_step(likeliest), 1e-9, 100)
+    for _ in range(5):
+        before = ascent.point.objective
+        ascent.step(m_step, e_step)
+        assert ascent.point.objective < before  # a step that is taken back would leave it the same
+    end = ascent.finish(m_step, e_step).mixture
+    assert_allclose(end.means, plain_steps(m_step, sample, likeliest, 200).means, atol=1e-5)
 
 
 def test_a_table_that_its_sample_holds_needs_no_further_pass():

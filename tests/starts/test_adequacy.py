@@ -5,9 +5,12 @@ import pytest
 
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture
+from daskgmm._em.m_step import MStep
 from daskgmm._estimators.members import Member
+from daskgmm._model.registry import ModelType
 from daskgmm._starts.adequacy import judged
 from daskgmm._summaries.sample import Sample
+from tests.fitting import surveyed
 
 
 def verdict(rows, means):
@@ -28,6 +31,21 @@ def test_normal_clusters_pass_whether_or_not_they_overlap(gap):
 def test_a_cluster_that_holds_two_groups_fails(seed):
     rows, _ = blobs(seed, (400,) * 3, [[0, 0], [30, 0], [36, 0]])
     assert not verdict(rows, [[-1, 0], [1, 0], [33, 0]]).adequate
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constant_and_a_total_change_no_verdict(seed):
+    rows, _ = blobs(seed, (400,) * 3, [[0, 0], [30, 0], [45, 0]])
+    rows = np.c_[np.full(len(rows), 7.0), rows, 1000 * rows.sum(axis=1)]
+    with surveyed(rows) as (_, summary):
+        m_step, batch = MStep(ModelType("full").for_rows(summary, 3)), summary.sample
+
+    def passes(cuts):
+        resp = np.eye(3)[np.digitize(batch.values[:, 1], cuts)].T
+        return judged(m_step.update_from(batch.values, resp), batch, overlapping=True).adequate
+
+    assert passes([15, 37])
+    assert not passes([0, 15])
 
 
 def test_skewed_clusters_that_overlap_fail_although_no_split_pays_for_a_merge():
