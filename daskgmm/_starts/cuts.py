@@ -13,9 +13,8 @@ from daskgmm._summaries.level_axes import POWER_STEPS
 from daskgmm._types import ROUNDING, FloatArray
 
 _TINY = np.finfo(float).tiny
-_HEAVY_TAILS = (
-    1.4  # such a cluster's log densities have at least this many times a normal's variance
-)
+# A cluster has heavy tails if its log densities have this many times a normal's variance.
+_HEAVY_TAILS = 1.4
 
 
 class ClusterRows:

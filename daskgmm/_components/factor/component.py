@@ -24,7 +24,6 @@ from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray
 # A cluster is given imaginary rows until it has this many real ones for each factor. A larger
 # number would cost small, real clusters some of their likelihood.
 _ROWS_A_FACTOR = 20
-_ROUND_ROWS = 10.0  # imaginary rows that even out the uniquenesses of a cluster without rows
 
 
 def default_n_factors(d: int) -> int:
@@ -59,7 +58,7 @@ class FactorAnalyzer(Component):
         """The prior's bound on a column's variance given the others raises its uniqueness."""
         own, sizes = statistics.estimate(), statistics.weight.clip(min=0)
         if prior.types is not None:
-            own = _with_imaginary_rows(own, sizes / prior.row_weight, prior)
+            own = _with_imaginary_rows(own, sizes / prior.row_weight)
         own = replace(own, uniquenesses=own.uniquenesses + ROUNDING * own.variances + prior.ridge)
         if prior.types is None:
             return own
@@ -120,12 +119,12 @@ class FactorAnalyzer(Component):
         return CompiledSweep(offsets, LowRank(parameters))
 
 
-def _with_imaginary_rows(own: Factors, rows: FloatArray, prior: Prior) -> Factors:
+def _with_imaginary_rows(own: Factors, rows: FloatArray) -> Factors:
     """Widens clusters with few rows, which would fit those far better than they fit new ones.
 
-    Imaginary rows without correlations weaken the loadings, and round ones even out the
-    uniquenesses. Those also grow by the regression's error, which a new row meets twice: once in
-    the estimate of the loadings, and once in its own residual.
+    Imaginary rows without correlations weaken the loadings. The uniquenesses also grow by the
+    regression's error, which a new row meets twice: once in the estimate of the loadings, and once
+    in its own residual.
     """
     n_slopes = own.loadings.shape[1] + 1
     enough = n_slopes * _ROWS_A_FACTOR
@@ -133,11 +132,7 @@ def _with_imaginary_rows(own: Factors, rows: FloatArray, prior: Prior) -> Factor
         return own
     rows = np.maximum(rows, 1.0)[:, None]
     lacking = shortfall(rows, enough) ** 2
-    uncorrelated, round_share = (
-        imaginary * lacking / (rows + imaginary * lacking)
-        for imaginary in (IMAGINARY_ROWS, _ROUND_ROWS)
-    )
+    uncorrelated = IMAGINARY_ROWS * lacking / (rows + IMAGINARY_ROWS * lacking)
     uniquenesses = own.uniquenesses + uncorrelated * column_squares(own.loadings)
     uniquenesses *= 1 + 2 * n_slopes * lacking / np.maximum(rows - n_slopes, n_slopes)
-    uniquenesses += round_share * (prior.round_variances(uniquenesses) - uniquenesses)
     return Factors(own.means, own.loadings * np.sqrt(1 - uncorrelated)[:, None], uniquenesses)
