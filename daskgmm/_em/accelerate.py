@@ -135,13 +135,6 @@ def _took_a_shared_step(shared: SharedSteps, ascents: Sequence[Ascent]) -> bool:
     return True
 
 
-def plain_steps(m_step: MStep, batch: Sample, mixture: Mixture, n_steps: int) -> Mixture:
-    """A few steps of EM in low precision, which let a new mixture adapt to the batch."""
-    for _ in range(n_steps):
-        mixture = m_step.update(evaluate(m_step, batch, mixture, rough=True).statistics, mixture)
-    return mixture
-
-
 def control_variate_step(
     m_step: MStep, sample: Sample, scanned: Iterate, trust: float, tol: float, max_steps: int
 ) -> Iterate:

@@ -1,4 +1,4 @@
-"""One step of EM on a sample."""
+"""Plain steps of EM on a sample."""
 
 from __future__ import annotations
 
@@ -24,3 +24,10 @@ def evaluate(m_step: MStep, sample: Sample, mixture: Mixture, rough: bool = Fals
     totals = EStep(m_step.density(mixture), rough=rough).on(sample)
     objective = (totals.log_likelihood + m_step.penalty(mixture)) / sample.weight
     return Iterate(mixture, totals.statistics, objective, totals.entropy / sample.weight)
+
+
+def plain_steps(m_step: MStep, batch: Sample, mixture: Mixture, n_steps: int) -> Mixture:
+    """A few steps of EM in low precision, which let a mixture adapt to the batch."""
+    for _ in range(n_steps):
+        mixture = m_step.update(evaluate(m_step, batch, mixture, rough=True).statistics, mixture)
+    return mixture

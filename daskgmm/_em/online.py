@@ -16,11 +16,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import chdtri
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.e_step import EStep
 from daskgmm._em.effort import Effort
 from daskgmm._em.far_rows import move_to_far_group, reassigned
-from daskgmm._em.iterate import Iterate, evaluate
+from daskgmm._em.iterate import Iterate, evaluate, plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.run import SINGULAR
 from daskgmm._em.spec import Start

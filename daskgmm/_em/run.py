@@ -8,11 +8,11 @@ from functools import partial, wraps
 from typing import Any
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import Ascent, control_variate_step, finish_all, plain_steps
+from daskgmm._em.accelerate import Ascent, control_variate_step, finish_all
 from daskgmm._em.e_step import EStep, Totals, WorstRows
 from daskgmm._em.effort import STAGE_PASSES, Effort
 from daskgmm._em.far_rows import far_level, with_far_groups
-from daskgmm._em.iterate import Iterate, evaluate
+from daskgmm._em.iterate import Iterate, evaluate, plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.sharing import SampleFit
 from daskgmm._em.spec import Candidate, FitSpec

@@ -13,14 +13,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise, product
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from daskgmm._components.prior import Prior
 from daskgmm._em.e_step import EStep
-from daskgmm._em.iterate import Iterate, evaluate
+from daskgmm._em.iterate import Iterate, evaluate, plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.spec import FitResult
 from daskgmm._kernels.softmax import softmax
@@ -139,12 +139,10 @@ def refitted(results: Sequence[FitResult], sample: Sample, n_steps: int) -> list
         if len(known) == len(places) > 1:
             shared = SharedSteps([fits[at] for at in places])
             found = shared.plain_steps(ModelStatistics.concatenate(known), n_steps)
-            for at, mixture in zip(places, found, strict=True):
-                mixtures[at] = mixture
-            continue
-        for at, _ in product(places, range(n_steps)):
-            statistics = fits[at].evaluate(mixtures[at]).statistics
-            mixtures[at] = fits[at].m_step.update(statistics, mixtures[at])
+        else:
+            found = [plain_steps(fits[at].m_step, sample, mixtures[at], n_steps) for at in places]
+        for at, mixture in zip(places, found, strict=True):
+            mixtures[at] = mixture
     return mixtures
 
 

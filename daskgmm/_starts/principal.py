@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskgmm._components.prior import CONSTANT_VARIANCE, Prior
-from daskgmm._em.accelerate import plain_steps
+from daskgmm._em.iterate import plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
 from daskgmm._model.model import Model

@@ -12,8 +12,8 @@ from itertools import cycle
 import numpy as np
 
 from daskgmm._components.statistics import DegenerateError
-from daskgmm._em.accelerate import plain_steps
 from daskgmm._em.effort import Effort
+from daskgmm._em.iterate import plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import merge_down
 from daskgmm._em.stepwise import BATCH_GROWTH

@@ -15,9 +15,9 @@ from scipy.sparse import csr_array
 
 from benchmarks.data import blobs
 from daskgmm import GaussianMixture
-from daskgmm._em.accelerate import Ascent, control_variate_step, converge, plain_steps
+from daskgmm._em.accelerate import Ascent, control_variate_step, converge
 from daskgmm._em.fit import fit_many
-from daskgmm._em.iterate import evaluate
+from daskgmm._em.iterate import evaluate, plain_steps
 from daskgmm._em.m_step import MStep
 from daskgmm._em.merging import Merges, merge_down, merged
 from daskgmm._model.codec import to_attributes
