@@ -21,6 +21,7 @@ FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 PIECE_VALUES = 2**19
 
 LAST_DIGITS = 1e-14  # a few operations on a float may change it by this share
+SUM_ERROR = 1e-12  # a sum over one block of rows may be wrong by this share
 ROUNDING = 1e-9  # sums over rows that differ by a smaller share may differ by rounding alone
 
 NOISE = -1  # the cluster of a row that belongs to the background

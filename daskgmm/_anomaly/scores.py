@@ -10,7 +10,7 @@ import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
 from daskgmm._model.density import Density
-from daskgmm._types import BoolArray, FloatArray, Rows, checked
+from daskgmm._types import SUM_ERROR, BoolArray, FloatArray, Rows, checked
 
 Score = Callable[[Rows], FloatArray]  # higher is more normal
 
@@ -31,7 +31,7 @@ _LEAST_SPREAD = 0.3
 def lightest(weights: FloatArray, together: float) -> BoolArray:
     """The lightest components that together hold at most this share."""
     order, light = np.argsort(weights, kind="stable"), np.zeros(len(weights), bool)
-    light[order[:-1]] = np.cumsum(weights[order])[:-1] <= together + 1e-12
+    light[order[:-1]] = np.cumsum(weights[order])[:-1] <= together + SUM_ERROR
     return light
 
 

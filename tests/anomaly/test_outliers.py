@@ -190,3 +190,15 @@ def test_repeated_rows_at_the_cut():
 def test_scikit_learns_mixture_as_the_template():
     with pytest.raises(ValueError, match="import that from daskgmm"):
         detector(mixture=sklearn.mixture.GaussianMixture()).fit(X)
+
+
+@pytest.mark.parametrize("fill_value", [999_999_999_999, 1e20, 9.96921e36])
+@pytest.mark.parametrize(("n", "d"), [(300, 3), (8000, 12)])
+def test_one_huge_fill_value_is_flagged_and_hides_no_other_outlier(n, d, fill_value):
+    rng = np.random.default_rng(3)
+    rows, new = rng.normal(20, size=(n, d)), rng.normal(20, size=(2000, d))
+    rows[0, 0] = fill_value
+    detector = GMMOutlierDetector(contamination=0.01, random_state=0).fit(rows)
+    assert detector.predict(rows[:1]) == -1
+    assert (detector.predict(new) == -1).mean() < 0.03
+    assert (detector.predict(new + 10 * np.eye(d)[0]) == -1).all()

@@ -307,3 +307,14 @@ def test_joined_columns_are_those_of_all_rows(seed, cuts, weighted):
         assert_allclose(joined.variance[i], variance, rtol=1e-6)
         assert (joined.low[i], joined.high[i]) == (column.min(), column.max())
     assert joined.constant.tolist() == [False, False, True, False]
+
+
+@pytest.mark.parametrize("covariance_type", TYPES)
+@pytest.mark.parametrize("distance", [1e9, 1e12, 1e37])
+def test_a_start_very_far_from_the_rows_reaches_their_moments(covariance_type, distance):
+    rows = np.random.default_rng(2).normal(20, size=(5000, 4))
+    options = {"covariance_type": covariance_type, "reg_covar": 1e-6}
+    found = GaussianMixture(means_init=np.full((1, 4), distance), **options).fit(rows)
+    truth = sklearn.mixture.GaussianMixture(**options).fit(rows)
+    assert_allclose(found.means_, truth.means_, rtol=1e-9)
+    assert_allclose(found.covariances_, truth.covariances_, atol=1e-6)

@@ -146,3 +146,11 @@ def test_a_class_of_prior_zero_is_never_predicted():
     assert (model.predict(X) == 1).all()
     assert (model.predict_proba(X) == [0, 1]).all()
     assert (model.predict_log_proba(X) == [-np.inf, 0]).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_huge_units_change_nothing_beside_a_class_of_one_row():
+    X, y = load_iris(return_X_y=True)
+    y[0] = 7
+    plain, huge = (GMMClassifier(random_state=0).fit(X * u, y).predict(X * u) for u in (1, 1e80))
+    assert (huge == plain).all()

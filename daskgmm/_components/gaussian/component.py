@@ -17,7 +17,7 @@ from daskgmm._components.gaussian.regularization import regularized
 from daskgmm._components.normal.sweep import CompiledSweep
 from daskgmm._components.prior import Prior
 from daskgmm._kernels.launch import weighted_moments
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import SUM_ERROR, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Gaussian(Component):
         covariances = structure.estimate(between, both)
         covariances += structure.expand(share) * parameters.covariances[a]
         covariances += structure.expand(1 - share) * parameters.covariances[b]
-        factors = structure.factorize(structure.widen(covariances, 1e-12, 0.0))
+        factors = structure.factorize(structure.widen(covariances, SUM_ERROR, 0.0))
         apart = sizes * structure.log_det(parameters.factors, d)
         return apart[a] + apart[b] - both * structure.log_det(factors, d)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskgmm._components.gaussian.covariance import CovarianceStructure
 from daskgmm._components.statistics import EMPTY, DegenerateError, Statistics
-from daskgmm._types import ROUNDING, BoolArray, Clusters, FloatArray
+from daskgmm._types import ROUNDING, SUM_ERROR, BoolArray, Clusters, FloatArray
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class Moments(Statistics):
             if not self.structure.shared:
                 second = second * self.structure.expand(filled)
         shift = first / weight[:, None]
-        scatter = self.structure.outer(-shift, first)
+        # If a mean has moved by millions of sds, the difference below is all rounding error. Taking
+        # slightly less off the variances keeps them positive, and the next step finds their digits.
+        scatter = self.structure.widen(self.structure.outer(-shift, first), -SUM_ERROR, 0.0)
         scatter += second
         return Moments.about_means(weight, self.centre + shift, scatter, self.structure)
 
