@@ -20,7 +20,7 @@ from daskgmm._em.stepwise import stepwise
 from daskgmm._em.trials import FINE_TOL, ROUND_STEPS, TRIAL_STEPS, TRIAL_TOL
 from daskgmm._model.mixture import Mixture
 from daskgmm._summaries.sample import SOME_ROWS, Sample
-from daskgmm._types import LAST_DIGITS, PIECE_VALUES
+from daskgmm._types import LAST_DIGITS, PIECE_VALUES, SUM_ERROR
 
 SINGULAR = (
     'A component\'s covariance became singular. Use reg_covar="auto" or a larger one, or fewer '
@@ -68,6 +68,7 @@ class Run:
         self.fitted_on_sample = self.converged = self.stopped = self.failed = False
         self.waits = False  # for `converge_together`
         self._lag = 0.0  # per row, behind the best rival; a run far behind needs less precision
+        self._adequate = False  # the start's verdict, kept here since a worker's start stays there
         self._failed_predictions = 0
         self._predicted = False  # whether `mixture` is a prediction, and not a plain step of EM
         self._optimum: Iterate | None = None  # of the sample, if EM has converged there
@@ -105,7 +106,8 @@ class Run:
         if self.start.given:
             return
         self.mixture = self.start.improve(self.m_step, self.mixture)
-        if self.spec.accelerate and self.mixture.k > 1 and not self.start.adequate:
+        self._adequate = self.start.adequate
+        if self.spec.accelerate and self.mixture.k > 1 and not self._adequate:
             n_rows = max(self.start.n_rows, self.effort.batch_rows)
             self.mixture = stepwise(self.effort, self.summary, self.mixture, n_rows, self.spec.seed)
         if self.start.seeks_far_rows:
@@ -175,7 +177,7 @@ class Run:
         m_step, weight = self.m_step, self.summary.weight
         objective = (totals.log_likelihood + m_step.penalty(self.mixture)) / weight
         previous = self.scanned.objective if self.lower_bounds else -math.inf
-        self._overshot = self._predicted and not objective > previous - 1e-12 * abs(previous)
+        self._overshot = self._predicted and not objective > previous - SUM_ERROR * abs(previous)
         if self._overshot:
             self._failed_predictions += 1
             self.gain = previous - objective
@@ -275,8 +277,8 @@ class Run:
         """What three steps on the sample must gain."""
         tol = self.tol if self.spec.tol is None else self.tol / 100
         if not self._lag and self.effort.cheap_steps(len(self.sample)) >= ROUND_STEPS:
-            # Once the clusters are shown to be normal, EM's slow end only fits the rows' noise.
-            fine = TRIAL_TOL if self.start.adequate else TRIAL_STEPS * FINE_TOL
+            # If the clusters passed the adequacy test, EM's last small gains would only fit noise.
+            fine = TRIAL_TOL if self._adequate else TRIAL_STEPS * FINE_TOL
             # One cluster has a closed form, or nearly so, which users expect to the last digit.
             tol = min(tol, fine) if self.start.k > 1 else 0.0
         return max(tol, self._lag / 100, LAST_DIGITS)

@@ -108,7 +108,7 @@ class SharedSteps:
         return self._apart(self._m_step.update(statistics))
 
     def _e_step(self, joined: Mixture) -> tuple[ModelStatistics, FloatArray]:
-        """The joined statistics, and the fits' (2, m) mean log densities and entropies."""
+        """All clusters' statistics, and (2, fits): each fit's mean log density and mean entropy."""
         density = Density(joined.model, log(joined.sizes / self._cluster_totals), joined.parameters)
         resp = density.log_joint(self._rows)
         sums = np.hstack([self._softmax(resp, places) for places in self._alike])
@@ -123,7 +123,7 @@ class SharedSteps:
         ]
 
     def _softmax(self, joint: FloatArray, places: Sequence[int]) -> FloatArray:
-        """In place. It returns these fits' (2, m) sums of log densities and of entropies."""
+        """In place. It returns (2, fits): each one's sums of log densities and of entropies."""
         own = joint[self._clusters[places[0]].start : self._clusters[places[-1]].stop]
         weights = self._weights[places[0] : places[-1] + 1]
         by_row = softmax(own.reshape(len(places), -1, own.shape[1]).swapaxes(0, 1), weights)[:2]

@@ -53,12 +53,12 @@ def column_summaries(
 
     def summarized(feature: int) -> DataSummary:
         if feature not in own:
-            return replace(summary.column(feature), n_alike=len(features))
+            return summary.column(feature)
         alone = own[feature]
         # `column` takes the feature's place in a row, so every place gets its values.
         values = np.broadcast_to(alone.drawn.values, (len(alone.drawn), summary.d))
         widened = replace(alone, columns=summary.columns, drawn=replace(alone.drawn, values=values))
-        return replace(widened.column(feature), n_alike=len(features))
+        return widened.column(feature)
 
     return list(table.mapper(summarized, features))
 
@@ -72,14 +72,16 @@ def _by_column(features: Sequence[int], groups: Groups) -> Groups:
 def economized(spec: FitSpec) -> FitSpec:
     """Leaves out work that gains nothing in one column: the search, and the last few scans.
 
-    The restarts of `n_init` still search, since they would otherwise all be alike.
+    The restarts of `n_init` still search briefly, since they would otherwise all be alike.
     """
     fewest_rows = min(_FEWEST_ROWS, _LEAST_SHARE * spec.summary.counted_rows)
     candidates, keys = [], set()
     for each in spec.candidates:
-        k = each.start.k
-        if isinstance(each.start, Automatic) and k <= MOST_INTERVALS and each.key not in keys:
-            each = replace(each, start=Intervals(k, spec.summary, fewest_rows))
+        if isinstance(start := each.start, Automatic):
+            if start.k <= MOST_INTERVALS and each.key not in keys:
+                each = replace(each, start=Intervals(start.k, spec.summary, fewest_rows))
+            else:
+                each = replace(each, start=replace(start, frugal=True))
         candidates.append(each)
         keys.add(each.key)
     tol = _TOL if spec.tol is None and spec.accelerate and not spec.summary.complete else spec.tol

@@ -97,7 +97,8 @@ class Automatic(Start):
         model = effort.model
         if model.background or not effort.cheap_steps(len(self.partitioner.batch)):
             return []
-        if easier_relatives(model):  # a constraint can favour other clusters than its relatives do
+        # A constrained covariance may favour other clusters than the easier model it started from.
+        if easier_relatives(model):
             return [*self._from_other_models(effort), partial(self._from_partitions, model)]
         if self._is_small(effort) and not model.n_numeric:  # latent classes have many close optima
             return random_starts(effort, self.partitioner)

@@ -21,7 +21,7 @@ from daskgmm._model.mixture import Mixture
 from daskgmm._starts.kmeans import membership
 from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
-from daskgmm._types import LAST_DIGITS, FloatArray, IntArray
+from daskgmm._types import LAST_DIGITS, ROUNDING, FloatArray, IntArray
 
 _BINS = 80  # cuts fall between bins, and EM then moves them; the work grows with their square
 MOST_INTERVALS = 10  # more would have too few bins each
@@ -33,19 +33,18 @@ class Intervals(Start):
     summary: DataSummary  # of one column
     fewest_rows: float  # an interval with fewer is used only if there is no other way
     seeks_far_rows = True
-    adequate = True  # it has seen the whole sample, so smaller batches would add nothing
 
     def initialize(self, m_step: MStep) -> Mixture:
         summary, model, k = self.summary, m_step.model, self.k
         batch = summary.batch(len(summary.sample), np.random.default_rng(0))
         batch = batch[batch.values[:, 0].argsort(kind="stable")]
-        starts = self._bin_starts(batch)
+        starts, self.n_rows = self._bin_starts(batch), len(summary.sample)
 
-        def mixture(by_bin: tuple[int, ...]) -> Mixture:
-            labels = np.repeat(by_bin, np.diff(starts, append=len(batch)))
+        def mixture_from(cluster_of_bin: tuple[int, ...]) -> Mixture:
+            labels = np.repeat(cluster_of_bin, np.diff(starts, append=len(batch)))
             return MStep(model).update_from(batch.values, membership(labels, k, batch.weights, 1))
 
-        proposals = [partial(mixture, each) for each in self._partitions(batch, starts)]
+        proposals = [partial(mixture_from, each) for each in self._partitions(batch, starts)]
         if len(proposals) == 1:
             return proposals[0]()
         return likeliest(Effort.of(model, k, summary), batch, proposals, LONG_TRIAL_STEPS).mixture
@@ -71,9 +70,12 @@ class Intervals(Start):
         rows = weights / self.summary.row_weight
         sds = np.sqrt(np.maximum(variances, self._least_variances(rows, means)))
         is_tiny, is_backward = rows < self.fewest_rows, bins[:, None] > bins
+        # The costs have no units, so that the same ones tie in any units.
+        shares, scale = weights / batch.weight, self.summary.types.scale[0]
+        by_row = variances / scale**2, np.log(sds / scale), np.log(sds / scale / shares)
         costs = [
             np.where(is_backward, np.inf, each + is_tiny * k * np.ptp(each))
-            for each in weights * np.array([variances, np.log(sds), np.log(sds / weights)])
+            for each in shares * np.array(by_row)
         ]
         found = [np.searchsorted(_cheapest_cuts(each, k), bins, "right") for each in costs]
 
@@ -83,7 +85,8 @@ class Intervals(Start):
         edges = np.r_[-np.inf, (x[starts[1:] - 1] + x[starts[1:]]) / 2, np.inf]
         below = ndtr((edges[:, None] - means[wide]) / sds[wide]) @ weights[wide]
         excess = _excess(weights, below[1:] - below[:-1, None], batch.weight)
-        first, last = divmod((excess * ~(is_tiny | is_backward)).argmax(), len(bins))
+        excess *= ~(is_tiny | is_backward) / batch.weight
+        first, last = divmod(_first_lowest(-excess.ravel()), len(bins))
         found.append(np.searchsorted(cuts, bins, "right"))
         found[-1][first : last + 1] = k - 1
         return [each for each in dict.fromkeys(map(tuple, found)) if len(set(each)) == k]
@@ -121,9 +124,14 @@ def _cheapest_cuts(costs: FloatArray, k: int) -> list[int]:
     best, choices = costs[0], []  # for each j, the least cost of the bins up to it
     for _ in range(k - 1):
         totals = best[:-1, None] + costs[1:]
-        choices.append(totals.argmin(axis=0) + 1)
+        choices.append(_first_lowest(totals) + 1)
         best = totals.min(axis=0)
     cuts = [len(costs)]
     for first_bins in reversed(choices):
         cuts.insert(0, first_bins[cuts[0] - 1])
     return cuts[:-1]
+
+
+def _first_lowest(costs: FloatArray) -> IntArray:
+    """Like `argmin` along the first axis, but rounding errors break no tie."""
+    return (costs <= costs.min(axis=0) + ROUNDING).argmax(axis=0)

@@ -25,7 +25,7 @@ from daskgmm._types import IntArray
 
 _FEW_CLUSTERS = 12  # plain k-means seldom finds all of more clusters than these
 _UNEQUAL = 2.0  # another view is tried if it changes some column's unit by this factor
-_RANDOM_STARTS = 6  # more find the best latent classes a little more often, and take longer
+_RANDOM_STARTS = 6  # more starts would find the best latent classes only a little more often
 _ROWS_A_SEED = 5  # one row alone gives a class such sharp levels that it seldom moves
 
 PRINCIPAL = "principal"  # the view that is partitioned by a small mixture, and not by k-means

@@ -41,7 +41,8 @@ class Rounds:
         allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * effort.k
         rng = self.partitioner.rng("rounds", effort.k, self.patience)
         previous, failures, markup = None, 0, 1.0
-        # Cuts take turns. A random one may miss two groups, so its failure must not end the search.
+        # Each round uses the next cut. The random one may miss a real split, so it is used only if
+        # the search goes on after a failed round.
         second = across_random_axis if self.patience > 1 else across_longest_axis
         cuts = cycle([across_longest_axis, second, around_core])
         while failures < self.patience:

@@ -148,7 +148,7 @@ class Sample:
         return Sample(ordered.values[starts], weights, counts, self.mapper)
 
     def bin_starts(self, n_bins: int, unit: float) -> IntArray:
-        """Of one sorted column: the first rows of bins, each narrow in both weight and value."""
+        """Where each bin of one sorted column starts. No bin has much weight or a wide range."""
         x = self.values[:, 0]
         by_weight = np.cumsum(self.weights) * (n_bins / 2 / self.weight)
         stretched = np.arcsinh((x - x[len(x) // 2]) / unit)

@@ -37,7 +37,7 @@ class DataSummary:
     drawn: Sample  # each distinct row once
     complete: bool  # whether that stands for every row
     title: str = ""  # the start of its warnings, which names the class or column
-    n_alike: int = 1  # the classes or columns that are fitted together, this one included
+    n_alike: int = 1  # the classes that are fitted together, this one included
     pool: Pool | None = None  # for a class, what all classes have in common
     logged: Collection[int] = ()  # the columns that are logarithms, once their codes are gone
     strict: bool = False  # whether even a slight break of a linear constraint makes a row unusual
@@ -199,7 +199,6 @@ class DataSummary:
             drawn.distinct(columns).weighing(weight),
             self.complete,
             title=f"Column {self.names[position]!r}: ",
-            n_alike=self.encoding.n_numeric,
             logged=[0] if position in self.encoding.log_scaled else [],
             repeats=self.repeats,
         )
@@ -251,7 +250,8 @@ class Pool:
         freedom = min(freedom, len(residuals))
         correlation = residuals.T @ residuals * freedom / (freedom + self.whole.d)
         np.fill_diagonal(correlation, 1.0)
-        return correlation * np.sqrt(np.outer(self.variances, self.variances))
+        sds = np.sqrt(self.variances)
+        return correlation * np.outer(sds, sds)
 
     @cached_property
     def _samples(self) -> list[Sample]:

@@ -210,3 +210,23 @@ def test_a_lone_far_value_gets_no_columns():
     assert list(model.transform(table)) == NAMES["soft"]
     assert_allclose(model.gmms_["a"].lower_bound_, model.gmms_["a"].score(table))
     assert_allclose(model.inverse_transform(model.transform(table)), table, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:Column.*(does not split|too few rows)")
+@pytest.mark.parametrize("k", [2, 3, 12])
+def test_a_column_is_split_alike_whatever_the_other_columns(k):
+    rng = np.random.default_rng(1)
+    X = rng.laplace(size=(2000, 12))
+    X[:, 0] = rng.normal(size=2000) + 2.5 * (rng.random(2000) < 0.2)
+    alone, together = (GMMFeatureSplitter(k, random_state=0).fit(X[:, :d]) for d in (2, 12))
+    for column in range(2):
+        assert_allclose(together.cut_points_[column], alone.cut_points_[column], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Column.*holds only")
+@pytest.mark.parametrize("unit", [7.3, 1e-4, 3e9])
+@pytest.mark.parametrize(("n", "k"), [(5, 3), (7, 3), (9, 4), (15, 6)])
+def test_units_do_not_choose_among_equally_good_cuts(n, k, unit):
+    x = np.arange(float(n))[:, None]
+    plain, scaled = (GMMFeatureSplitter(k, random_state=0).fit(x * each) for each in (1, unit))
+    assert_allclose(scaled.cut_points_[0] / unit, plain.cut_points_[0], rtol=1e-6)
