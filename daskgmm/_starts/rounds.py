@@ -41,10 +41,10 @@ class Rounds:
         allowance, enough = effort.allowance(summary.n_rows), _DECISIVE_ROWS * effort.k
         rng = self.partitioner.rng("rounds", effort.k, self.patience)
         previous, failures, markup = None, 0, 1.0
-        # Each round uses the next cut. The random one may miss a real split, so it is used only if
-        # the search goes on after a failed round.
+        # Each round uses the next cut, and every other one the most reliable. The random one may
+        # miss a real split, so it is used only if the search goes on after a failed round.
         second = across_random_axis if self.patience > 1 else across_longest_axis
-        cuts = cycle([across_longest_axis, second, around_core])
+        cuts = cycle([across_longest_axis, second, across_longest_axis, around_core])
         while failures < self.patience:
             batch = summary.batch(int(size), rng)
             if (allowance := allowance - ROUND_STEPS * effort.step_work(len(batch))) < 0:
