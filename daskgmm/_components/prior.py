@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from daskgmm._summaries.column_types import ColumnTypes, Curve, JoinedTypes
+from daskgmm._summaries.column_types import BULK_SCALES, ColumnTypes, Curve, JoinedTypes
 from daskgmm._summaries.heaps import HEAP_SHARE
 from daskgmm._summaries.null_space import NullSpace
 from daskgmm._summaries.sample import FEWEST_ROWS
@@ -123,11 +123,17 @@ class Prior:
         return imaginary / (rows + imaginary)
 
     def round_variances(self, variances: FloatArray) -> FloatArray:
-        """(k, d): those of imaginary rows. They form a ball as large as the cluster, on average."""
+        """(k, d): those of imaginary rows. They form a ball as large as the cluster, on average.
+
+        A column counts for at most a few times the cluster's median width, or its own scale.
+        Otherwise one column with far clumps, such as dates written as MMDDYY, would widen all.
+        """
         assert self.types is not None
-        units, varying = self.types.scale**2, ~self.types.constant
-        sizes = (variances / units).sum(axis=1, keepdims=True) / max(varying.sum(), 1)
-        return sizes * (units * varying)
+        units, n_varying = self.types.scale**2, self.types.n_varying
+        ratios = np.sort(variances / units, axis=1)  # those of constant columns come first
+        most = BULK_SCALES**2 * np.maximum(ratios[:, -1 - n_varying // 2, None], 1)
+        sizes = np.minimum(ratios, most).sum(axis=1, keepdims=True) / max(n_varying, 1)
+        return sizes * (units * ~self.types.constant)
 
     def lower_bound(self, moments: tuple[FloatArray, ...], rows: FloatArray | None) -> FloatArray:
         """The least variance of each column given the others, which broadcasts to (k, d).

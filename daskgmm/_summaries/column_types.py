@@ -22,7 +22,7 @@ FINE = 1 / 20  # a step below this share of the scale is rounding, and not that 
 _REPEATS = 5  # so many rows on one value make it a level
 FEW_LEVELS = 12  # in a column with no more distinct values, each of them is a level
 _VERY_FEW_LEVELS = 4  # so few levels are not a scale that clusters could lie along
-_BULK_SCALES = 3  # a column's sd may be this many times its scale before far values are blamed
+BULK_SCALES = 3  # a column's sd may be this many times its scale before far values are blamed
 
 
 class Curve(NamedTuple):
@@ -67,7 +67,7 @@ class ColumnTypes:
             scale[i] = max(scale[i], steps[counts.argmax()])  # a rare flag has a tiny sd
             if steps.max() > 1.01 * step[i]:
                 uneven.append(Curve(i, *_corners(levels, steps, step[i])))
-            bulk_sd = min(sds[i], _BULK_SCALES * scale[i])
+            bulk_sd = min(sds[i], BULK_SCALES * scale[i])
             is_count = i not in logged and steps[0] >= FINE * scale[i]
             if bound := heap_bound(levels, counts, bulk_sd, scale[i], is_count):
                 heaps.append(Curve(i, *bound))
@@ -89,7 +89,7 @@ class ColumnTypes:
 
     def bulk_variance(self, columns: Columns) -> FloatArray:
         """(d,): each column's variance, unless far clusters or fill values inflate it."""
-        return np.minimum(columns.variance, (_BULK_SCALES * self.scale) ** 2)
+        return np.minimum(columns.variance, (BULK_SCALES * self.scale) ** 2)
 
     def steps_at(self, points: FloatArray) -> FloatArray:
         """The distance between neighbouring levels near each of (k, d) points."""
@@ -191,7 +191,7 @@ def _level_steps(levels: FloatArray, counts: FloatArray, scale: float) -> FloatA
     is_level = (counts >= _REPEATS) | (len(levels) <= min(FEW_LEVELS, counts.sum() / 4))
     between_levels = is_level[1:] & is_level[:-1]
     if len(levels) > FEW_LEVELS:  # a fill value such as -999 is not a step away from the others
-        between_levels &= np.diff(levels) <= _BULK_SCALES * scale
+        between_levels &= np.diff(levels) <= BULK_SCALES * scale
     if not between_levels.any():
         return np.zeros(len(levels))
     gaps = np.where(between_levels, np.diff(levels), np.inf)

@@ -169,3 +169,14 @@ def test_a_heap_on_the_lowest_value_keeps_its_bound_beside_a_dip():
     levels, counts = np.arange(12.0), np.array([300.0, 60, *[150] * 10])
     corners, least_sds = heap_bound(levels, counts, sd=3.5, scale=3.5, is_count=True)
     assert np.interp(0, corners, least_sds) > 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_column_of_far_clumps_does_not_widen_a_small_cluster_in_the_others(seed):
+    rng = np.random.default_rng(seed)
+    small = np.arange(230) < 30
+    dates = 10_000 * rng.integers(1, 13, 230) + rng.integers(77, 81, 230)  # month, 00 and year
+    X = np.column_stack([dates, rng.normal(size=(230, 5)) + 20 * small[:, None]])
+    model = GaussianMixture(2, random_state=seed).fit(X)
+    assert adjusted_rand_score(small, model.predict(X)) == 1
+    assert model.covariances_.diagonal(axis1=1, axis2=2)[:, 1:].max() < 2.5
