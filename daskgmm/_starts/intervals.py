@@ -23,8 +23,10 @@ from daskgmm._summaries.sample import Sample
 from daskgmm._summaries.summary import DataSummary
 from daskgmm._types import LAST_DIGITS, ROUNDING, FloatArray, IntArray
 
-_BINS = 80  # cuts fall between bins, and EM then moves them; the work grows with their square
-MOST_INTERVALS = 10  # more would have too few bins each
+# Cuts fall between bins, and EM then moves them. There are so many bins times √k, since the work
+# grows with their square.
+_BINS = 56
+MOST_INTERVALS = 32  # the work grows with k² in all, so more clusters get the usual search
 
 
 @dataclass
@@ -50,11 +52,11 @@ class Intervals(Start):
         return likeliest(Effort.of(model, k, summary), batch, proposals, LONG_TRIAL_STEPS).mixture
 
     def _bin_starts(self, batch: Sample) -> IntArray:
-        if len(batch) <= _BINS:
+        if len(batch) <= (n_bins := round(_BINS * self.k**0.5)):
             return np.arange(len(batch))
         # Where one value has most of the weight, those bins alone may be fewer than k.
         spaced = np.arange(self.k) * len(batch) // self.k
-        return np.union1d(batch.bin_starts(_BINS, self.summary.types.scale[0]), spaced)
+        return np.union1d(batch.bin_starts(n_bins, self.summary.types.scale[0]), spaced)
 
     def _partitions(self, batch: Sample, starts: IntArray) -> list[tuple[int, ...]]:
         """Different ways to give each bin a cluster.
