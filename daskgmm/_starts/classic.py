@@ -105,7 +105,8 @@ class Partial(Start):
         partitioner, model = self.partitioner, m_step.model
         batch, units = partitioner.batch, partitioner.summary.whole.types.scale
         units = np.full_like(units, units.mean()) if shares_one_unit(model) else units
-        labels = nearest(*(partitioner.points(x, units) for x in (batch.values, self.means)))
+        points, centres = (partitioner.points(x, units) for x in (batch.values, self.means))
+        labels = nearest(points, centres)
         own = model.statistics(batch.values, one_hot(labels, self.k, batch.weights))
         # A mean that is nearest to too few rows starts as wide as all of them.
         lonely = np.bincount(labels, batch.counts, self.k) < model.rows_needed

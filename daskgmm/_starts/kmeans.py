@@ -12,6 +12,7 @@ from daskgmm._em.e_step import responsibility_matrix
 from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._model.density import SMALL_WORK
+from daskgmm._summaries.sample import SOME_ROWS, Mapper
 from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray, Rows
 
 KMEANS_STEPS = 5  # EM goes on from the cells, so they need not settle
@@ -56,14 +57,15 @@ def _first_lowest(costs: list[float]) -> int:
     return next(place for place, cost in enumerate(costs) if cost <= limit)
 
 
-def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
+def nearest(points: FloatArray, centres: FloatArray, mapper: Mapper = map) -> IntArray:
     """Each point's nearest centre. As for seeds, the points must be centred."""
     if len(points) * len(centres) <= PIECE_VALUES:  # not worth compiling a kernel for
         closeness = points @ centres.T
         closeness -= np.einsum("kd,kd->k", centres, centres) / 2
         return closeness.argmax(axis=1)
     kernel = Kernel(ISOTROPIC, np.zeros(len(centres)), centres, np.ones((len(centres), 1)))
-    return kernel.labels(Rows(points))
+    slices = [Rows(points[at : at + SOME_ROWS]) for at in range(0, len(points), SOME_ROWS)]
+    return np.concatenate(list(mapper(kernel.labels, slices)))
 
 
 def kmeans(
@@ -73,18 +75,19 @@ def kmeans(
     rng: np.random.Generator,
     max_steps: int = KMEANS_STEPS,
     spread: bool = True,
+    mapper: Mapper = map,
 ) -> IntArray:
     """Each row's cell. Seeds are `spread` out to reach every cluster, or else follow the rows."""
     if spread:
         centres = points[seed_rows(points, weights, k, rng)]
     else:
         centres = points[np.argsort(rng.random(len(points)) / weights)[:k]]
-    labels = nearest(points, centres)
+    labels = nearest(points, centres, mapper)
     for _ in range(max_steps):
         sizes = np.bincount(labels, weights, k)[:, None]
         totals = membership(labels, k, weights, points.shape[1]) @ points
         np.divide(totals, sizes, out=centres, where=sizes > 0)
-        previous, labels = labels, nearest(points, centres)
+        previous, labels = labels, nearest(points, centres, mapper)
         if (labels == previous).all():
             break
     return labels

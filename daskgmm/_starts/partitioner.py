@@ -100,7 +100,8 @@ class Partitioner:
             points, rng = self.view(view), self.rng(view, k, attempt)
             if view == "levels":  # k clusters span fewer than k axes, and the others are noise
                 points = np.ascontiguousarray(points[:, :k])
-            self._partitions[key] = kmeans(points, self.batch.weights, k, rng, max_steps, spread)
+            weights, mapper = self.batch.weights, self.batch.mapper
+            self._partitions[key] = kmeans(points, weights, k, rng, max_steps, spread, mapper)
         return self._partitions[key]
 
     def on_principal_axes(self, k: int, small: bool | None) -> IntArray:
@@ -112,7 +113,7 @@ class Partitioner:
     def relocated(self, view: str, labels: IntArray, k: int) -> IntArray:
         """The cells, after moving centres to the clusters that k-means missed."""
         rng = self.rng("relocation", view, k)
-        return relocated(self.view(view), self.batch.weights, labels, k, rng)
+        return relocated(self.view(view), self.batch.weights, labels, k, rng, self.batch.mapper)
 
     def mixture(self, m_step: MStep, labels: IntArray, k: int) -> Mixture:
         """With a cluster for each of k groups of the batch."""

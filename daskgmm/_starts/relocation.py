@@ -12,13 +12,19 @@ from itertools import count
 import numpy as np
 
 from daskgmm._starts.kmeans import nearest, one_hot
+from daskgmm._summaries.sample import Mapper
 from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
 
 _LEAST_GAIN = 1e-3  # another round follows if one removes this share of the scatter
 
 
 def relocated(
-    points: FloatArray, weights: FloatArray, labels: IntArray, k: int, rng: np.random.Generator
+    points: FloatArray,
+    weights: FloatArray,
+    labels: IntArray,
+    k: int,
+    rng: np.random.Generator,
+    mapper: Mapper = map,
 ) -> IntArray:
     """Each row's cell, of at most k, with no more scatter than `labels` leave."""
     norms = np.einsum("nd,nd->n", points, points)
@@ -33,9 +39,10 @@ def relocated(
         # A cluster that was missed holds about 1/k of the rows, so late rounds look at fewer.
         n_far = len(points) // min(part**2, k) + 1
         far = rng.permutation(np.argsort(-squares, kind="stable")[:n_far])[: k // 2 + 1]
-        labels = nearest(points, np.vstack([centres, (points[far] + centres[labels[far]]) / 2]))
-        labels = nearest(points, _cells(points, weights, labels)[2])
-        labels = nearest(points, _merged(*_cells(points, weights, labels)[1:], k))
+        new = (points[far] + centres[labels[far]]) / 2
+        labels = nearest(points, np.vstack([centres, new]), mapper)
+        labels = nearest(points, _cells(points, weights, labels)[2], mapper)
+        labels = nearest(points, _merged(*_cells(points, weights, labels)[1:], k), mapper)
     return best
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ FEWEST_ROWS = 20  # fewer show nothing reliable of a distribution: no variance, 
 SOME_ROWS = 3000  # so many show a column's scale and levels, and are quick to sort
 MANY_ROWS = 2**13  # so many also show tails and small groups
 _NEARLY_ALL = 1.4  # a sample with at most this many times the rows wanted is used whole
+
+Mapper: TypeAlias = Callable[..., Iterable[Any]]  # like `map`, but it may use several threads
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Sample:
     values: FloatArray  # (n, d)
     weights: FloatArray  # (n,): the weight in the whole data that each row stands for
     counts: FloatArray  # (n,): how many rows were seen to be this one
-    mapper: Callable[..., Iterable[Any]] = map  # may spread work over threads
+    mapper: Mapper = map
     offsets: FloatArray | None = None  # (n, k): as in `Rows`
 
     def __len__(self) -> int:
