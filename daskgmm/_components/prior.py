@@ -125,8 +125,8 @@ class Prior:
     def round_variances(self, variances: FloatArray) -> FloatArray:
         """(k, d): those of imaginary rows. They form a ball as large as the cluster, on average.
 
-        A column counts for at most a few times the cluster's median width, or its own scale.
-        Otherwise one column with far clumps, such as dates written as MMDDYY, would widen all.
+        In that average, no column counts as more than a few times wider than the median one.
+        Otherwise one with far clumps, such as dates written as MMDDYY, would widen all the others.
         """
         assert self.types is not None
         units, n_varying = self.types.scale**2, self.types.n_varying
