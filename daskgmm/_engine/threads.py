@@ -18,6 +18,8 @@ from dask.system import CPU_COUNT
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
+from daskgmm._types import Mapper
+
 
 @dataclass(frozen=True)
 class ThreadMap:
@@ -47,7 +49,7 @@ def count_threads() -> int:
 
 
 @contextmanager
-def own_threads() -> Iterator[Callable[..., Iterable[Any]]]:
+def own_threads() -> Iterator[Mapper]:
     """A parallel `map` for rows in memory. It costs nothing unless it is called."""
     with ExitStack() as stack:
 

@@ -7,11 +7,9 @@ no further scans. A large group is fitted to a sample of its rows, and ends with
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +28,7 @@ from daskgmm._groups.pooling import SAMPLE_ROWS, choose_prior
 from daskgmm._groups.rows import GroupedRows
 from daskgmm._groups.scans import CountGroups, Gather, SumStatistics, Thinning, check_count, rows_of
 from daskgmm._groups.thresholds import Calibration, HeldOutScores
-from daskgmm._types import FloatArray, IntArray
+from daskgmm._types import FloatArray, IntArray, Mapper
 
 # The most rows of one group that are brought together.
 MOST_ROWS = 2**17
@@ -175,9 +173,7 @@ class _Work:
     def __call__(self, rows: KeyedRows) -> list[_Batch]:
         return self.on(rows, pd.unique(rows.keys), map) if len(rows) else []
 
-    def on(
-        self, keyed: KeyedRows, keys: IntArray, mapper: Callable[..., Iterable[Any]]
-    ) -> list[_Batch]:
+    def on(self, keyed: KeyedRows, keys: IntArray, mapper: Mapper) -> list[_Batch]:
         rows = rows_of(keyed, keys, self.encoding, self.row_weight)
         if len(thinned := self.thinning.keys):
             rates = np.append(self.thinning.rates, 1.0)[pd.Index(thinned).get_indexer(keys)]

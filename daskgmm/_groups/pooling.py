@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from daskgmm._groups.mixtures import GroupStatistics, Mixtures, as_matrices, dia
 from daskgmm._groups.prior import GroupPrior, Shifts, Strengths, overall_moments
 from daskgmm._groups.rows import GroupedRows
 from daskgmm._groups.starts import matching_order
-from daskgmm._types import FloatArray
+from daskgmm._types import FloatArray, Mapper
 
 # The sample's rows, which bound the time that the choice takes.
 SAMPLE_ROWS = 2**16
@@ -48,7 +48,7 @@ def choose_prior(
     sample: GroupedRows,
     stands_for: FloatArray,
     seed: int,
-    mapper: Callable[..., Iterable[Any]],
+    mapper: Mapper,
 ) -> Pooled:
     """The best fitter for a sample of groups. Each of their rows `stands_for` (G,) rows."""
     m_step = plain.m_steps[0]

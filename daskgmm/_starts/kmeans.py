@@ -12,8 +12,8 @@ from daskgmm._em.e_step import responsibility_matrix
 from daskgmm._kernels.launch import Kernel
 from daskgmm._kernels.sweep import ISOTROPIC
 from daskgmm._model.density import SMALL_WORK
-from daskgmm._summaries.sample import SOME_ROWS, Mapper
-from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray, Rows
+from daskgmm._summaries.sample import SOME_ROWS
+from daskgmm._types import PIECE_VALUES, ROUNDING, FloatArray, IntArray, Mapper, Rows
 
 KMEANS_STEPS = 5  # EM goes on from the cells, so they need not settle
 SPARE_CELLS = 20  # beyond k; more would resolve smaller clusters, but take longer to merge

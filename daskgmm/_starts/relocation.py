@@ -12,8 +12,7 @@ from itertools import count
 import numpy as np
 
 from daskgmm._starts.kmeans import nearest, one_hot
-from daskgmm._summaries.sample import Mapper
-from daskgmm._types import PIECE_VALUES, FloatArray, IntArray
+from daskgmm._types import PIECE_VALUES, FloatArray, IntArray, Mapper
 
 _LEAST_GAIN = 1e-3  # another round follows if one removes this share of the scatter
 

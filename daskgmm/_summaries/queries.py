@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol, TypeVar
@@ -16,7 +16,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from daskgmm._encoding.encoding import Encoding
-from daskgmm._types import FloatArray, Groups, Rows
+from daskgmm._types import FloatArray, Groups, Mapper, Rows
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -28,7 +28,7 @@ class Scannable(Protocol):
 
     encoding: Encoding
     n_blocks: int
-    mapper: Callable[..., Iterable[Any]]
+    mapper: Mapper
 
     def scan(self, query: Any) -> Any: ...
 

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from daskgmm._kernels.projection import project
 from daskgmm._summaries.columns import Columns
-from daskgmm._types import FloatArray, IntArray, Rows
+from daskgmm._types import FloatArray, IntArray, Mapper, Rows
 
 FEWEST_ROWS = 20  # fewer show nothing reliable of a distribution: no variance, grid or constraint
 SOME_ROWS = 3000  # so many show a column's scale and levels, and are quick to sort
 MANY_ROWS = 2**13  # so many also show tails and small groups
 _NEARLY_ALL = 1.4  # a sample with at most this many times the rows wanted is used whole
-
-Mapper: TypeAlias = Callable[..., Iterable[Any]]  # like `map`, but it may use several threads
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from daskgmm._engine.input.schema import Schema, as_floats
 from daskgmm._engine.input.source import slices, take
 from daskgmm._engine.output.lazy import map_column, map_table
 from daskgmm._engine.threads import own_threads
-from daskgmm._types import FLOAT, BoolArray, Data, InputError, Rows
+from daskgmm._types import FLOAT, BoolArray, Data, InputError, Mapper, Rows
 
 # A piece has at most this many values, so that it stays in the processor's cache.
 _LARGEST_PIECE = 2**20
@@ -132,13 +132,13 @@ class _Apply:
     def n_columns(self) -> int:
         return len(self.output.columns if self.layout is None else self.layout)
 
-    def slices(self, block: Any, mapper: Callable[..., Any]) -> list[slice]:
+    def slices(self, block: Any, mapper: Mapper) -> list[slice]:
         results = max(self.output.width, len(self.output.columns))
         width = len(self.decoder.schema.positions) + results
         return slices(block, width, _LARGEST_PIECE, shared=mapper is not map)
 
     def array(
-        self, block: Any, method: str, dtype: Any = FLOAT, mapper: Callable[..., Any] = map
+        self, block: Any, method: str, dtype: Any = FLOAT, mapper: Mapper = map
     ) -> np.ndarray:
         """The "vector" or the "matrix", into which each piece of the block writes its rows."""
         function = self._matrix if method == "matrix" else self._vector
@@ -172,7 +172,7 @@ class _Apply:
             return results
         return np.hstack([as_floats(block, range(block.shape[1])), results])[:, self._order(block)]
 
-    def frame(self, block: pd.DataFrame, mapper: Callable[..., Any] = map) -> pd.DataFrame:
+    def frame(self, block: pd.DataFrame, mapper: Mapper = map) -> pd.DataFrame:
         arrays, kept = self._columns(block, mapper)
         nullable = self.decoder.missing == "skip"
         columns = {
@@ -191,7 +191,7 @@ class _Apply:
         rows, kept = self.decoder.rows(block)
         return self.output.compute(rows), kept
 
-    def _columns(self, block: Any, mapper: Callable[..., Any]) -> tuple[Any, BoolArray | None]:
+    def _columns(self, block: Any, mapper: Mapper) -> tuple[Any, BoolArray | None]:
         """Each result as a 1-D array, since threads can join arrays in parallel but not frames."""
 
         def compute(piece: Any) -> tuple[list[np.ndarray], BoolArray | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +24,7 @@ from daskgmm._engine.errors import not_installed
 from daskgmm._engine.graphs import Graph, client_of, cull, sealed, unique_name
 from daskgmm._engine.scan.memory import free_memory
 from daskgmm._engine.threads import ThreadMap, count_threads, single_threaded_blas
+from daskgmm._types import Mapper
 
 # The cache may take this share of the free memory. The rest is for the partitions that are being
 # read, which takes a few times their size.
@@ -278,7 +279,7 @@ def _do_jobs(function: Callable[[Any], Any], pickled: bytes, own: slice) -> list
 
 
 @contextmanager
-def open_backend(lazy: bool) -> Iterator[tuple[Local, Callable[..., Iterable[Any]]]]:
+def open_backend(lazy: bool) -> Iterator[tuple[Local, Mapper]]:
     """The backend and a parallel `map` for the driver. Both are shut down at the end.
 
     Rows in this process's memory are never sent elsewhere, whatever scheduler is active.

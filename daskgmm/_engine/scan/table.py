@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import call
 from typing import Any
@@ -21,7 +21,7 @@ from daskgmm._engine.input.source import Source, count_pieces
 from daskgmm._engine.scan.backend import Local, open_backend
 from daskgmm._engine.scan.progress import Progress
 from daskgmm._engine.scan.tree import Answer, Leaf, Query, Result, fan_in, plan, scan_alone
-from daskgmm._types import Data
+from daskgmm._types import Data, Mapper
 
 # A scan whose results together have at most this many floats may hold them all at once.
 _LIGHT_SCAN = 2**22
@@ -36,7 +36,7 @@ class Table:
         decoder: Decoder,
         cache_size: int | str,
         backend: Local,
-        mapper: Callable[..., Iterable[Any]],
+        mapper: Mapper,
         progress: Progress,
     ) -> None:
         self.encoding = decoder.encoder.encoding or Encoding(tuple(decoder.schema.features))
